@@ -1,0 +1,23 @@
+"""An eBPF and perf_event profiler for HPC programs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from tausample.errors import TausampleError
+
+if TYPE_CHECKING:
+    import os
+
+    from tausample.profile.model import Profile
+
+__all__ = ["TausampleError", "load"]
+__version__ = "0.1.0"
+
+
+def load(source: str | os.PathLike[str]) -> Profile:
+    """Opens a recording. Raises TausampleError if `source` is none."""
+    from tausample.loaders.recording import read_measurements
+    from tausample.profile.model import Profile
+
+    return Profile(read_measurements(source))

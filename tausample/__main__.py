@@ -1,0 +1,3 @@
+from tausample.cli.main import main
+
+main()

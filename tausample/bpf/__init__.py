@@ -1,0 +1,1 @@
+"""The privileged core. It takes descriptors and plain tables, and gives out plain events."""

@@ -1,0 +1,72 @@
+"""Turns the records of BPF's event ring into events."""
+
+import functools
+from collections import defaultdict
+
+import numpy as np
+
+from tausample.bpf import events, layouts
+from tausample.bpf.kernel_symbols import KernelSymbols
+from tausample.bpf.layouts import EventKind
+
+
+class Decoder:
+    def __init__(self) -> None:
+        self.chains: dict[int, events.Chain] = {}
+        self.kernel_chains: dict[int, list[events.KernelFunction]] = {}
+        self.slots: dict[int, int] = {}
+        self._texts: dict[tuple[int, int], bytes] = defaultdict(bytes)
+
+    @functools.cached_property
+    def _kernel_symbols(self) -> KernelSymbols:
+        return KernelSymbols()
+
+    def decode(self, record: bytes) -> events.Event | None:
+        kind, thread = int.from_bytes(record[:4], "little"), int.from_bytes(record[4:8], "little")
+        if kind in (EventKind.CHAIN, EventKind.KERNEL_CHAIN):
+            self._keep_chain(kind, thread, record)
+        elif kind in (EventKind.ARGUMENTS, EventKind.ENVIRONMENT):
+            size = int(np.frombuffer(record, layouts.TEXT, 1)["size"][0])
+            self._texts[kind, thread] += record[layouts.TEXT.itemsize :][:size]
+        elif kind == EventKind.LATE_SAMPLE:
+            return _late_sample(record)
+        else:
+            return self._thread_event(record)
+        return None
+
+    def _keep_chain(self, kind: int, thread: int, record: bytes) -> None:
+        name, *frames = memoryview(record)[layouts.EVENT.itemsize :].cast("Q").tolist()
+        if kind == EventKind.CHAIN:
+            self.chains[name] = events.Chain(thread, frames)
+            return
+        # All but the first are return addresses, which can lie just past their function.
+        addresses = [frames[0], *(address - 1 for address in frames[1:])]
+        self.kernel_chains[name] = list(map(self._kernel_symbols.function_at, addresses))
+
+    def _thread_event(self, record: bytes) -> events.Event:
+        fields = np.frombuffer(record, layouts.THREAD_EVENT)[0].item()
+        (kind, thread, time), pid, tid, parent_pid, image, slot, _, cpu_time, name = fields
+        name = name.partition(b"\0")[0]
+        if kind == EventKind.EXECUTED:
+            arguments = self._texts.pop((EventKind.ARGUMENTS, thread), b"")
+            environment = self._texts.pop((EventKind.ENVIRONMENT, thread), b"")
+            return events.Executed(time, thread, image, name, arguments, environment)
+        if kind in (EventKind.THREAD_ENDED, EventKind.THREAD_STATUS):
+            return events.ThreadStatus(time, thread, name, cpu_time, kind == EventKind.THREAD_ENDED)
+        self.slots[thread] = slot
+        existed = kind == EventKind.THREAD_ADOPTED
+        return events.ThreadStarted(
+            time, thread, pid, tid, parent_pid, image, name, cpu_time, existed
+        )
+
+
+def _late_sample(record: bytes) -> events.LateSample:
+    late = np.frombuffer(record, layouts.LATE_SAMPLE, 1)[0]
+    time, context, _, kernel_chain, _, weight, thread, generation, _, _ = late["sample"].item()
+    return events.LateSample(
+        *(time, thread, context, weight, kernel_chain, generation),
+        frames=late["frames"][: late["depth"]].tolist(),
+        cursor=late["cursor"].tobytes(),
+        stack=record[layouts.LATE_SAMPLE.itemsize :],
+        stack_is_cut=bool(late["stack_is_cut"]),
+    )

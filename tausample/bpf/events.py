@@ -1,0 +1,126 @@
+"""What a backend tells the sampler. Times are CLOCK_MONOTONIC nanoseconds."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from tausample.tables import Array
+
+
+@dataclass(slots=True)
+class ThreadStarted:
+    time: int
+    thread: int  # never reused in a recording, unlike tid
+    pid: int
+    tid: int
+    parent_pid: int
+    image: int  # names the process's mappings in BPF until its next exec
+    name: bytes
+    cpu_time: int
+    existed: bool  # it was there at attach
+
+
+@dataclass(slots=True)
+class ThreadStatus:
+    time: int
+    thread: int
+    name: bytes
+    cpu_time: int
+    ended: bool
+
+
+@dataclass(slots=True)
+class MappingsDropped:
+    """An exec has discarded the old program. The new one's mappings follow."""
+
+    time: int
+    pid: int
+
+
+@dataclass(slots=True)
+class Executed:
+    time: int
+    thread: int
+    image: int
+    name: bytes
+    arguments: bytes
+    environment: bytes
+
+
+@dataclass(slots=True)
+class Mapped:
+    time: int
+    pid: int
+    tid: int
+    start: int
+    end: int
+    offset: int
+    device: int
+    inode: int
+    path: bytes
+
+
+@dataclass(slots=True)
+class MappingsMissed:
+    """The kernel dropped records, so what is known of mappings may be out of date."""
+
+    time: int
+
+
+@dataclass(slots=True)
+class LateSample:
+    """A sample whose walk must go on from `cursor`, over a copy of the stack."""
+
+    time: int
+    thread: int
+    context: int
+    weight: int
+    kernel_chain: int
+    generation: int
+    frames: list[int]
+    cursor: bytes
+    stack: bytes
+    stack_is_cut: bool
+
+
+Event: TypeAlias = (
+    ThreadStarted | ThreadStatus | MappingsDropped | Executed | Mapped | MappingsMissed | LateSample
+)
+
+
+class Chain(NamedTuple):
+    thread: int
+    frames: list[int]  # innermost first
+
+
+class KernelFunction(NamedTuple):
+    """A kernel frame. Its address stays in the core."""
+
+    name: str | None
+    module: str
+
+
+@dataclass(slots=True)
+class Batch:
+    """All that happened up to `time`. Samples may refer to the chains of earlier batches."""
+
+    time: int
+    events: list[Event]  # in time order
+    samples: Array  # of layouts.SAMPLE, in time order
+    chains: dict[int, Chain]
+    kernel_chains: dict[int, list[KernelFunction]]
+
+
+class EventQueue:
+    """Puts the events of several rings in order.
+
+    Rings are read one after another, so an event can be read before its cause. Every cause of an
+    event from before the reading began has been read, though; later events wait for the next.
+    """
+
+    def __init__(self) -> None:
+        self.waiting: list[Event] = []
+
+    def until(self, time: int) -> list[Event]:
+        due = sorted((event for event in self.waiting if event.time <= time), key=lambda e: e.time)
+        self.waiting = [event for event in self.waiting if event.time > time]
+        return due

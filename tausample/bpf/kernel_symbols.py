@@ -1,0 +1,58 @@
+"""Turns kernel addresses into function names, so that no address leaves the core."""
+
+from pathlib import Path
+
+import numpy as np
+
+from tausample.bpf.events import KernelFunction
+
+KERNEL = "[kernel.kallsyms]"
+_UNKNOWN = KernelFunction(None, KERNEL)
+_ADDRESS_DIGITS = 16
+# kallsyms gives no sizes. These end the kernel's own code, and name no function.
+_END_MARKERS = {"_etext", "_einittext", "__init_end", "_end"}
+# Outside the kernel image the next symbol may be far away, with unnamed code in between.
+_LARGEST_LOADED_FUNCTION = 64 << 10
+
+
+class KernelSymbols:
+    def __init__(self, listing: bytes | None = None) -> None:
+        self._text = _read_kallsyms() if listing is None else listing
+        characters = np.frombuffer(self._text, np.uint8)
+        starts = np.append(0, np.flatnonzero(characters == ord("\n")) + 1)[:-1]
+        digits = np.zeros((len(starts), _ADDRESS_DIGITS), np.uint8)
+        for place in range(_ADDRESS_DIGITS):
+            digits[:, place] = characters[starts + place]
+        addresses = np.frombuffer(bytes.fromhex(digits.tobytes().decode()), ">u8").astype(np.uint64)
+        order = np.argsort(addresses, kind="stable")
+        self._addresses, self._line_starts = addresses[order], starts[order]
+        self._known: dict[int, KernelFunction] = {}
+
+    @property
+    def hidden(self) -> bool:
+        """kernel.kptr_restrict shows every address as zero."""
+        return not self._addresses.any()
+
+    def function_at(self, address: int) -> KernelFunction:
+        if address not in self._known:
+            self._known[address] = self._look_up(address)
+        return self._known[address]
+
+    def _look_up(self, address: int) -> KernelFunction:
+        index = int(self._addresses.searchsorted(np.uint64(address), "right")) - 1
+        if index < 0 or not self._addresses[index]:
+            return _UNKNOWN
+        start = int(self._line_starts[index])
+        line = self._text[start : self._text.index(b"\n", start)].decode(errors="replace")
+        _, kind, name, *module = line.split()
+        too_far = address - int(self._addresses[index]) > _LARGEST_LOADED_FUNCTION
+        if kind not in "tTwW" or name in _END_MARKERS or too_far:
+            return _UNKNOWN
+        return KernelFunction(name, module[0] if module else KERNEL)
+
+
+def _read_kallsyms() -> bytes:
+    try:
+        return Path("/proc/kallsyms").read_bytes()
+    except OSError:
+        return b""

@@ -1,0 +1,168 @@
+"""The part of libbpf that loads the compiled programs, through ctypes."""
+
+import ctypes
+import functools
+import mmap
+import os
+import struct
+from collections import deque
+from ctypes import c_bool, c_char_p, c_int, c_uint32, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tausample.bpf.syscalls import libc
+from tausample.tables import Array
+
+OBJECT_PATH = Path(__file__).with_name("tausample.bpf.o")
+
+_Printer = ctypes.CFUNCTYPE(c_int, c_int, c_char_p, c_void_p)
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "libbpf_set_print": (c_void_p, _Printer),
+    "libbpf_num_possible_cpus": (c_int,),
+    "bpf_object__open_file": (c_void_p, c_char_p, c_void_p),
+    "bpf_object__load": (c_int, c_void_p),
+    "bpf_object__close": (None, c_void_p),
+    "bpf_object__find_map_by_name": (c_void_p, c_void_p, c_char_p),
+    "bpf_object__find_program_by_name": (c_void_p, c_void_p, c_char_p),
+    "bpf_map__set_max_entries": (c_int, c_void_p, c_uint32),
+    "bpf_map__max_entries": (c_uint32, c_void_p),
+    "bpf_map__fd": (c_int, c_void_p),
+    "bpf_map_update_elem": (c_int, c_int, c_char_p, c_char_p, c_uint64),
+    "bpf_map_delete_elem": (c_int, c_int, c_char_p),
+    "bpf_program__set_autoload": (c_int, c_void_p, c_bool),
+    "bpf_program__set_expected_attach_type": (c_int, c_void_p, c_int),
+    "bpf_program__fd": (c_int, c_void_p),
+    "bpf_program__attach": (c_void_p, c_void_p),
+    "bpf_link__fd": (c_int, c_void_p),
+    "bpf_link__destroy": (c_int, c_void_p),
+    "bpf_iter_create": (c_int, c_int),
+    "bpf_obj_get_info_by_fd": (c_int, c_int, c_void_p, c_void_p),
+}
+_RECURSION_MISSES_OFFSET = 208  # in struct bpf_prog_info
+
+warnings: deque[str] = deque(maxlen=16)
+
+
+@_Printer
+def _keep_warning(level: int, template: bytes, arguments: int) -> int:
+    if level == 0:
+        text = ctypes.create_string_buffer(1 << 24)
+        libc.vsnprintf(text, ctypes.c_size_t(len(text)), template, c_void_p(arguments))
+        warnings.append(text.value[-8000:].decode(errors="replace"))
+    return 0
+
+
+class LibraryMissingError(OSError):
+    pass
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    try:
+        loaded = ctypes.CDLL("libbpf.so.1", use_errno=True)
+    except OSError as error:
+        raise LibraryMissingError(str(error)) from error
+    for name, (result, *arguments) in _SIGNATURES.items():
+        function = getattr(loaded, name)
+        function.restype, function.argtypes = result, arguments
+    loaded.libbpf_set_print(_keep_warning)
+    return loaded
+
+
+def _checked(result: int | None) -> int:
+    if result is None or result < 0:
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code))
+    return result
+
+
+def possible_cpus() -> int:
+    return _checked(library().libbpf_num_possible_cpus())
+
+
+class Map:
+    def __init__(self, fd: int, entries: int) -> None:
+        self.fd = fd
+        self.entries = entries
+
+    def update(self, key: bytes | None, value: bytes) -> bool:
+        return bool(library().bpf_map_update_elem(self.fd, key, value, 0) == 0)
+
+    def delete(self, key: bytes) -> None:
+        library().bpf_map_delete_elem(self.fd, key)
+
+    def push(self, index: int) -> None:
+        self.update(None, struct.pack("I", index))
+
+    def view(self, dtype: np.dtype[Any]) -> Array:
+        """The whole array, mapped for as long as the result lives."""
+        return np.frombuffer(mmap.mmap(self.fd, self.entries * dtype.itemsize), dtype)
+
+    def write(self, index: int, data: bytes, element_size: int) -> None:
+        """Fills array elements through a passing mapping, which keeps the collector small."""
+        skipped = index * element_size % mmap.ALLOCATIONGRANULARITY
+        offset = index * element_size - skipped
+        with mmap.mmap(self.fd, skipped + len(data), offset=offset) as window:
+            window[skipped:] = data
+
+
+class Object:
+    """The programs and maps: first opened, then adjusted, then loaded."""
+
+    def __init__(self) -> None:
+        self._library = library()
+        self._object = _checked(self._library.bpf_object__open_file(bytes(OBJECT_PATH), None))
+        self._links: list[int] = []
+
+    def _map(self, name: str) -> int:
+        return _checked(self._library.bpf_object__find_map_by_name(self._object, name.encode()))
+
+    def _program(self, name: str) -> int:
+        return _checked(self._library.bpf_object__find_program_by_name(self._object, name.encode()))
+
+    def resize(self, name: str, entries: int) -> None:
+        _checked(self._library.bpf_map__set_max_entries(self._map(name), entries))
+
+    def leave_out(self, program: str) -> None:
+        _checked(self._library.bpf_program__set_autoload(self._program(program), False))
+
+    def set_attach_type(self, program: str, attach_type: int) -> None:
+        handle = self._program(program)
+        _checked(self._library.bpf_program__set_expected_attach_type(handle, attach_type))
+
+    def load(self) -> None:
+        _checked(self._library.bpf_object__load(self._object))
+
+    def map(self, name: str) -> Map:
+        handle = self._map(name)
+        return Map(self._library.bpf_map__fd(handle), self._library.bpf_map__max_entries(handle))
+
+    def program_fd(self, name: str) -> int:
+        return _checked(self._library.bpf_program__fd(self._program(name)))
+
+    def attach(self, program: str) -> int:
+        """Attaches where the program's section says. Returns the link's descriptor."""
+        self._links.append(_checked(self._library.bpf_program__attach(self._program(program))))
+        return _checked(self._library.bpf_link__fd(self._links[-1]))
+
+    def run_iterator(self, link_fd: int) -> None:
+        fd = _checked(self._library.bpf_iter_create(link_fd))
+        try:
+            os.read(fd, 1)  # the program prints nothing, so this runs it to the end
+        finally:
+            os.close(fd)
+
+    def recursion_misses(self, program: str) -> int:
+        info = ctypes.create_string_buffer(_RECURSION_MISSES_OFFSET + 8)
+        size = c_uint32(len(info))
+        fd = self.program_fd(program)
+        _checked(self._library.bpf_obj_get_info_by_fd(fd, info, ctypes.byref(size)))
+        return int.from_bytes(info.raw[_RECURSION_MISSES_OFFSET:], "little")
+
+    def close(self) -> None:
+        while self._links:
+            self._library.bpf_link__destroy(self._links.pop())
+        self._library.bpf_object__close(self._object)
+        self._object = 0

@@ -1,0 +1,138 @@
+"""Opens perf events and reads their rings, as perf_event_open(2) describes them."""
+
+import ctypes
+import enum
+import fcntl
+import mmap
+import os
+import struct
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tausample.bpf import syscalls
+from tausample.bpf.events import Mapped
+
+TYPE_SOFTWARE = 1
+CPU_CLOCK, TASK_CLOCK, DUMMY = 0, 1, 9
+SAMPLE_TID, SAMPLE_TIME, SAMPLE_REGS_USER, SAMPLE_STACK_USER = 1 << 1, 1 << 2, 1 << 12, 1 << 13
+MISC_COMM_EXEC = 1 << 13
+# The kernel never runs a clock event's timer faster than this.
+SHORTEST_PERIOD = 10_000
+
+_SET_OUTPUT, _SET_BPF = 0x2405, 0x40042408
+_ATTRIBUTES = struct.Struct("IIQQQQQIIQQQQIi16x")
+_HEAD_OFFSET = 1024
+
+
+class Flag(enum.IntFlag):
+    INHERIT = 1 << 1
+    EXCLUDE_KERNEL = 1 << 5
+    EXCLUDE_HYPERVISOR = 1 << 6
+    EXCLUDE_IDLE = 1 << 7
+    MMAP = 1 << 8
+    COMM = 1 << 9
+    TASK = 1 << 13
+    WATERMARK = 1 << 14
+    SAMPLE_ID_ALL = 1 << 18
+    MMAP2 = 1 << 23
+    COMM_EXEC = 1 << 24
+    USE_CLOCKID = 1 << 25
+
+
+REPORT_MAPPINGS = Flag.MMAP | Flag.MMAP2 | Flag.COMM | Flag.COMM_EXEC
+# Every record then ends in a time on the clock that BPF reads.
+TIMED = Flag.SAMPLE_ID_ALL | Flag.USE_CLOCKID
+
+
+class Record(enum.IntEnum):
+    LOST = 2
+    COMM = 3
+    EXIT = 4
+    THROTTLE = 5
+    FORK = 7
+    SAMPLE = 9
+    MMAP2 = 10
+
+
+@dataclass(frozen=True)
+class Attributes:
+    config: int
+    flags: int = 0
+    type: int = TYPE_SOFTWARE
+    period: int = 0
+    sample_type: int = SAMPLE_TID | SAMPLE_TIME
+    wake_after_bytes: int = 0
+    user_registers: int = 0
+    user_stack_bytes: int = 0
+    probe_path: bytes | None = None
+    probe_offset: int = 0
+
+    def open(self, pid: int, cpu: int) -> int:
+        path = ctypes.c_char_p(self.probe_path)
+        packed = _ATTRIBUTES.pack(
+            *(self.type, _ATTRIBUTES.size, self.config, self.period, self.sample_type, 0),
+            self.flags | (Flag.WATERMARK if self.wake_after_bytes else 0),
+            *(self.wake_after_bytes, 0, ctypes.cast(path, ctypes.c_void_p).value or 0),
+            *(self.probe_offset, 0, self.user_registers, self.user_stack_bytes),
+            time.CLOCK_MONOTONIC,
+        )
+        return syscalls.perf_event_open(packed, pid, cpu)
+
+
+def attach_program(event_fd: int, program_fd: int) -> None:
+    fcntl.ioctl(event_fd, _SET_BPF, program_fd)
+
+
+def kernel_setting(name: str) -> int | None:
+    try:
+        return int(Path("/proc/sys/kernel", name).read_text())
+    except (OSError, ValueError):
+        return None
+
+
+def time_of(body: bytes) -> int:
+    """The time of any record but a sample."""
+    return int.from_bytes(body[-8:], "little")
+
+
+def text_at(body: bytes, offset: int) -> bytes:
+    return body[offset : body.index(b"\0", offset)]
+
+
+def parse_mapping(body: bytes) -> Mapped:
+    pid, tid, start, size, offset, major, minor, inode = struct.unpack_from("IIQQQIIQ", body)
+    device, path = os.makedev(major, minor), text_at(body, 64)
+    return Mapped(time_of(body), pid, tid, start, start + size, offset, device, inode, path)
+
+
+class PerfRing:
+    def __init__(self, fd: int, size: int) -> None:
+        """`size` is a power of two. The descriptor stays the caller's."""
+        self.fd = fd
+        self._size = size
+        self._pages = mmap.mmap(fd, mmap.PAGESIZE + size)
+        self._head_and_tail = np.frombuffer(self._pages, np.uint64, 2, _HEAD_OFFSET)
+
+    def receive_from(self, event_fd: int) -> None:
+        fcntl.ioctl(event_fd, _SET_OUTPUT, self.fd)
+
+    def take(self) -> Iterator[tuple[int, int, bytes]]:
+        """Empties the ring, and yields each record's type, misc field and body."""
+        head, tail = self._head_and_tail.tolist()
+        start = mmap.PAGESIZE + tail % self._size
+        data = self._pages[start : start + head - tail]
+        data += self._pages[mmap.PAGESIZE : mmap.PAGESIZE + head - tail - len(data)]
+        self._head_and_tail[1] = head
+        offset = 0
+        while offset < len(data):
+            kind, misc, size = struct.unpack_from("IHH", data, offset)
+            yield kind, misc, data[offset + 8 : offset + size]
+            offset += size
+
+    def close(self) -> None:
+        del self._head_and_tail
+        self._pages.close()

@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: (GPL-2.0-only OR BSD-3-Clause) */
+/* The kernel fields that the programs read. libbpf finds their offsets at load time. */
+#pragma once
+
+#include "helpers.h"
+
+#define PF_EXITING 0x4
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct upid {
+	int nr;
+};
+
+struct pid {
+	unsigned int level;
+	struct upid numbers[1];
+};
+
+struct mm_struct {
+	unsigned long start_stack, arg_start, arg_end, env_start, env_end;
+};
+
+struct sched_entity {
+	u64 sum_exec_runtime;
+};
+
+struct thread_struct {
+	unsigned long fsbase;
+};
+
+struct uprobe_task {
+	unsigned long vaddr, xol_vaddr;
+};
+
+struct task_struct {
+	unsigned int flags;
+	int tgid;
+	u64 self_exec_id;
+	char comm[16];
+	struct sched_entity se;
+	struct thread_struct thread;
+	struct mm_struct *mm;
+	struct pid *thread_pid;
+	struct uprobe_task *utask;
+	struct task_struct *group_leader, *real_parent;
+};
+
+struct bpf_iter__task {
+	struct task_struct *task;
+};
+
+#pragma clang attribute pop
+
+#define FIELD_EXISTS(field) __builtin_preserve_field_info(field, 2)
+#define KERNEL_SIZEOF(type) __builtin_preserve_type_info(*(type *)0, 1)

@@ -1,0 +1,212 @@
+/* SPDX-License-Identifier: (GPL-2.0-only OR BSD-3-Clause) */
+/* Keeps the set of threads that belong to the profiled process tree. */
+#pragma once
+
+#include "timers.h"
+
+#define MAX_ARGUMENT_CHUNKS 1
+#define MAX_ENVIRONMENT_CHUNKS 64
+
+/* A task's id in the collector's PID namespace. */
+INLINE u32 visible_id(const struct task_struct *task, u32 level)
+{
+	const struct pid *pid = task->thread_pid;
+	u32 id = 0;
+
+	if (!pid || pid->level < level)
+		return 0;
+	u64 first = (u64)&pid->numbers[0].nr;
+
+	/* The verifier allows no variable offset from a typed pointer; a copy is a plain number. */
+	bpf_probe_read_kernel(&first, sizeof(first), &first);
+	bpf_probe_read_kernel(&id, sizeof(id), (void *)(first + level * KERNEL_SIZEOF(struct upid)));
+	return id;
+}
+
+static void announce(u32 kind, const struct task_struct *task, const struct member *member,
+		     u64 now)
+{
+	const struct ts_state *state = element(&ts_state, 0);
+
+	if (!state)
+		return;
+	struct ts_thread_event record = {
+		.event = {kind, member->id, now},
+		.pid = visible_id(task->group_leader, state->pid_level),
+		.tid = visible_id(task, state->pid_level),
+		.parent_pid = visible_id(task->real_parent->group_leader, state->pid_level),
+		.image = member->image,
+		.slot = member->slot,
+		.cpu_time = task->se.sum_exec_runtime,
+	};
+
+	bpf_probe_read_kernel(record.name, sizeof(record.name), task->comm);
+	/* Only a new program is urgent: its files must be opened while they are still there. */
+	if (bpf_ringbuf_output(&ts_events, &record, sizeof(record),
+			       kind == TS_THREAD_STARTED ? BPF_RB_NO_WAKEUP : BPF_RB_FORCE_WAKEUP))
+		COUNT(events_lost);
+}
+
+INLINE void reset_slot(const struct member *member, u32 tid)
+{
+	struct ts_slot *slot = member->slot ? element(&ts_slots, member->slot) : NULL;
+
+	if (slot) {
+		slot->tid = tid;
+		slot->generation++;
+		slot->context = TS_ROOT_CONTEXT;
+	}
+}
+
+/* `relative` is a member in the same process, in the parent process, or null. */
+INLINE void admit(u32 kind, const struct task_struct *task, const struct member *relative,
+		  int same_process)
+{
+	struct ts_state *state = element(&ts_state, 0);
+	struct member fresh = {.exec_id = task->self_exec_id, .ended = !!(task->flags & PF_EXITING)};
+	u64 key = (u64)task, now = bpf_ktime_get_ns();
+
+	if (!state)
+		return;
+	fresh.id = __sync_add_and_fetch(&state->last_thread, 1);
+	if (relative && same_process) {
+		fresh.image = relative->image;
+		fresh.inherited_image = relative->inherited_image;
+	} else {
+		fresh.image = __sync_add_and_fetch(&state->last_image, 1);
+		fresh.inherited_image = relative ? relative->image : 0;
+	}
+	long failed = bpf_map_update_elem(&ts_members, &key, &fresh, BPF_NOEXIST);
+	struct member *member = member_of(task);
+
+	if (!member)
+		COUNT(threads_lost);
+	/* A main thread that has exited stays a member: the other threads are found through it. */
+	if (!member || failed || fresh.ended)
+		return;
+	member->slot = allocate(&ts_slots, &ts_free_slots, &state->last_slot);
+	reset_slot(member, visible_id(task, state->pid_level));
+	announce(kind, task, member, now);
+	COUNT(threads_started);
+}
+
+INLINE void end_member(const struct task_struct *task, struct member *member)
+{
+	u64 now = bpf_ktime_get_ns();
+
+	if (member->ended)
+		return;
+	member->ended = 1;
+	close_timers(member, ~0ULL, now, NO_TIMER);
+	announce(TS_THREAD_ENDED, task, member, now);
+	member->slot = 0;
+	COUNT(threads_ended);
+}
+
+struct text_copy {
+	u64 from, end;
+	u32 kind, thread;
+};
+
+static long send_text_chunk(u32 chunk, struct text_copy *copy)
+{
+	u64 from = copy->from + (u64)chunk * TS_TEXT_BYTES, size = copy->end - from;
+
+	if (from >= copy->end)
+		return 1;
+	struct ts_text *record = bpf_ringbuf_reserve(&ts_events, sizeof(*record), 0);
+
+	if (!record) {
+		COUNT(events_lost);
+		return 1;
+	}
+	OPAQUE(size);
+	if (size > TS_TEXT_BYTES)
+		size = TS_TEXT_BYTES;
+	record->event = (struct ts_event){copy->kind, copy->thread, 0};
+	record->size = size;
+	bpf_probe_read_user(record->text, size, from);
+	bpf_ringbuf_submit(record, BPF_RB_NO_WAKEUP);
+	return 0;
+}
+
+SECTION("tp_btf/sched_process_fork") int ts_fork(u64 *arguments)
+{
+	const struct task_struct *parent = (void *)arguments[0], *child = (void *)arguments[1];
+	const struct member *member = member_of(parent);
+
+	if (member)
+		admit(TS_THREAD_STARTED, child, member, child->tgid == parent->tgid);
+	return 0;
+}
+
+SECTION("tp_btf/sched_process_exec") int ts_exec(u64 *arguments)
+{
+	const struct task_struct *task = (void *)arguments[0];
+	struct member *member = member_of(task);
+	struct ts_state *state = element(&ts_state, 0);
+
+	if (!member || !state)
+		return 0;
+	close_timers(member, ~0ULL, bpf_ktime_get_ns(), NO_TIMER);
+	reset_slot(member, visible_id(task, state->pid_level));
+	/* A short process is gone before the collector could read its rank from /proc. */
+	struct text_copy copy = {task->mm->arg_start, task->mm->arg_end, TS_ARGUMENTS, member->id};
+
+	bpf_loop(MAX_ARGUMENT_CHUNKS, send_text_chunk, &copy, 0);
+	copy = (struct text_copy){task->mm->env_start, task->mm->env_end, TS_ENVIRONMENT, member->id};
+	bpf_loop(MAX_ENVIRONMENT_CHUNKS, send_text_chunk, &copy, 0);
+	ONCE(member->inherited_image) = 0;
+	ONCE(member->image) = __sync_add_and_fetch(&state->last_image, 1);
+	announce(TS_EXECUTED, task, member, bpf_ktime_get_ns());
+	ONCE(member->exec_id) = task->self_exec_id;
+	return 0;
+}
+
+SECTION("tp_btf/sched_process_exit") int ts_exit(u64 *arguments)
+{
+	const struct task_struct *task = (void *)arguments[0];
+	struct member *member = member_of(task);
+
+	if (member)
+		end_member(task, member);
+	return 0;
+}
+
+/* Membership outlasts the exit event, so that tearing down the memory is sampled too. */
+SECTION("tp_btf/sched_process_free") int ts_free(u64 *arguments)
+{
+	const struct task_struct *task = (void *)arguments[0];
+	struct member *member = member_of(task);
+	u64 key = (u64)task;
+
+	if (member) {
+		end_member(task, member); /* if it was adopted in the act of exiting */
+		bpf_map_delete_elem(&ts_members, &key);
+	}
+	return 0;
+}
+
+/* Adopts the tasks that exist at attach; the collector repeats it until it finds no more. */
+SECTION("iter/task") int ts_adopt(struct bpf_iter__task *iterator)
+{
+	const struct task_struct *task = iterator->task;
+	struct ts_state *state = element(&ts_state, 0);
+
+	if (!task || !state)
+		return 0;
+	const struct member *member = member_of(task);
+
+	if (member && !member->ended && state->census)
+		announce(TS_THREAD_STATUS, task, member, bpf_ktime_get_ns());
+	if (member || state->census)
+		return 0;
+	state->pid_level = bpf_get_current_task_btf()->thread_pid->level;
+	u32 pid = visible_id(task->group_leader, state->pid_level);
+	int is_leader = pid == visible_id(task, state->pid_level);
+
+	member = is_leader ? member_of(task->real_parent) : member_of(task->group_leader);
+	if (pid && pid != state->collector_pid && (member || (is_leader && pid == state->root_pid)))
+		admit(TS_THREAD_ADOPTED, task, is_leader ? NULL : member, !is_leader);
+	return 0;
+}

@@ -1,0 +1,221 @@
+/* SPDX-License-Identifier: (GPL-2.0-only OR BSD-3-Clause) */
+/* The program on each CPU's clock event: it takes one sample of a member thread. */
+#pragma once
+
+#include "unwind.h"
+
+#define SENT_ENTRIES 65536
+/* A walk that failed this close to its start is done again whole, in case a table was stale. */
+#define RESTART_BYTES 16384
+
+struct sample_context {
+	struct machine_registers registers;
+	u64 period;
+};
+
+KEYLESS_MAP(ts_samples, RINGBUF, 0, 1);
+/* Hashes of the chains already sent. A collision only sends a chain again. */
+MAP(ts_sent, ARRAY, u32, u64, SENT_ENTRIES, 0);
+
+INLINE int fuller_than(void *ring, u64 eighths)
+{
+	return bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) * 8 >
+	       bpf_ringbuf_query(ring, BPF_RB_RING_SIZE) * eighths;
+}
+
+/* The collector comes by on its own clock; it is woken only to keep a ring from filling. */
+INLINE u64 wake_when_filling(void *ring)
+{
+	return fuller_than(ring, 2) ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP;
+}
+
+/* Sends scratch->chain unless it was sent before. Returns its hash, or 0 if there is no room. */
+GLOBAL u64 ts_send_chain(u32 kind, u64 count)
+{
+	struct scratch *scratch = own_scratch();
+
+	if (!scratch || count > TS_MAX_FRAMES)
+		return 0;
+	u64 hash = scratch->hash | 1, *sent = element(&ts_sent, (hash >> 8) % SENT_ENTRIES);
+
+	if (!sent || *sent == hash)
+		return hash;
+	scratch->chain.event = scratch->late.event;
+	scratch->chain.event.kind = kind;
+	scratch->chain.hash = hash;
+	/* The last eighth of the ring is kept for threads and processes. */
+	if (fuller_than(&ts_events, 7) ||
+	    bpf_ringbuf_output(&ts_events, &scratch->chain,
+			       __builtin_offsetof(struct ts_chain, frames) + 8 * count,
+			       wake_when_filling(&ts_events)))
+		return 0;
+	*sent = hash;
+	return hash;
+}
+
+static long hash_frame(u32 index, struct scratch **scratch)
+{
+	(*scratch)->hash = mix((*scratch)->hash, (*scratch)->chain.frames[index % TS_MAX_FRAMES]);
+	return 0;
+}
+
+INLINE u64 send_kernel_chain(struct sample_context *context, struct scratch *scratch)
+{
+	long size = bpf_get_stack(context, scratch->chain.frames, 8 * TS_MAX_KERNEL_FRAMES, 0);
+
+	if (size < 8) {
+		scratch->chain.frames[0] = context->registers.ip;
+		size = 8;
+	}
+	scratch->hash = 0;
+	bpf_loop(size / 8, hash_frame, &scratch, 0);
+	return ts_send_chain(TS_KERNEL_CHAIN, size / 8);
+}
+
+struct stack_copy {
+	struct scratch *scratch;
+	u64 done, size;
+};
+
+/* Page by page, because a large frame has pages that were never touched. Those read as zeros. */
+static long copy_stack_page(u32 iteration, struct stack_copy *copy)
+{
+	struct ts_late_sample *late = &copy->scratch->late;
+	u64 done = copy->done, from = late->cursor.registers[TS_SP] + done;
+	u64 size = PAGE_BYTES - from % PAGE_BYTES;
+
+	if (done >= copy->size)
+		return 1;
+	if (size > copy->size - done)
+		size = copy->size - done;
+	OPAQUE(done);
+	OPAQUE(size);
+	if (size > PAGE_BYTES)
+		return 1;
+	bpf_probe_read_user(late->stack + done % TS_STACK_COPY_BYTES, size, from);
+	copy->done += size;
+	return 0;
+}
+
+/* Sends registers and stack for the later walk. Nonzero if there is no room. */
+GLOBAL int ts_send_late(u64 main_stack_top, u64 thread_stack_top)
+{
+	struct scratch *scratch = own_scratch();
+
+	if (!scratch || fuller_than(&ts_events, 6))
+		return -1;
+	struct ts_late_sample *late = &scratch->late;
+
+	late->depth = 0;
+	if (!scratch->guessed &&
+	    scratch->cursor.registers[TS_SP] - late->cursor.registers[TS_SP] > RESTART_BYTES) {
+		late->depth = scratch->depth - 1;
+		late->cursor = scratch->cursor;
+		/* What was saved below this frame will not be in the copy. */
+		for (u32 column = 0; column < TS_RETURN_COLUMN; column++) {
+			u32 reg = ts_column_register(column);
+
+			ts_register_value(&scratch->cursor, reg, &late->cursor.registers[reg]);
+		}
+		late->cursor.in_memory = 0;
+		late->cursor.known &= TS_CALLEE_SAVED;
+	}
+	u64 sp = late->cursor.registers[TS_SP], size = main_stack_top - sp;
+
+	if (thread_stack_top - sp < size)
+		size = thread_stack_top - sp;
+	late->stack_is_cut = size > TS_STACK_COPY_BYTES;
+	if (late->stack_is_cut)
+		size = TS_STACK_COPY_BYTES;
+	struct stack_copy copy = {scratch, 0, size};
+
+	bpf_loop(TS_STACK_COPY_BYTES / PAGE_BYTES + 1, copy_stack_page, &copy, 0);
+	late->event.kind = TS_LATE_SAMPLE;
+	OPAQUE(size);
+	if (size > TS_STACK_COPY_BYTES)
+		return -1;
+	return bpf_ringbuf_output(&ts_events, late, __builtin_offsetof(struct ts_late_sample, stack) + size,
+				  BPF_RB_FORCE_WAKEUP) != 0;
+}
+
+/* The kernel runs a probed instruction in a page of its own; put the pc back where it belongs. */
+INLINE void undo_probe_step(const struct task_struct *task, struct ts_cursor *cursor)
+{
+	if (!FIELD_EXISTS(task->utask) || !task->utask)
+		return;
+	u64 page_slot = task->utask->xol_vaddr;
+
+	if (page_slot && cursor->pc - page_slot <= LONGEST_INSTRUCTION)
+		cursor->pc += task->utask->vaddr - page_slot;
+}
+
+/* Fills in the sample's user stack. Zero if the sample went out as a late one instead. */
+INLINE int take_user_stack(struct task_struct *task, const struct member *member,
+			   struct scratch *scratch)
+{
+	struct ts_sample *sample = &scratch->late.sample;
+	struct machine_registers registers;
+
+	/* In exit, and in exec once the old program is gone, the saved registers mean nothing. */
+	sample->end = TS_END_NO_USER_STACK;
+	if (!task->mm || task->flags & PF_EXITING || task->self_exec_id != member->exec_id)
+		return 1;
+	bpf_probe_read_kernel(&registers, sizeof(registers), (void *)bpf_task_pt_regs(task));
+	if (!registers.ip) /* the kernel's io_uring workers */
+		return 1;
+	start_cursor(&scratch->late.cursor, &registers);
+	undo_probe_step(task, &scratch->late.cursor);
+	sample->leaf = ts_frame_of(&scratch->late.cursor);
+	sample->end = TS_END_NO_RULE;
+	if (!is_supported_mode(&registers))
+		return 1;
+
+	walk_user_stack(scratch, member);
+	sample->end = scratch->end;
+	if (sample->end != TS_END_ROOT && sample->end != TS_END_DEPTH) {
+		if (!ts_send_late(task->mm->start_stack + 8, thread_pointer(task)))
+			return 0;
+		sample->end = TS_END_NO_ROOM;
+	} else if (scratch->depth > 1) {
+		sample->callers = ts_send_chain(TS_CHAIN, scratch->depth - 1);
+		if (!sample->callers)
+			sample->end = TS_END_NO_ROOM;
+	}
+	return 1;
+}
+
+SECTION("perf_event") int ts_sample(struct sample_context *context)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	const struct member *member = member_of(task);
+
+	if (!member)
+		return 0;
+	struct scratch *scratch = own_scratch();
+
+	if (!scratch)
+		return 0;
+	struct ts_sample *sample = &scratch->late.sample;
+	const u64 *timer_context = context_of(member);
+	int is_kernel = in_kernel(&context->registers);
+
+	COUNT(samples_seen);
+	*sample = (struct ts_sample){
+		.time = bpf_ktime_get_ns(),
+		.context = timer_context ? *timer_context : TS_ROOT_CONTEXT,
+		.weight = context->period,
+		.thread = member->id,
+	};
+	scratch->late.event = (struct ts_event){TS_LATE_SAMPLE, member->id, sample->time};
+	if (is_kernel) {
+		sample->kernel_chain = send_kernel_chain(context, scratch);
+		if (!sample->kernel_chain) {
+			COUNT(samples_lost);
+			return 0;
+		}
+	}
+	if (take_user_stack(task, member, scratch) &&
+	    bpf_ringbuf_output(&ts_samples, sample, sizeof(*sample), wake_when_filling(&ts_samples)))
+		COUNT(samples_lost);
+	return 0;
+}

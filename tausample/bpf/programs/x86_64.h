@@ -1,0 +1,67 @@
+/* SPDX-License-Identifier: (GPL-2.0-only OR BSD-3-Clause) */
+/* All that the programs know about x86-64. */
+#pragma once
+
+#include "kernel_types.h"
+
+#define PAGE_BYTES 4096
+#define LONGEST_INSTRUCTION 15
+#define USER_64_BIT_SEGMENT 0x33
+
+/* The kernel's struct pt_regs, whose layout is ABI. */
+struct machine_registers {
+	u64 r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di;
+	u64 orig_ax, ip, cs, flags, sp, ss;
+};
+
+INLINE int in_kernel(const struct machine_registers *registers)
+{
+	return (registers->cs & 3) == 0;
+}
+
+INLINE int is_supported_mode(const struct machine_registers *registers)
+{
+	return (registers->cs & 0xffff) == USER_64_BIT_SEGMENT;
+}
+
+INLINE void start_cursor(struct ts_cursor *cursor, const struct machine_registers *from)
+{
+	u64 *to = cursor->registers;
+
+	to[TS_RAX] = from->ax, to[TS_RDX] = from->dx, to[TS_RCX] = from->cx, to[TS_RBX] = from->bx;
+	to[TS_RSI] = from->si, to[TS_RDI] = from->di, to[TS_FP] = from->bp, to[TS_SP] = from->sp;
+	to[TS_R8] = from->r8, to[TS_R9] = from->r9, to[TS_R10] = from->r10, to[TS_R11] = from->r11;
+	to[TS_R12] = from->r12, to[TS_R13] = from->r13, to[TS_R14] = from->r14, to[TS_R15] = from->r15;
+	cursor->pc = from->ip;
+	cursor->known = 0xffff;
+	cursor->in_memory = cursor->guessed = 0;
+	/* In a system call the pc is past the instruction, like a return address. */
+	cursor->exact = (s64)from->orig_ax < 0;
+}
+
+/* The C libraries put a thread's control block at the top of its stack. */
+INLINE u64 thread_pointer(const struct task_struct *task)
+{
+	return task->thread.fsbase;
+}
+
+/* Whether the conditional jump with this condition code (its opcode's low bits) is taken. */
+INLINE int jump_is_taken(u32 condition, u64 flags)
+{
+	u32 carry = flags & 1, parity = flags >> 2 & 1, zero = flags >> 6 & 1;
+	u32 sign = flags >> 7 & 1, overflow = flags >> 11 & 1, less = sign ^ overflow;
+	u32 truths = overflow | carry << 1 | zero << 2 | (carry | zero) << 3 | sign << 4 |
+		     parity << 5 | less << 6 | (less | zero) << 7;
+
+	return (truths >> (condition >> 1 & 7) ^ condition) & 1;
+}
+
+/* `index` counts the words of struct machine_registers. */
+INLINE u64 register_at(const struct machine_registers *registers, u32 index)
+{
+	u64 words[16];
+
+	/* The verifier allows a variable index into the stack, but not into the context. */
+	bpf_probe_read_kernel(words, sizeof(words), registers);
+	return words[index & 15];
+}

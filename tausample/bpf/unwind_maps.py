@@ -1,0 +1,73 @@
+"""Holds unwind tables and each process's mappings in BPF's maps."""
+
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tausample.bpf import layouts, libbpf
+from tausample.tables import Array
+
+MAX_ROWS = 4 << 20
+MAX_RULES = 32768
+_ABOVE_EVERY_ADDRESS = 1 << 62
+
+
+class LoadedTable(NamedTuple):
+    first_row: int
+    row_count: int
+
+
+class WalkableMapping(NamedTuple):
+    start: int
+    end: int
+    table_base: int
+    table: LoadedTable
+
+
+class UnwindMaps:
+    """What does not fit here is no loss: those stacks go to the later walk."""
+
+    def __init__(self, programs: libbpf.Object) -> None:
+        self._rows, self._rules = programs.map("ts_rows"), programs.map("ts_rules")
+        self._spaces, self._hints = programs.map("ts_spaces"), programs.map("ts_hints")
+        self._row_count = 0
+        self._rule_indices = {bytes(layouts.RULE.itemsize): 0}
+
+    def _intern(self, rules: Sequence[bytes]) -> list[int]:
+        known, first = self._rule_indices, len(self._rule_indices)
+        new = [rule for rule in dict.fromkeys(rules) if rule not in known][: MAX_RULES - first]
+        if new:
+            self._rules.write(first, b"".join(new), layouts.RULE.itemsize)
+            known.update((rule, index) for index, rule in enumerate(new, first))
+        return [known.get(rule, 0) for rule in rules]
+
+    def load(self, rows: Array, rules: Array) -> LoadedTable | None:
+        """`rows` begin at address 0 and index `rules`."""
+        if not 0 < len(rows) <= MAX_ROWS - self._row_count:
+            return None
+        shared = rows.copy()
+        shared["rule"] = np.array(self._intern(rules.view(layouts.RULE).tolist()))[rows["rule"]]
+        self._rows.write(self._row_count, shared.tobytes(), layouts.ROW.itemsize)
+        self._row_count += len(rows)
+        return LoadedTable(self._row_count - len(rows), len(rows))
+
+    def hint(self, table: LoadedTable, address: int, rule: bytes) -> None:
+        """Gives one address that has no unwind data a guessed rule."""
+        key = np.array((table.first_row, address), layouts.HINT_KEY).tobytes()
+        self._hints.update(key, struct.pack("I", self._intern([rule])[0]))
+
+    def publish(self, image: int, generation: int, mappings: Sequence[WalkableMapping]) -> None:
+        """Replaces an image's mappings, which must be sorted, in one step."""
+        mappings = mappings[: layouts.MAX_MAPPINGS]
+        space = np.zeros((), layouts.SPACE)
+        space["generation"], space["count"] = generation, len(mappings)
+        space["mappings"]["start"] = _ABOVE_EVERY_ADDRESS
+        for index, (start, end, table_base, table) in enumerate(mappings):
+            space["mappings"][index] = (start, end, table_base, *table)
+        if not self._spaces.update(struct.pack("I", image), space.tobytes()):
+            self.drop(image)
+
+    def drop(self, image: int) -> None:
+        self._spaces.delete(struct.pack("I", image))

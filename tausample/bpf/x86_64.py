@@ -1,0 +1,14 @@
+"""All that the core's Python knows about x86-64."""
+
+MACHINE = "x86_64"
+SYS_PERF_EVENT_OPEN = 298
+SYS_BPF = 321
+
+# The words of struct pt_regs, which a probe site's operand counts.
+SAVED_REGISTERS = (
+    *("r15", "r14", "r13", "r12", "rbp", "rbx", "r11", "r10"),
+    *("r9", "r8", "rax", "rcx", "rdx", "rsi", "rdi"),
+)
+
+# perf's bit for each register in DWARF's order, then for the pc (asm/perf_regs.h).
+PERF_REGISTER_BITS = (0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 8)

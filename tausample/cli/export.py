@@ -1,0 +1,33 @@
+"""tausample export"""
+
+import importlib
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tausample.cli import options
+from tausample.cli.console import Console
+
+
+@click.command("export")
+@options.source_argument
+@click.option("--format", "format_name", type=click.Choice(["tau", "folded"]), required=True)
+@click.option(
+    *("-o", "--output"),
+    type=click.Path(path_type=Path, readable=False),
+    required=True,
+    help="A folder for tau; a file, or - for standard output, for folded.",
+)
+@options.selection_options
+def command(source: Path, format_name: str, output: Path, **selected: Any) -> None:
+    """Write a profile for another tool.
+
+    \b
+      tausample export app.tausample --format tau -o profiles      # ParaProf, pprof, Hatchet
+      tausample export app.tausample --format folded -o app.folded # flame graphs
+    """
+    data, _ = options.load_selected(source, selected)
+    importlib.import_module(f"tausample.exporters.{format_name}").export(data, output)
+    if str(output) != "-":
+        Console().say(f"wrote {output}")

@@ -1,0 +1,53 @@
+"""The entry point: it finds the command, and turns every failure into one message."""
+
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from tausample import __version__
+from tausample.cli import check, export, info, record, report, run, symbolize
+from tausample.cli.console import Console
+from tausample.errors import TausampleError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="tausample")
+def tausample() -> None:
+    """Profile HPC programs with no rebuild: timers, source lines and the kernel in one tree.
+
+    \b
+      tausample run --probe MPI_Allreduce -- mpirun -np 2 ./app
+      tausample report mpirun.tausample
+    """
+
+
+for _module in (run, record, report, export, info, symbolize, check):
+    tausample.add_command(_module.command)
+
+
+def _usage_error(error: click.ClickException) -> TausampleError:
+    context = getattr(error, "ctx", None)
+    command = context.command_path if context else "tausample"
+    return TausampleError(error.format_message(), f"See `{command} --help`.")
+
+
+def main() -> NoReturn:
+    # numpy's BLAS threads would compete with the profiled program. It gets the original setting.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    own_failure = 125 if sys.argv[1:2] == ["run"] else 2
+    try:
+        arguments = sys.argv[1:] or ["--help"]
+        status = tausample.main(arguments, prog_name="tausample", standalone_mode=False) or 0
+        if sys.stdout:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        os._exit(128 + signal.SIGPIPE)
+    except (click.Abort, KeyboardInterrupt):
+        status = 128 + signal.SIGINT
+    except Exception as error:
+        Console().failure(_usage_error(error) if isinstance(error, click.ClickException) else error)
+        status = getattr(error, "status", own_failure)
+    sys.exit(status)

@@ -1,0 +1,103 @@
+"""A recording's summary in words: the receipt after a run, and `info`."""
+
+import datetime
+import os
+import shlex
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from tausample.cpp_names import without_parameters
+from tausample.exporters.names import function_name
+from tausample.loaders.summary import Summary, summarize
+from tausample.printable import counted, printable
+from tausample.recording.schema import WHOLE_ENDS, End, end_text
+
+_LONGEST_NAME = 70
+_MOST_TIMERS = 5
+
+Line = tuple[str, str]
+
+
+def _share(part: float, whole: float) -> str:
+    """Never rounds up to 100%."""
+    return f"{int(1000 * part / whole) / 10:.1f}%"
+
+
+def _short(function: str) -> str:
+    name = without_parameters(function)
+    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
+
+
+def _job(facts: dict[str, Any]) -> str:
+    parts = [counted(len(facts["ranks"]), "rank")] if facts["ranks"] else []
+    parts += [counted(facts["processes"], "process", "processes"), counted(facts["threads"], "thread")]
+    return f"{', '.join(parts)}, {facts['duration']:.1f} s"
+
+
+def _sample_lines(facts: dict[str, Any]) -> Iterator[Line]:
+    samples, cpu = facts["samples"], facts["cpu_seconds"]
+    if not facts["frequency"] and not samples["taken"]:
+        yield "samples", "off"
+        return
+    taken, rate = samples["taken"], f" at {facts['frequency']:.0f} Hz" if facts["frequency"] else ""
+    covered = f"; they stand for {samples['seconds']:.2f} of {cpu:.2f} CPU s" if cpu else ""
+    yield "samples", f"{taken:,} taken{rate}, {samples['lost']:,} lost{covered}"
+    if not taken:
+        return
+    parts = [f"{_share(samples['whole'], taken)} whole"]
+    if guessed := samples["whole_with_guessed_frames"]:
+        parts[0] += f" ({guessed:,} with guessed frames)"
+    if facts["backend"] == "bpf":
+        parts.append(f"{_share(taken - samples['walked_later'], taken)} walked in BPF")
+    yield "stacks", ", ".join(parts)
+    ends = {end: samples["walk_ends"].get(end.name.lower()) for end in End if end not in WHOLE_ENDS}
+    if cuts := [f"{count:,} {end_text(end)}" for end, count in ends.items() if count]:
+        yield "cut", ", ".join(cuts)
+
+
+def _findings(summary: Summary) -> Iterator[Line]:
+    facts = summary.facts
+    yield from _sample_lines(facts)
+    timers = list(facts["timer_calls"].items())
+    for index, (name, calls) in enumerate(timers[:_MOST_TIMERS]):
+        yield "" if index else "timers", f"{_short(name)}: {counted(calls, 'call')}"
+    if len(timers) > _MOST_TIMERS:
+        yield "", f"and {len(timers) - _MOST_TIMERS:,} more"
+    for index, (site, share) in enumerate(summary.hot_spots):
+        name = f"{_short(site.function)} ({os.path.basename(site.module or 'not sampled')})" if site.function else ""
+        yield "" if index else "hot spots", f"{share:5.1%}  {name or function_name(site)}"
+    yield from (("warning", text) for text in facts["warnings"])
+
+
+def _aligned(lines: Iterable[Line], indent: str) -> str:
+    return "\n".join(f"{indent}{label:<10} {printable(text)}" for label, text in lines)
+
+
+def receipt(recording: Path) -> str:
+    summary = summarize(recording)
+    facts, path = summary.facts, str(recording)
+    lines = [
+        ("backend", facts["backend"]),
+        *_findings(summary),
+        ("next", f"tausample report {shlex.quote('./' + path if path[0] == '-' else path)}"),
+    ]
+    return f"tausample: recorded {_job(facts)} in {printable(path)}\n{_aligned(lines, '  ')}\n"
+
+
+def information(summary: Summary) -> str:
+    facts = summary.facts
+    status = "" if facts["exit_status"] is None else f", with status {facts['exit_status']}"
+    started = facts["started"] and datetime.datetime.fromtimestamp(facts["started"]).astimezone()
+    attached = f"attached to {facts['attached_pid']}" if facts["attached_pid"] else "unknown"
+    lines = [
+        ("recording", f"{facts['path']}, {facts['bytes']:,} bytes"),
+        ("command", shlex.join(facts["command"]) if facts["command"] else attached),
+        ("hosts", ", ".join(facts["hosts"]) or "unknown"),
+        ("started", f"{started:%Y-%m-%d %H:%M:%S %Z}" if started else "unknown"),
+        ("ended", f"{facts['ended']}{status}" if facts["ended"] else "not finished"),
+        ("job", _job(facts)),
+        ("backend", facts["backend"] or "unknown"),
+        *_findings(summary),
+    ]
+    return _aligned(lines, "")

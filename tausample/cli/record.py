@@ -1,0 +1,25 @@
+"""tausample record"""
+
+from typing import Any
+
+import click
+
+from tausample.cli import options
+from tausample.cli.console import Console
+
+
+@click.command("record")
+@click.option("-p", "--pid", type=int, required=True, metavar="PID", help="The process.")
+@click.option(
+    "--duration", type=options.Number(0, min_open=True), metavar="SECONDS", help="Stop after this."
+)
+@options.recording_options
+def command(pid: int, duration: float | None, **given: Any) -> None:
+    """Profile a running process and its descendants, until they end or Ctrl-C.
+
+    \b
+      tausample record --ebs --pid 1234 --duration 5
+    """
+    from tausample.sampler import session
+
+    session.record_attached(pid, duration, options.to_options(given), Console())

@@ -1,0 +1,102 @@
+"""tausample report"""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tausample.cli import options
+from tausample.cli.console import terminal_width
+from tausample.printable import counted, printable
+
+if TYPE_CHECKING:
+    from tausample.profile.measurements import Measurements
+    from tausample.profile.views import Summary
+
+
+def _heading(data: "Measurements", whole: "Measurements", summary: "Summary") -> list[str]:
+    threads = data.threads
+    programs = threads["executable"].map(os.path.basename).value_counts().index
+    if not data.has_ranks:
+        who = f"sum of {counted(len(threads), 'thread')}"
+    elif summary.rank_count == 1:
+        who = f"rank {threads['rank'].min()}"
+    else:
+        who = f"mean of {summary.rank_count:,} ranks"
+    spans = data.slices[data.rows["slice"]] / 1e9
+    when = f", {spans.min():.1f} to {spans.max():.1f} s" if len(spans) else ""
+    lines = [printable(f"{', '.join(programs[:3])}: {who}{when}")]
+    left_out = []
+    launchers = whole.threads[whole.threads["launcher"] & ~whole.threads.index.isin(threads.index)]
+    if count := launchers["rank"].nunique():
+        left_out.append(counted(count, "launcher process", "launcher processes") + " (--launchers)")
+    if summary.idle_threads:
+        left_out.append(f"the waiting of {counted(summary.idle_threads, 'idle thread')}")
+    return [*lines, "Left out: " + "; ".join(left_out)] if left_out else lines
+
+
+@click.command("report")
+@options.source_argument
+@click.option("--view", type=click.Choice(["flat", "tree"]), default="flat", show_default=True)
+@click.option(
+    "--resolution",
+    type=click.Choice(["line", "function", "file", "module"]),
+    default="line",
+    show_default=True,
+    help="What one sampled row stands for.",
+)
+@click.option(
+    "--collapse",
+    multiple=True,
+    metavar="MODULE",
+    help="Charge this library's time to the lines that called it. Repeats.",
+)
+@click.option(
+    "--sort",
+    type=click.Choice(["exclusive", "inclusive", "calls"]),
+    default="exclusive",
+    show_default=True,
+    help="The flat view's order. The last two add callers.",
+)
+@click.option(
+    *("-n", "--limit"),
+    type=click.IntRange(0),
+    default=30,
+    metavar="N",
+    help="Rows in each flat table; 0 for all.  [default: 30]",
+)
+@click.option(
+    "--min-percent",
+    type=options.Number(0),
+    default=0.5,
+    metavar="P",
+    help="The tree's smallest sampled share.  [default: 0.5]",
+)
+@options.selection_options
+def command(
+    source: Path,
+    view: str,
+    resolution: str,
+    collapse: tuple[str, ...],
+    sort: str,
+    limit: int,
+    min_percent: float,
+    **selected: Any,
+) -> None:
+    """Show where the time went.
+
+    \b
+      tausample report app.tausample --view tree --under solve
+      tausample report app.tausample --collapse libmpi --ranks 0 --from 10
+    """
+    from tausample.exporters import text
+    from tausample.profile import coarsen, views
+
+    data, whole = options.load_selected(source, selected)
+    data = coarsen.at_resolution(coarsen.collapsed(data, collapse), resolution)
+    summary = views.Summary(data)
+    layout = text.Layout(terminal_width(), limit or None, sort, min_percent / 100)
+    heading = [text.fitted(line, layout.width) for line in _heading(data, whole, summary)]
+    body = (text.flat_view if view == "flat" else text.tree_view)(summary, layout)
+    print(*heading, *body, sep="\n")

@@ -1,0 +1,51 @@
+"""tausample symbolize"""
+
+from pathlib import Path
+
+import click
+
+from tausample.cli.console import Console
+from tausample.errors import TausampleError
+from tausample.printable import counted
+
+
+@click.command("symbolize")
+@click.argument("recording", type=click.Path(path_type=Path, readable=False))
+@click.option(
+    *("--debug-dir", "directories"),
+    type=click.Path(exists=True, file_okay=False, resolve_path=True),
+    multiple=True,
+    metavar="DIR",
+    help="Holds debug files or unstripped copies, by name or under .build-id. Repeats.",
+)
+def command(recording: Path, directories: tuple[str, ...]) -> None:
+    """Name a recording's addresses again, with better debug files.
+
+    Only files with the build id that ran are used, and no name is replaced by a worse one.
+    """
+    from tausample.loaders import late_names
+    from tausample.recording import reader, writer
+
+    console, improved, total = Console(), 0, 0
+    for file in reader.read(recording):
+        found, problems = late_names.find_names(file, file.frames, directories, console.progress)
+        better = {
+            frame: scopes
+            for frame, scopes in found.items()
+            if frame not in file.names
+            or late_names.detail(scopes) > late_names.detail(file.names[frame])
+        }
+        for module, texts in problems.items():
+            for text in texts:
+                console.say(f"warning: {file.modules[module].path}: {text}; its names are kept.")
+        mended = {file.frames[frame][0] for frame in better}
+        try:
+            if better:
+                writer.add_names(file.path, better, {module: problems[module] for module in mended})
+        except OSError as error:
+            raise TausampleError(
+                f"Cannot update {file.path}: {error.strerror}. It is unchanged.",
+                "Work on a copy that you may write to.",
+            ) from error
+        improved, total = improved + len(better), total + len(file.frames)
+    console.say(f"{improved:,} of {counted(total, 'address', 'addresses')} got better names.")

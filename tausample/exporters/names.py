@@ -1,0 +1,40 @@
+"""The text for a site, in TAU's forms."""
+
+import os
+
+from tausample.printable import printable
+from tausample.profile.tree import CONTEXT, TIMER, Site
+
+
+def function_name(site: Site, whole_paths: bool = False) -> str:
+    """Without the source position."""
+    if site.function:
+        return printable(site.function)
+    module = site.module or "UNKNOWN"
+    if whole_paths:
+        place = "" if site.address is None else f" ADDR {site.address:#x}"
+        return printable(f"UNRESOLVED {module}{place}")
+    place = "" if site.address is None else f"+{site.address:#x}"
+    return printable(f"UNRESOLVED {os.path.basename(module)}{place}")
+
+
+def site_name(site: Site, whole_paths: bool) -> str:
+    """Without the [KIND] in front."""
+    path = printable(site.file or site.module or "")
+    path = path if whole_paths else os.path.basename(path)
+    if site.group == "loop":
+        return f"loop at {path}:{site.line}" if site.line else f"loop at {path}+{site.address:#x}"
+    if site.group in ("file", "module"):
+        return f"[{{{path}}} {{0}}]"
+    name = function_name(site, whole_paths)
+    if site.group == "mpi":
+        return f"{name}()"
+    if site.group in ("application", "note") or not site.function:
+        return name
+    line = f"{site.line},0" if site.kind in (TIMER, CONTEXT) else site.line
+    return f"{name} [{{{path}}} {{{line}}}]"
+
+
+def row_name(site: Site, whole_paths: bool) -> str:
+    name = site_name(site, whole_paths)
+    return name if site.kind == TIMER else f"[{site.kind.upper()}] {name}"

@@ -1,0 +1,134 @@
+"""The flat and tree views as text, in the columns of TAU's pprof."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from rich.cells import cell_len, set_cell_size
+
+from tausample.cpp_names import without_parameters
+from tausample.exporters.names import row_name
+from tausample.profile.tree import CONTEXT, SAMPLE, TIMER, UNWIND, Site
+from tausample.profile.views import Row, Summary
+
+# On a narrow terminal these columns go, in this order, until names have room.
+_EXPENDABLE = (("Inclusive", "usec/call"), ("#Subrs", ""))
+_ROOM_FOR_NAMES = 48
+_LEAST_ROOM = 16
+
+
+@dataclass(frozen=True)
+class Layout:
+    width: int | None  # None in a pipe: nothing is cut or left out
+    limit: int | None = None
+    sort: str = "exclusive"
+    least_share: float = 0.0
+
+
+def _milliseconds(nanoseconds: float) -> str:
+    value = nanoseconds / 1e6
+    if not value or value >= 1000:
+        return f"{value:,.0f}"
+    return f"{value:.1f}" if value >= 1 else f"{value:.3f}"
+
+
+def _count(value: float) -> str:
+    return f"{value:.0f}" if value.is_integer() else f"{value:.1f}"
+
+
+def _cells(row: Row, summary: Summary, spread_of: str) -> dict[tuple[str, str], str]:
+    cells = {
+        ("%Time", ""): f"{100 * row.inclusive / summary.total:.1f}" if summary.total else "-",
+        ("Exclusive", "msec"): _milliseconds(row.exclusive),
+        ("Inclusive", "msec"): _milliseconds(row.inclusive),
+        ("#Call", ""): _count(row.calls),
+        ("#Subrs", ""): _count(row.subcalls),
+        ("Inclusive", "usec/call"): f"{row.inclusive / row.calls / 1e3:.0f}" if row.calls else "-",
+    }
+    if summary.rank_count > 1:
+        low, high = row.exclusive_range if spread_of == "exclusive" else row.inclusive_range
+        cells["Min", spread_of[:4] + "."] = _milliseconds(low)
+        cells["Max", spread_of[:4] + "."] = _milliseconds(high)
+    return cells
+
+
+def _name(site: Site) -> str:
+    marks = (" (inlined)" * (site.group == "inlined")) + (" (guessed)" * site.guessed)
+    return row_name(site, whole_paths=False) + marks
+
+
+def fitted(text: str, room: int | None) -> str:
+    return text if room is None or cell_len(text) <= room else set_cell_size(text, room - 3) + "..."
+
+
+def _fitted_name(site: Site, room: int | None) -> str:
+    """Gives up parameters first, then the front of the function's name: its end says most."""
+    if room is None or cell_len(_name(site)) <= room or not site.function:
+        return fitted(_name(site), room)
+    function = without_parameters(site.function)
+    site = site._replace(function=function)
+    if cell_len(_name(site)) > room and not site.line:
+        site = site._replace(group="note")  # leaves the module out
+    if (excess := cell_len(_name(site)) - room) > 0 and len(function) > _LEAST_ROOM:
+        site = site._replace(function="..." + function[min(excess + 3, len(function) - 12) :])
+    return fitted(_name(site), room)
+
+
+def _table(
+    rows: Sequence[tuple[str, Row]], summary: Summary, spread_of: str, width: int | None
+) -> Iterator[str]:
+    """`rows` have the text that goes before their names."""
+    cells = [_cells(row, summary, spread_of) for _, row in rows]
+    widths = {
+        heading: max(*map(len, heading), *(len(each[heading]) for each in cells))
+        for heading in cells[0]
+    }
+    for heading in _EXPENDABLE:
+        if width and width - sum(widths.values()) - len(widths) < _ROOM_FOR_NAMES:
+            del widths[heading]
+    room = width and max(width - sum(widths.values()) - len(widths), _LEAST_ROOM)
+
+    def line(texts: dict[tuple[str, str], str], name: str) -> str:
+        columns = [texts[heading].rjust(size) for heading, size in widths.items()]
+        return fitted(" ".join([*columns, name]).rstrip(), width)
+
+    headings = [line({h: h[part] for h in widths}, name) for part, name in enumerate(("Name", ""))]
+    yield from headings
+    yield "-" * (width or len(headings[0]) + 32)
+    for (indent, row), texts in zip(rows, cells, strict=True):
+        if room and len(indent) > room // 2:
+            indent = "..." + indent[3 - room // 2 :]
+        yield line(texts, indent + _fitted_name(row.site, room and room - len(indent)))
+
+
+def flat_view(summary: Summary, layout: Layout) -> Iterator[str]:
+    rows = summary.flat()
+    frames = (SAMPLE,) if layout.sort == "exclusive" else (SAMPLE, UNWIND)
+    spread_of = "inclusive" if layout.sort == "inclusive" else "exclusive"
+    for title, kinds in (("Timers", (TIMER, CONTEXT)), ("Samples", frames)):
+        chosen = [row for row in rows if row.site.kind in kinds]
+        chosen.sort(key=lambda row: (-getattr(row, layout.sort), -row.inclusive))
+        if not chosen:
+            continue
+        yield from ("", title)
+        shown = [("", row) for row in chosen[: layout.limit]]
+        yield from _table(shown, summary, spread_of, layout.width)
+        if hidden := len(chosen) - len(shown):
+            yield fitted(f"... and {hidden:,} more rows; --limit 0 shows all.", layout.width)
+
+
+def tree_view(summary: Summary, layout: Layout) -> Iterator[str]:
+    """Only a fork indents, so that a long chain of calls stays readable."""
+    rows: list[tuple[str, Row]] = []
+    guides = [""]
+    for depth, has_siblings, is_last, row in summary.tree(layout.least_share):
+        del guides[depth + 1 :]
+        mark, guide = (("`-", "  ") if is_last else ("|-", "| ")) if has_siblings else ("", "")
+        rows.append((guides[depth] + mark, row))
+        guides.append(guides[depth] + guide)
+    if not rows:
+        return
+    yield ""
+    yield from _table(rows, summary, "inclusive", layout.width)
+    if layout.least_share:
+        note = f"Samples under {layout.least_share:.2%} are left out; --min-percent 0 shows all."
+        yield fitted(note, layout.width)

@@ -1,0 +1,1 @@
+"""Turns stored data into a profile or a summary."""

@@ -1,0 +1,148 @@
+"""Loads a recording into a profile."""
+
+import datetime
+import os
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tausample import tables
+from tausample.loaders import late_names, numbering
+from tausample.loaders.caveats import caveats
+from tausample.loaders.sites import Nodes
+from tausample.profile.measurements import Measurements
+from tausample.profile.tree import ROOT, Tree
+from tausample.recording import reader, schema
+from tausample.recording.reader import CollectorFile
+from tausample.tables import Array, Table
+
+_THREAD_COLUMNS = {
+    **dict.fromkeys(("rank", "process", "number"), "int64"),
+    "launcher": "bool",
+    "host": "object",
+    **dict.fromkeys(("pid", "tid"), "int64"),
+    **dict.fromkeys(("name", "executable"), "object"),
+    **dict.fromkeys(("start", "end", "cpu_time"), "float64"),
+}
+
+
+def _define_lost_threads(file: CollectorFile) -> None:
+    """Damage can take a definition and leave the counts that refer to it."""
+    used = {*file.all_samples()["thread"].tolist(), *file.all_timer_totals()["thread"].tolist()}
+    for thread in used - file.threads.keys():
+        file.threads[thread] = schema.Thread(thread, 0, 0, "unknown", 0)
+    for process in {thread.process for thread in file.threads.values()} - file.processes.keys():
+        file.processes[process] = schema.Process(process, 0, None, file.duration)
+
+
+def _thread_rows(files: Sequence[CollectorFile]) -> tuple[dict[tuple[int, int], Any], bool]:
+    """By file index and thread id, in the order of rank, process and number."""
+    (places, has_ranks), rows = numbering.number_processes(files), {}
+    for index, (file, offset) in enumerate(zip(files, numbering.start_offsets(files), strict=True)):
+        counts: Counter[int] = Counter()
+        for thread in sorted(file.threads.values(), key=lambda each: each.id):
+            process, place = file.processes[thread.process], places[index, thread.process]
+            end = file.duration if thread.end is None else thread.end
+            rows[index, thread.id] = (
+                *(place.rank, place.process, counts[process.id], place.is_launcher),
+                file.header.host if file.header else "unknown",
+                *(process.pid, thread.tid, thread.name, process.executable),
+                *((offset + moment) / 1e9 for moment in (thread.start, end)),
+                None if thread.cpu_time is None else thread.cpu_time / 1e9,
+            )
+            counts[process.id] += 1
+    return dict(sorted(rows.items(), key=lambda item: item[1][:3])), has_ranks
+
+
+def _metadata(file: CollectorFile, thread: schema.Thread) -> Iterator[tuple[str, str]]:
+    process, header = file.processes[thread.process], file.header
+    yield from process.environment.items()
+    yield "Command Line", shlex.join(process.command)
+    yield "Executable", process.executable
+    yield "Thread Name", thread.name
+    yield "pid", str(process.pid)
+    yield "tid", str(thread.tid)
+    for timer, moment in process.probed_since:
+        if timer in file.timers:
+            yield f"Probed Since (s): {file.timers[timer].name}", f"{moment / 1e9:.6f}"
+    if header is None:
+        return
+    started = datetime.datetime.fromtimestamp(header.started, datetime.UTC)
+    end = file.duration if thread.end is None else thread.end
+    yield from header.machine.items()
+    yield "Hostname", header.host
+    yield "Node Name", header.host
+    yield "UTC Time", started.strftime("%Y-%m-%dT%H:%M:%SZ")
+    yield "Starting Timestamp", str(round(header.started * 1e6 + thread.start / 1e3))
+    yield "Ending Timestamp", str(round(header.started * 1e6 + end / 1e3))
+    yield "TAU_SAMPLING", "on" if header.period else "off"
+    if header.period:
+        yield "TAU_EBS_PERIOD", str(round(header.period / 1e3))
+    yield "tausample Backend", header.backend
+    yield "tausample Version", header.tool_version
+
+
+def _rows(thread: Array, node: Array, calls: Array, exclusive: Array) -> Table:
+    columns = {"thread": thread, "node": node, "calls": calls, "exclusive": exclusive}
+    return {name: np.asarray(column, np.int64) for name, column in columns.items()}
+
+
+def _slice_rows(piece: schema.Slice, lives: Array, nodes: Nodes, tree: Tree) -> Table:
+    """`lives` has a row for each thread: its id, start and end."""
+    samples, timers = piece.samples, piece.timers
+    keys = zip(*(samples[name].tolist() for name in ("context", "stack", "end")), strict=True)
+    sampled = [nodes.sample(*key) for key in keys]
+    timed = np.array(list(map(nodes.timer, timers["context"].tolist())), np.int64)
+    callers = np.array([max(tree.parents[node], ROOT) for node in timed.tolist()])
+    lives = lives[(lives[:, 1] < piece.end) & (lives[:, 2] > piece.start)]
+    alive = np.minimum(lives[:, 2], piece.end) - np.maximum(lives[:, 1], piece.start)
+    return tables.concatenate(
+        [
+            _rows(samples["thread"], np.array(sampled), samples["count"], samples["time"]),
+            _rows(lives[:, 0], np.full(len(lives), ROOT), alive * 0, alive),
+            _rows(timers["thread"], timed, timers["calls"], timers["time"]),
+            _rows(timers["thread"], callers, timers["calls"] * 0, -timers["time"]),
+        ]
+    )
+
+
+def read_measurements(source: str | os.PathLike[str], with_loops: bool = False) -> Measurements:
+    files = reader.read(source)
+    for file in files:
+        late_names.fill_in(file)
+        _define_lost_threads(file)
+    thread_rows, has_ranks = _thread_rows(files)
+    indices = {key: index for index, key in enumerate(thread_rows)}
+    tree, spans = Tree(), []
+    nothing = np.zeros(0, np.int64)
+    parts = [_rows(nothing, nothing, nothing, nothing) | {"slice": nothing}]
+    for number, (file, offset) in enumerate(zip(files, numbering.start_offsets(files), strict=True)):
+        nodes, ids = Nodes(file, tree, with_loops), sorted(file.threads)
+        threads = [file.threads[each] for each in ids]
+        lives = np.array([(t.id, t.start, t.end or file.duration) for t in threads], np.int64)
+        renumbered = np.array([indices[number, each] for each in ids], np.int64)
+        for piece in file.slices:
+            rows = _slice_rows(piece, lives.reshape(-1, 3), nodes, tree)
+            rows["thread"] = renumbered[np.searchsorted(ids, rows["thread"])]
+            parts.append(rows | {"slice": np.full(tables.length(rows), len(spans))})
+            spans.append((offset + piece.start, offset + piece.end))
+
+    thread_table = pd.DataFrame(list(thread_rows.values()), columns=list(_THREAD_COLUMNS))
+    described = [
+        (index, name, value)
+        for (number, thread), index in indices.items()
+        for name, value in dict(_metadata(files[number], files[number].threads[thread])).items()
+    ]
+    return Measurements(
+        tree,
+        thread_table.astype(_THREAD_COLUMNS).rename_axis("thread"),
+        pd.DataFrame(described, columns=["thread", "name", "value"]),
+        tables.concatenate(parts),
+        np.array(spans, np.int64).reshape(-1, 2),
+        has_ranks,
+        tuple(caveats(files)),
+    )

@@ -1,0 +1,94 @@
+"""Turns one collector file's frames, stacks and contexts into nodes of the shared tree."""
+
+import functools
+
+from tausample.profile.tree import ROOT, SAMPLE, TIMER, UNWIND, Site, Tree
+from tausample.recording import names, schema
+from tausample.recording.reader import CollectorFile
+
+_DAMAGED = "[lost to damage]"
+_GROUPS = {"function": "user", "inlined": "inlined"}
+
+
+def frame_sites(file: CollectorFile, frame: int, with_loops: bool = False) -> list[Site]:
+    """The levels of one frame, outermost first."""
+    module_id, _, guessed = file.frames.get(frame, (0, 0, 0))
+    module = file.modules.get(module_id)
+    if module is None:
+        return [Site(UNWIND, "note", _DAMAGED)]
+    sites: list[Site] = []
+    for kind, function, source, line, start in file.names.get(frame) or [names.NAMELESS]:
+        if kind != "loop":
+            group = "kernel" if module.kind == "kernel" else _GROUPS[kind]
+            is_guessed = bool(guessed) and not sites
+            sites.append(Site(UNWIND, group, function, source, line, module.path, start, is_guessed))
+        elif with_loops:
+            # A loop stands between its function as a whole and the line within it.
+            within = sites.pop()
+            if not sites or sites[-1].group != "loop" or sites[-1].function != within.function:
+                sites.append(within._replace(line=0))
+            sites += [Site(UNWIND, "loop", within.function, source, line, module.path, start), within]
+    return sites
+
+
+class Nodes:
+    def __init__(self, file: CollectorFile, tree: Tree, with_loops: bool) -> None:
+        self._file, self._tree, self._with_loops = file, tree, with_loops
+        self._timers = {schema.ROOT_CONTEXT: ROOT}
+        self._sites: dict[int, list[Site]] = {}
+        self._callers: dict[tuple[int, int], int] = {}
+        self.sample = functools.cache(self._sample)
+
+    def timer(self, context: int) -> int:
+        path: dict[int, int] = {}
+        while context not in self._timers and context in self._file.contexts and context not in path:
+            parent, path[context] = self._file.contexts[context]
+            context = parent
+        if context not in self._timers:
+            name = "[timer overflow]" if context == schema.OVERFLOW_CONTEXT else "[context unknown]"
+            self._timers[context] = self._tree.child(ROOT, Site(TIMER, "note", name))
+        node = self._timers[context]
+        for each, timer in reversed(path.items()):
+            node = self._timers[each] = self._tree.child(node, self._timer_site(timer))
+        return node
+
+    def _timer_site(self, timer_id: int) -> Site:
+        timer = self._file.timers.get(timer_id)
+        if timer is None:
+            return Site(TIMER, "note", _DAMAGED)
+        if timer.group == "mpi":
+            return Site(TIMER, timer.group, timer.name)
+        entry = frame_sites(self._file, timer.frame)[0]
+        # Only the source file tells that a trailing underscore is Fortran's.
+        name = entry.function if f"{entry.function}_" == timer.name else timer.name
+        return Site(TIMER, timer.group, name, entry.file, entry.line, entry.module)
+
+    def _levels(self, frame: int) -> list[Site]:
+        if frame not in self._sites:
+            self._sites[frame] = frame_sites(self._file, frame, self._with_loops)
+        return self._sites[frame]
+
+    def _under(self, node: int, sites: list[Site]) -> int:
+        for site in sites:
+            node = self._tree.child(node, site)
+        return node
+
+    def _caller_node(self, top: int, stack: int) -> int:
+        stacks, unseen = self._file.stacks, []
+        while stack and (top, stack) not in self._callers:
+            caller, frame = stacks.get(stack, (0, 0))
+            unseen.append((stack, frame))
+            stack = caller if caller < stack else 0
+        node = self._callers.get((top, stack), top)
+        for stack, frame in reversed(unseen):
+            node = self._callers[top, stack] = self._under(node, self._levels(frame))
+        return node
+
+    def _sample(self, context: int, stack: int, end: int) -> int:
+        top = self._tree.context(self.timer(context))
+        if end not in schema.WHOLE_ENDS:
+            top = self._tree.child(top, Site(UNWIND, "note", f"[stack cut: {schema.end_text(end)}]"))
+        caller, frame = self._file.stacks.get(stack, (0, 0))
+        *outer, leaf = self._levels(frame) if stack else [Site(UNWIND, "note", "[kernel]")]
+        node = self._under(self._caller_node(top, caller), outer)
+        return self._tree.child(node, leaf._replace(kind=SAMPLE))

@@ -1,0 +1,117 @@
+"""The facts about a recording that `info` and the receipt give. It needs no pandas."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tausample import tables
+from tausample.loaders import late_names, numbering
+from tausample.loaders.caveats import caveats, probed_since
+from tausample.loaders.sites import frame_sites
+from tausample.profile.tree import UNWIND, Site
+from tausample.recording import reader, schema
+from tausample.recording.reader import CollectorFile
+from tausample.recording.schema import End, SampleFlag
+
+
+@dataclass(frozen=True)
+class Summary:
+    facts: dict[str, Any]  # what `info --json` prints
+    hot_spots: list[tuple[Site, float]]  # functions and their shares, launchers aside
+
+
+def _hot_spots(files: Sequence[CollectorFile], launchers: set[tuple[int, int]]) -> Counter[Site]:
+    times: Counter[Site] = Counter()
+    for index, file in enumerate(files):
+        samples = file.all_samples()
+        skipped = [t.id for t in file.threads.values() if (index, t.process) in launchers]
+        samples = tables.take(samples, ~np.isin(samples["thread"], skipped))
+        by_stack = tables.sum_by({key: samples[key] for key in ("stack", "time")}, ["stack"])
+        by_frame: Counter[int] = Counter()
+        for stack, time in zip(by_stack["stack"].tolist(), by_stack["time"].tolist(), strict=True):
+            by_frame[file.stacks.get(stack, (0, 0))[1]] += time
+        for frame, time in by_frame.items():
+            site = frame_sites(file, frame)[-1] if frame else Site(UNWIND, "note", "[kernel]")
+            times[site._replace(file=None, line=0, guessed=False)] += time
+    return times
+
+
+def _sample_facts(files: Sequence[CollectorFile]) -> dict[str, Any]:
+    samples = tables.concatenate([file.all_samples() for file in files])
+    counts, ends, flags = samples["count"], samples["end"], samples["flags"]
+    is_whole, is_guessed = np.isin(ends, schema.WHOLE_ENDS), flags & SampleFlag.GUESSED != 0
+    names = {end.value: end.name.lower() for end in End}
+    return {
+        "taken": int(counts.sum()),
+        "lost": sum(file.status.counters.get("samples_lost", 0) for file in files),
+        "seconds": int(samples["time"].sum()) / 1e9,
+        "whole": int(counts[is_whole].sum()),
+        "whole_with_guessed_frames": int(counts[is_whole & is_guessed].sum()),
+        "walked_later": int(counts[flags & SampleFlag.LATE != 0].sum()),
+        "walk_ends": {
+            names.get(end, str(end)): int(counts[ends == end].sum())
+            for end in np.unique(ends).tolist()
+        },
+    }
+
+
+def _timer_calls(files: Sequence[CollectorFile]) -> dict[str, int]:
+    calls = Counter({timer.name: 0 for file in files for timer in file.timers.values()})
+    for file in files:
+        totals = file.all_timer_totals()
+        totals = tables.sum_by({key: totals[key] for key in ("context", "calls")}, ["context"])
+        for context, count in zip(totals["context"].tolist(), totals["calls"].tolist(), strict=True):
+            if timer := file.timers.get(file.contexts.get(context, (0, 0))[1]):
+                calls[timer.name] += count
+    return dict(calls.most_common())
+
+
+def summarize(source: str | os.PathLike[str]) -> Summary:
+    files = reader.read(source)
+    for file in files:
+        late_names.fill_in(file)
+    places, has_ranks = numbering.number_processes(files)
+    launchers = {key for key, place in places.items() if place.is_launcher}
+    headers = [file.header for file in files if file.header]
+    header = headers[0] if headers else None
+    threads = [thread for file in files for thread in file.threads.values()]
+    counters: Counter[str] = Counter()
+    for file in files:
+        counters.update(file.status.counters)
+    cpu_times = [thread.cpu_time for thread in threads if thread.cpu_time is not None]
+    facts = {
+        "path": os.fspath(source),
+        "format_version": schema.VERSION,
+        "bytes": sum(file.path.stat().st_size for file in files),
+        "command": header and header.command,
+        "attached_pid": header and header.attached_pid,
+        "backend": header and header.backend,
+        "frequency": 1e9 / header.period if header and header.period else None,
+        "hosts": sorted({each.host for each in headers}),
+        "started": min((each.started for each in headers), default=None),
+        "duration": max(file.duration for file in files) / 1e9,
+        "ended": files[0].status.ended,
+        "exit_status": files[0].status.exit_status,
+        "ranks": sorted({p.rank for p in places.values() if has_ranks and not p.is_launcher}),
+        "processes": len(places),
+        "launcher_processes": len(launchers),
+        "threads": len(threads),
+        "cpu_seconds": sum(cpu_times) / 1e9 if len(cpu_times) == len(threads) else None,
+        "samples": _sample_facts(files),
+        "timer_calls": _timer_calls(files),
+        "probed_since": {name: moment / 1e9 for name, moment in probed_since(files).items()},
+        "counters": dict(counters),
+        "modules": [
+            {"path": path, "build_id": build_id}
+            for path, build_id in dict.fromkeys(
+                (module.path, module.build_id) for file in files for module in file.modules.values()
+            )
+        ],
+        "warnings": caveats(files),
+    }
+    times = _hot_spots(files, launchers)
+    return Summary(facts, [(site, time / max(times.total(), 1)) for site, time in times.most_common(5)])

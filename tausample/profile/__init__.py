@@ -1,0 +1,1 @@
+"""The profile model and its views. It knows no file format."""

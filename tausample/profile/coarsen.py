@@ -1,0 +1,74 @@
+"""Ways to see less detail: a coarser resolution, or a library charged to its callers."""
+
+import os
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from tausample.errors import TausampleError
+from tausample.module_names import names_module
+from tausample.profile.measurements import Measurements
+from tausample.profile.tree import SAMPLE, UNWIND, Site, Tree
+
+# It starts every process and thread, so what it calls is no library call to charge to it.
+_C_LIBRARY = re.compile(r"(libc|libpthread|ld-musl-\w+)[.-]")
+
+
+def _coarse(site: Site, resolution: str) -> Site:
+    if resolution == "function":
+        return site if site.group == "loop" else site._replace(line=0, file=None)
+    if resolution == "file" and site.file:
+        return Site(site.kind, "file", file=site.file)
+    return Site(site.kind, "module", module=site.module)
+
+
+def at_resolution(data: Measurements, resolution: str) -> Measurements:
+    if resolution == "line":
+        return data
+
+    def place(tree: Tree, parent: int, site: Site) -> int:
+        if site.kind not in (UNWIND, SAMPLE) or site.group == "note":
+            return tree.child(parent, site)
+        site = _coarse(site, resolution)
+        # A call within one file or module is no new level.
+        if resolution != "function" and tree.sites[parent] == site._replace(kind=UNWIND):
+            parent = tree.parents[parent]
+        return tree.child(parent, site)
+
+    return data.moved_to(*data.tree.rewritten(place))
+
+
+def collapsed(data: Measurements, modules: Sequence[str]) -> Measurements:
+    """Charges what a library does, and what it calls, to the line that called it.
+
+    A call back into the caller's module, or into the executable, stays as it is.
+    """
+    if not modules:
+        return data
+    tree, moved = data.tree.rewritten(Tree.child)
+    present = {site.module for site in tree.sites if site.module}
+    chosen = set()
+    for name in modules:
+        if not (matching := {path for path in present if names_module(name, path)}):
+            known = ", ".join(sorted({os.path.basename(path) for path in present})[:12])
+            raise TausampleError(
+                f"--collapse '{name}' is no module in this profile.", f"It has {known or 'none'}."
+            )
+        chosen |= matching
+    programs = set(data.threads["executable"]) - chosen
+    callers: list[int | None] = [None]
+    for node, parent, site in list(tree.below_root()):
+        caller, above = callers[parent], tree.sites[parent]
+        if caller is not None and (
+            site.module == tree.sites[caller].module or site.module in programs
+        ):
+            caller = None
+        elif caller is None and site.module in chosen and above.kind == UNWIND and above.module:
+            is_start_up = site.group != "kernel" and _C_LIBRARY.match(os.path.basename(above.module))
+            caller = None if is_start_up or above.module in chosen else parent
+        callers.append(caller)
+        if site.kind == SAMPLE and caller is not None:
+            line = tree.sites[caller]._replace(kind=SAMPLE)
+            moved[node] = tree.child(tree.parents[caller], line)
+    return data.moved_to(tree, np.array(moved))

@@ -1,0 +1,120 @@
+"""The selection that every command shares: ranks, threads, a subtree and a span of time."""
+
+import difflib
+import fnmatch
+from collections.abc import Container
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tausample import tables
+from tausample.cpp_names import without_parameters
+from tausample.errors import TausampleError
+from tausample.profile.measurements import Measurements
+from tausample.profile.tree import CONTEXT, ROOT, SAMPLE, TIMER, Tree
+from tausample.tables import Array
+
+
+@dataclass(frozen=True)
+class Selection:
+    ranks: Container[int] | None = None
+    threads: Container[int] | None = None
+    under: str | None = None
+    start: float | None = None
+    end: float | None = None
+    launchers: bool = False
+
+
+def _of_threads(data: Measurements, chosen: Selection) -> Measurements:
+    threads = data.threads if chosen.launchers else data.threads[~data.threads["launcher"]]
+    for option, column, wanted in (
+        ("--ranks", "rank", chosen.ranks),
+        ("--threads", "number", chosen.threads),
+    ):
+        if wanted is None:
+            continue
+        present = sorted(set(threads[column].tolist()))
+        if present and not any(number in wanted for number in present):
+            raise TausampleError(
+                f"{option} selects nothing.", f"They run from {present[0]} to {present[-1]}."
+            )
+        threads = threads[threads[column].isin([number for number in present if number in wanted])]
+    return replace(
+        data,
+        threads=threads,
+        metadata=data.metadata[data.metadata["thread"].isin(threads.index)],
+        rows=tables.take(data.rows, np.isin(data.rows["thread"], threads.index)),
+    )
+
+
+def _in_time(data: Measurements, start: float, end: float) -> Measurements:
+    """Whole slices, by their middles; or the one slice that holds a shorter span."""
+    seconds = data.slices / 1e9
+    is_chosen = (seconds.mean(axis=1) >= start) & (seconds.mean(axis=1) < end)
+    if not is_chosen.any() and start < end:
+        is_chosen = (seconds[:, 1] > start) & (seconds[:, 0] < end)
+    if not is_chosen.any():
+        raise TausampleError(
+            "--from and --to select no time.",
+            f"The recording runs from 0 to {seconds.max(initial=0):.1f} s.",
+        )
+    return replace(data, rows=tables.take(data.rows, is_chosen[data.rows["slice"]]))
+
+
+def _subtrees(tree: Tree, name: str, of_timers: bool) -> Array:
+    def is_meant(function: str) -> bool:
+        forms = (function, without_parameters(function))
+        return any(form == name or fnmatch.fnmatchcase(form, name) for form in forms)
+
+    meant = set(filter(is_meant, {site.function for site in tree.sites if site.function}))
+    is_inside = [of_timers and tree.sites[ROOT].function in meant]
+    for _, parent, site in tree.below_root():
+        is_right_kind = (site.kind in (TIMER, CONTEXT)) == of_timers
+        is_inside.append(is_inside[parent] or (is_right_kind and site.function in meant))
+    return np.array(is_inside)
+
+
+def _with_ancestors(tree: Tree, nodes: Array) -> Array:
+    marks = np.zeros(len(tree), bool)
+    marks[nodes] = True
+    for node in range(len(tree) - 1, ROOT, -1):
+        marks[tree.parents[node]] |= marks[node]
+    return marks
+
+
+def _under(data: Measurements, name: str) -> Measurements:
+    tree, rows = data.tree, data.rows
+    is_inside = _subtrees(tree, name.removesuffix("()"), of_timers=True)[rows["node"]]
+    is_timer = is_inside.any()
+    if not is_timer:
+        is_inside = _subtrees(tree, name, of_timers=False)[rows["node"]]
+    if not is_inside.any():
+        known = {without_parameters(site.function) for site in tree.sites if site.function}
+        near = [each for each in sorted(known) if each.endswith(f"::{name}")]
+        near = near[:4] or difflib.get_close_matches(name, known)
+        raise TausampleError(
+            f"--under '{name}' is no timer or sampled function in this selection.",
+            f"Did you mean {', '.join(near)}?" if near else "`report --view tree` shows the names.",
+        )
+    inside = tables.take(rows, is_inside)
+    # The timers above keep their calls, but only the time that is inside.
+    above = tables.take(rows, _with_ancestors(tree, inside["node"])[rows["node"]] & ~is_inside)
+    parts = [inside, above | {"exclusive": np.zeros_like(above["exclusive"])}]
+    if is_timer:
+        return replace(data, rows=tables.concatenate(parts))
+    timers = [ROOT]
+    for node, parent, site in tree.below_root():
+        timers.append(node if site.kind == TIMER else timers[parent])
+    samples = tables.take(inside, tree.is_kind(SAMPLE)[inside["node"]])
+    parts.append(samples | {"node": np.array(timers)[samples["node"]], "calls": samples["calls"] * 0})
+    warning = f"{name} is sampled, so timers show sampled time here, and all their calls."
+    has_timers = tree.is_kind(TIMER)[above["node"][above["node"] != ROOT]].any()
+    warnings = (*data.warnings, warning) if has_timers else data.warnings
+    return replace(data, rows=tables.concatenate(parts), warnings=warnings)
+
+
+def apply(data: Measurements, chosen: Selection) -> Measurements:
+    data = _of_threads(data, chosen)
+    if chosen.start is not None or chosen.end is not None:
+        data = _in_time(data, chosen.start or 0, np.inf if chosen.end is None else chosen.end)
+    return _under(data, chosen.under) if chosen.under else data

@@ -1,0 +1,118 @@
+"""The call tree that all threads share: timers on top, sampled frames beneath their contexts."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tausample import tables
+from tausample.tables import Array, Table
+
+TIMER, CONTEXT, UNWIND, SAMPLE = "timer", "context", "unwind", "sample"
+ROOT = 0
+
+
+class Site(NamedTuple):
+    """What a node stands for.
+
+    The group of a timer or context is "application", "function", "mpi" or "note". That of a
+    frame is "user", "inlined", "loop", "kernel" or "note"; a note names no code. At file or
+    module resolution it is "file" or "module".
+    """
+
+    kind: str
+    group: str
+    function: str | None = None
+    file: str | None = None
+    line: int = 0
+    module: str | None = None
+    address: int | None = None  # where code with no name starts
+    guessed: bool = False
+
+
+APPLICATION = Site(TIMER, "application", ".TAU application")
+
+
+class Tree:
+    """A parent's id is always below its children's."""
+
+    def __init__(self) -> None:
+        self.parents, self.sites = [-1], [APPLICATION]
+        self._children: dict[tuple[int, Site], int] = {}
+
+    def __len__(self) -> int:
+        return len(self.sites)
+
+    def child(self, parent: int, site: Site) -> int:
+        node = self._children.setdefault((parent, site), len(self.sites))
+        if node == len(self.sites):
+            self.parents.append(parent)
+            self.sites.append(site)
+        return node
+
+    def context(self, timer: int) -> int:
+        return self.child(timer, self.sites[timer]._replace(kind=CONTEXT))
+
+    def below_root(self) -> Iterator[tuple[int, int, Site]]:
+        """Node, parent and site, parents first."""
+        return zip(range(1, len(self)), self.parents[1:], self.sites[1:], strict=True)
+
+    def rewritten(self, place: Callable[["Tree", int, Site], int]) -> tuple["Tree", Array]:
+        """A new tree and each node's id in it. `place` adds a site under its new parent."""
+        tree, moved = Tree(), [ROOT]
+        for _, parent, site in self.below_root():
+            moved.append(place(tree, moved[parent], site))
+        return tree, np.array(moved)
+
+    def depths(self) -> Array:
+        depths = [0]
+        for parent in self.parents[1:]:
+            depths.append(depths[parent] + 1)
+        return np.array(depths)
+
+    def is_kind(self, kind: str) -> Array:
+        return np.array([site.kind == kind for site in self.sites])
+
+    def outermost(self, keys: Sequence[Hashable]) -> Array:
+        """Marks the nodes with no ancestor of the same key, so that recursion counts once."""
+        children: list[list[int]] = [[] for _ in self.sites]
+        for node, parent, _ in self.below_root():
+            children[parent].append(node)
+        marks, open_keys, to_visit = np.zeros(len(self), bool), set(), [ROOT]
+        while to_visit:
+            node = to_visit.pop()
+            if node < 0:
+                open_keys.remove(keys[~node])
+                continue
+            if keys[node] not in open_keys:
+                marks[node] = True
+                open_keys.add(keys[node])
+                to_visit.append(~node)
+            to_visit += children[node]
+        return marks
+
+    def totals(self, own: Table) -> Table:
+        """Adds up the columns owner, node, calls and exclusive towards the root.
+
+        The result also has subcalls and inclusive, and a row for every ancestor. Samples are
+        summed as far as their context: the timer above it is measured by itself.
+        """
+        parents, depths, is_timer = np.array(self.parents), self.depths(), self.is_kind(TIMER)
+        own = own | {"subcalls": np.zeros_like(own["calls"]), "inclusive": own["exclusive"]}
+        own = tables.take(own, np.argsort(depths[own["node"]], kind="stable"))
+        bounds = depths[own["node"]].searchsorted(np.arange(depths.max() + 2))
+        levels, from_below = [], tables.take(own, np.zeros(0, int))
+        for depth in range(depths.max(), -1, -1):
+            here = tables.take(own, np.arange(bounds[depth], bounds[depth + 1]))
+            level = tables.sum_by(tables.concatenate([here, from_below]), ["owner", "node"])
+            levels.append(level)
+            from_timer, to_timer = is_timer[level["node"]], is_timer[parents[level["node"]]]
+            from_below = {
+                "owner": level["owner"],
+                "node": parents[level["node"]],
+                "calls": level["calls"] * ~to_timer,
+                "exclusive": np.zeros_like(level["exclusive"]),
+                "subcalls": level["calls"] * from_timer,
+                "inclusive": level["inclusive"] * (from_timer == to_timer),
+            }
+        return tables.sum_by(tables.concatenate(levels), ["owner", "node"])

@@ -1,0 +1,1 @@
+"""The on-disk format, as docs/recording-format.md specifies it."""

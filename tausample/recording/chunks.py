@@ -1,0 +1,94 @@
+"""The container: a versioned run of checksummed chunks, each JSON and columns."""
+
+import json
+import struct
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tausample import tables
+from tausample.errors import TausampleError
+from tausample.recording.schema import VERSION
+from tausample.tables import Table
+
+HEADER, DEFINITIONS, SLICE, NAMES, STATUS = b"HEAD", b"DEFS", b"SLCE", b"NAME", b"STAT"
+MAGIC = b"TAUSMPL\n"
+# The version comes with its complement, so that a flipped bit does not pass for a newer format.
+_PREAMBLE = struct.Struct("<8sII")
+PREAMBLE = _PREAMBLE.pack(MAGIC, VERSION, VERSION ^ 0xFFFFFFFF)
+MAX_PAYLOAD_BYTES = 1 << 31
+_MARKER = b"\x89TSC"
+_FRAMING = struct.Struct("<4s4sII")
+_COLUMN_TYPES = ("u1", "u2", "u4", "u8", "i8", "f8")
+
+
+class Chunk(NamedTuple):
+    kind: bytes
+    raw: bytes  # with its framing
+
+    def decode(self) -> tuple[dict[str, Any], dict[str, Table]]:
+        """Raises ValueError, LookupError or TypeError if it is not what a writer makes."""
+        try:
+            payload = zlib.decompressobj().decompress(self.raw[_FRAMING.size :], MAX_PAYLOAD_BYTES)
+        except zlib.error as error:
+            raise ValueError(error) from error
+        offset = 4 + int.from_bytes(payload[:4], "little")
+        document = json.loads(payload[4:offset])
+        decoded: dict[str, Table] = {}
+        for name, rows, columns in document.pop("tables"):
+            decoded[name] = {}
+            for column, kind in columns:
+                if kind not in _COLUMN_TYPES or rows < 0:
+                    raise ValueError(f"bad column {column}")
+                size = int(kind[1])
+                planes = np.frombuffer(payload, np.uint8, rows * size, offset).reshape(size, rows)
+                decoded[name][column] = np.frombuffer(planes.T.tobytes(), "<" + kind)
+                offset += rows * size
+        return document, decoded
+
+
+def encode(kind: bytes, document: dict[str, Any], **named_tables: Table) -> bytes:
+    layout = [
+        [name, tables.length(table), [[key, column.dtype.str[1:]] for key, column in table.items()]]
+        for name, table in named_tables.items()
+    ]
+    text = json.dumps(document | {"tables": layout}, separators=(",", ":")).encode()
+    parts = [len(text).to_bytes(4, "little"), text]
+    for table in named_tables.values():
+        # Like bytes side by side: the high ones are mostly zero and then cost almost nothing.
+        for column in map(np.ascontiguousarray, table.values()):
+            parts.append(column.view(np.uint8).reshape(-1, column.itemsize).T.tobytes())
+    payload = zlib.compress(b"".join(parts))
+    checksum = zlib.crc32(payload, zlib.crc32(kind))
+    return _FRAMING.pack(_MARKER, kind, len(payload), checksum) + payload
+
+
+class ChunkFile:
+    """Yields the intact chunks of a file, and counts the bytes that are not."""
+
+    def __init__(self, path: Path) -> None:
+        self._data = path.read_bytes()
+        self.damaged_bytes = 0
+        magic, version, complement = _PREAMBLE.unpack(self._data[:16].ljust(16, b"\0"))
+        if magic == MAGIC and version ^ complement == 0xFFFFFFFF and version > VERSION:
+            raise TausampleError(
+                f"{path} has format version {version}; this tausample reads up to {VERSION}.",
+                "Upgrade tausample.",
+            )
+
+    def __iter__(self) -> Iterator[Chunk]:
+        data, offset = self._data, len(PREAMBLE)
+        self.damaged_bytes = max(len(data) - offset, 0)
+        while 0 <= (offset := data.find(_MARKER, offset)) <= len(data) - _FRAMING.size:
+            _, kind, size, checksum = _FRAMING.unpack_from(data, offset)
+            end = offset + _FRAMING.size + size
+            payload = memoryview(data)[offset + _FRAMING.size : end]
+            if end > len(data) or zlib.crc32(payload, zlib.crc32(kind)) != checksum:
+                offset += 1
+                continue
+            self.damaged_bytes -= end - offset
+            yield Chunk(kind, data[offset:end])
+            offset = end

@@ -1,0 +1,36 @@
+"""Packs the names of frames into a chunk, with each string once."""
+
+from typing import Any
+
+from tausample.recording import chunks, schema
+from tausample.scopes import KINDS, Scope
+from tausample.tables import Table
+
+NAMELESS = Scope("function", None, None, 0)
+
+
+def encode(names: dict[int, list[Scope]], problems: dict[int, list[str]]) -> bytes:
+    """`names` are by frame. `problems` are by module, and replace its earlier ones."""
+    strings: dict[str | None, int] = {None: 0}
+    rows = [
+        (
+            *(frame, KINDS.index(kind)),
+            *(strings.setdefault(text, len(strings)) for text in (function, file)),
+            *(line, -1 if start is None else start),
+        )
+        for frame in sorted(names)
+        for kind, function, file, line, start in names[frame] or [NAMELESS]
+    ]
+    document = {"strings": list(strings), "problems": list(problems.items())}
+    return chunks.encode(chunks.NAMES, document, scopes=schema.table_of(schema.SCOPES, rows))
+
+
+def decode(document: dict[str, Any], scopes: Table) -> dict[int, list[Scope]]:
+    strings = document["strings"]
+    names: dict[int, list[Scope]] = {}
+    columns = (scopes[name].tolist() for name in schema.SCOPES)
+    for frame, kind, function, file, line, start in zip(*columns, strict=True):
+        names.setdefault(frame, []).append(
+            Scope(KINDS[kind], strings[function], strings[file], line, None if start < 0 else start)
+        )
+    return names

@@ -1,0 +1,151 @@
+"""What a recording holds. Times are nanoseconds from the collector's start."""
+
+import enum
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tausample.tables import Table
+
+VERSION = 1
+SUFFIX = ".tsr"
+
+ROOT_CONTEXT = 0
+OVERFLOW_CONTEXT = 1
+
+
+class End(enum.IntEnum):
+    """Why a stack walk ended. The numbers are those of the walkers' enum ts_end."""
+
+    ROOT = 0
+    NO_USER_STACK = 1
+    DEPTH = 2
+    COPY = 3
+    NO_RULE = 4
+    UNMAPPED = 5
+    BAD_FRAME = 6
+    STALE = 7
+    NO_ROOM = 8
+
+
+WHOLE_ENDS = (End.ROOT, End.NO_USER_STACK)
+_END_TEXTS = {
+    End.ROOT: "reached the root",
+    End.NO_USER_STACK: "in exec or exit, with no user stack",
+    End.DEPTH: "deeper than 512 frames",
+    End.COPY: "past the copied stack",
+    End.NO_RULE: "no unwind data",
+    End.UNMAPPED: "address in no mapping",
+    End.BAD_FRAME: "unreadable frame",
+    End.STALE: "library just replaced",
+    End.NO_ROOM: "buffer full",
+}
+
+
+def end_text(end: int) -> str:
+    return _END_TEXTS[End(end)] if end in _END_TEXTS else f"reason {end}"
+
+
+class SampleFlag(enum.IntFlag):
+    LATE = 1  # the later walk finished it
+    GUESSED = 2  # some frame was found without unwind data
+
+
+FRAMES = {"id": "u4", "module": "u4", "address": "u8", "guessed": "u1"}
+STACKS = {"id": "u4", "caller": "u4", "frame": "u4"}
+CONTEXTS = {"context": "u8", "parent": "u8", "timer": "u4"}
+SAMPLE_KEYS = {"thread": "u4", "context": "u8", "stack": "u4", "end": "u1", "flags": "u1"}
+SAMPLES = SAMPLE_KEYS | {"count": "i8", "time": "i8"}
+TIMER_KEYS = {"thread": "u4", "context": "u8"}
+TIMER_TOTALS = TIMER_KEYS | {"calls": "i8", "time": "i8"}
+SCOPES = {"frame": "u4", "kind": "u1", "function": "u4", "file": "u4", "line": "u4", "start": "i8"}
+
+
+def table_of(columns: dict[str, str], rows: list[tuple[Any, ...]]) -> Table:
+    records = np.array(rows, np.dtype(list(columns.items())))
+    return {name: records[name] for name in columns}
+
+
+@dataclass
+class Header:
+    host: str
+    started: float  # seconds since the epoch
+    tool_version: str
+    backend: str
+    command: list[str]  # empty when attached
+    attached_pid: int | None
+    period: int | None
+    probes: list[str]
+    rank_variables: list[str]  # the most telling first
+    machine: dict[str, str]
+
+
+@dataclass
+class Process:
+    id: int
+    pid: int
+    parent: int | None
+    start: int
+    command: list[str] = field(default_factory=list)
+    executable: str = ""
+    environment: dict[str, str] = field(default_factory=dict)
+    rank: int | None = None
+    rank_variable: str | None = None
+    # Pairs of timer and time, for the timers that may have missed calls before that time.
+    probed_since: list[tuple[int, int]] = field(default_factory=list)
+
+
+@dataclass
+class Thread:
+    id: int
+    process: int
+    tid: int
+    name: str
+    start: int
+    end: int | None = None
+    cpu_time: int | None = None  # by the kernel's own clock, within the recording
+
+
+@dataclass
+class Module:
+    id: int
+    kind: str  # "file", "vdso", "kernel", "generated" or "unknown"
+    path: str
+    build_id: str | None = None
+    size: int | None = None
+    modified: int | None = None  # nanoseconds since the epoch
+
+
+@dataclass
+class Timer:
+    id: int
+    name: str
+    group: str  # "function" or "mpi"
+    frame: int  # of its entry
+
+
+@dataclass
+class Status:
+    counters: dict[str, int] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    ended: str | None = None  # why; None while running, or if the collector was killed
+    exit_status: int | None = None
+
+
+@dataclass
+class Slice:
+    start: int
+    end: int
+    samples: Table
+    timers: Table
+
+
+Record = Process | Thread | Module | Timer
+RECORD_LISTS: dict[str, type[Record]] = {
+    "processes": Process,
+    "threads": Thread,
+    "modules": Module,
+    "timers": Timer,
+}
+DEFINED_TABLES = {"frames": FRAMES, "stacks": STACKS, "contexts": CONTEXTS}

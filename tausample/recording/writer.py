@@ -1,0 +1,158 @@
+"""Appends to one collector's file as the run goes, and keeps it small."""
+
+import contextlib
+import dataclasses
+import fcntl
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from tausample import tables
+from tausample.errors import TausampleError
+from tausample.recording import chunks, names, reader, schema
+from tausample.scopes import Scope
+
+# Merging leaves between half this many slices and this many.
+KEPT_SLICES = 64
+SHORTEST_SLICE = 100_000_000
+
+AsOwner = Callable[[], contextlib.AbstractContextManager[object]]
+
+
+def _encode_slice(piece: schema.Slice) -> bytes:
+    return chunks.encode(
+        chunks.SLICE,
+        {"start": piece.start, "end": piece.end},
+        samples=tables.sum_by(piece.samples, list(schema.SAMPLE_KEYS)),
+        timers=tables.sum_by(piece.timers, list(schema.TIMER_KEYS)),
+    )
+
+
+def _encode_definitions(
+    records: Iterable[schema.Record], rows: dict[str, list[tuple[int, ...]]]
+) -> bytes:
+    lists = {kind: name for name, kind in schema.RECORD_LISTS.items()}
+    document: dict[str, list[dict[str, object]]] = {}
+    for record in records:
+        document.setdefault(lists[type(record)], []).append(vars(record))
+    parts = {name: schema.table_of(schema.DEFINED_TABLES[name], rows[name]) for name in rows}
+    return chunks.encode(chunks.DEFINITIONS, document, **parts)
+
+
+def _merged(path: Path, duration: int) -> Iterator[bytes]:
+    """The file's chunks, with its slices merged onto a grid that doubles as the run grows."""
+    width = SHORTEST_SLICE << (duration // (SHORTEST_SLICE * KEPT_SLICES)).bit_length()
+    source = chunks.ChunkFile(path)
+    status = b""
+    yield chunks.PREAMBLE
+    for chunk in source:
+        if chunk.kind == chunks.STATUS:
+            status = chunk.raw
+        elif chunk.kind != chunks.SLICE:
+            yield chunk.raw
+    slices = (reader.decode_slice(*chunk.decode()) for chunk in source if chunk.kind == chunks.SLICE)
+    for _, group in itertools.groupby(slices, lambda each: (each.start + each.end) // 2 // width):
+        pieces = list(group)
+        samples = tables.concatenate([piece.samples for piece in pieces])
+        timers = tables.concatenate([piece.timers for piece in pieces])
+        yield _encode_slice(schema.Slice(pieces[0].start, pieces[-1].end, samples, timers))
+    yield status
+
+
+def replace_file(path: Path, contents: Iterable[bytes]) -> None:
+    """Readers see the old file or the new one, whatever happens meanwhile."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with draft.open("xb") as file:
+            original = path.stat()
+            os.fchmod(file.fileno(), original.st_mode)
+            with contextlib.suppress(PermissionError):
+                os.fchown(file.fileno(), original.st_uid, original.st_gid)
+            file.writelines(contents)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _open_locked(path: Path, mode: str) -> BinaryIO:
+    """The lock tells that a collector is still writing. Not every file system has locks."""
+    file = cast(BinaryIO, path.open(mode))
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        raise TausampleError(f"{path} is still being written.", "Wait for its run to end.") from None
+    except OSError:
+        pass
+    return file
+
+
+def add_names(path: Path, scopes: dict[int, list[Scope]], problems: dict[int, list[str]]) -> None:
+    with _open_locked(path, "r+b") as file:
+        replace_file(path, [file.read(), names.encode(scopes, problems)])
+
+
+class Writer:
+    def __init__(
+        self, path: Path, header: schema.Header, as_owner: AsOwner = contextlib.nullcontext
+    ) -> None:
+        self.path = path
+        self._as_owner = as_owner
+        with as_owner():
+            self._file = _open_locked(path, "xb")
+        self._records: dict[tuple[type, int], schema.Record] = {}
+        self._rows: dict[str, list[tuple[int, ...]]] = {}
+        self._status = b""
+        self._duration = self._new_slices = self._merged_size = 0
+        self._append(chunks.PREAMBLE + chunks.encode(chunks.HEADER, dataclasses.asdict(header)))
+
+    def _append(self, data: bytes) -> None:
+        if self._records or self._rows:
+            data = _encode_definitions(self._records.values(), self._rows) + data
+            self._records, self._rows = {}, {}
+        self._file.write(data)
+        self._file.flush()
+
+    def define(self, record: schema.Record) -> None:
+        """Call it again when the record changes. It is written as it stands at the next write."""
+        self._records[type(record), record.id] = record
+
+    def add_row(self, table: str, row: tuple[int, ...]) -> None:
+        self._rows.setdefault(table, []).append(row)
+
+    def write_slice(self, piece: schema.Slice) -> None:
+        self._append(_encode_slice(piece))
+        self._duration = piece.end
+        self._new_slices += 1
+        # Waiting until the file has grown by half keeps the total work of merging linear.
+        if self._new_slices > 2 * KEPT_SLICES and self._file.tell() > 1.5 * self._merged_size:
+            self._merge()
+
+    def write_names(
+        self, scopes: dict[int, list[Scope]], problems: dict[int, list[str]] | None = None
+    ) -> None:
+        self._append(names.encode(scopes, problems or {}))
+
+    def write_status(self, status: schema.Status) -> None:
+        encoded = chunks.encode(chunks.STATUS, dataclasses.asdict(status))
+        if encoded != self._status:
+            self._append(encoded)
+            self._status = encoded
+
+    def _merge(self) -> None:
+        with self._as_owner():
+            # With no room for a second copy the file only stays larger.
+            with contextlib.suppress(OSError):
+                replace_file(self.path, _merged(self.path, self._duration))
+            self._file.close()
+            self._file = _open_locked(self.path, "ab")
+        self._new_slices, self._merged_size = 0, self._file.tell()
+
+    def close(self) -> None:
+        if self._new_slices > (0 if self._merged_size else KEPT_SLICES):
+            self._merge()
+        self._file.close()

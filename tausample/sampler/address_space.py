@@ -1,0 +1,62 @@
+"""A process's executable mappings at the moment up to which events have been applied."""
+
+import bisect
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tausample.sampler.files import MappedFile
+from tausample.tables import Array
+
+
+class Mapping(NamedTuple):
+    start: int
+    end: int
+    offset: int
+    file: MappedFile
+
+    @property
+    def contents(self) -> tuple[MappedFile, int]:
+        """Equal for two mappings that put the same bytes at the same addresses."""
+        return self.file, self.start - self.offset
+
+
+def find(mappings: Sequence[Mapping], address: int) -> Mapping | None:
+    index = bisect.bisect_right(mappings, address, key=lambda mapping: mapping.start) - 1
+    return mappings[index] if index >= 0 and address < mappings[index].end else None
+
+
+class AddressSpace:
+    """The kernel reports no unmapping, so a mapping lasts until another takes its place."""
+
+    def __init__(self, mappings: Sequence[Mapping] = ()) -> None:
+        self.mappings = list(mappings)
+        self.regions: Array | None = None  # the later walk's view of `mappings`
+        # These three hold until an address changes its meaning.
+        self.frames: dict[int, int] = {}
+        self.chains: dict[int, tuple[int, int]] = {}
+        self.sound_generations: set[int] = set()
+
+    def _overlapping(self, new: Mapping) -> slice:
+        first = bisect.bisect_right(self.mappings, new.start, key=lambda mapping: mapping.end)
+        last = bisect.bisect_left(self.mappings, new.end, key=lambda mapping: mapping.start)
+        return slice(first, last)
+
+    def is_replaced_by(self, new: Mapping) -> bool:
+        return any(old.contents != new.contents for old in self.mappings[self._overlapping(new)])
+
+    def add(self, new: Mapping) -> None:
+        if self.is_replaced_by(new):
+            self.frames, self.chains, self.sound_generations = {}, {}, set()
+        span = self._overlapping(new)
+        before, after = [], []
+        for old in self.mappings[span]:
+            if old.contents == new.contents:
+                start = min(old.start, new.start)
+                new = Mapping(start, max(old.end, new.end), start - new.contents[1], new.file)
+                continue
+            if old.start < new.start:
+                before.append(old._replace(end=new.start))
+            if old.end > new.end:
+                after.append(old._replace(start=new.end, offset=old.offset + new.end - old.start))
+        self.mappings[span] = [*before, new, *after]
+        self.regions = None

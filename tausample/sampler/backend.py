@@ -1,0 +1,63 @@
+"""Chooses how events are collected."""
+
+import os
+import platform
+from typing import Protocol
+
+from tausample.bpf import perf_events, x86_64
+from tausample.bpf.core import Core
+from tausample.bpf.events import Batch
+from tausample.bpf.unwind_maps import UnwindMaps
+from tausample.bpf.uprobes import Uprobes
+from tausample.errors import TausampleError
+from tausample.sampler import procfs
+from tausample.sampler.options import Options
+from tausample.tables import Table
+
+
+class Backend(Protocol):
+    name: str
+    unwind_maps: UnwindMaps | None
+    uprobes: Uprobes | None
+
+    @property
+    def wake_fds(self) -> list[int]: ...
+
+    @property
+    def has_members(self) -> bool: ...
+
+    def adopt(self, pid: int) -> None: ...
+
+    def drain(self) -> Batch: ...
+
+    def read_timers(self) -> Table: ...
+
+    def stop(self) -> None: ...
+
+    def counters(self) -> dict[str, int]: ...
+
+    def close(self) -> None: ...
+
+
+def highest_frequency() -> int:
+    cap = perf_events.kernel_setting("perf_event_max_sample_rate")
+    return min(cap or 1 << 31, 1_000_000_000 // perf_events.SHORTEST_PERIOD)
+
+
+def _check(options: Options) -> None:
+    if platform.machine() != x86_64.MACHINE:
+        raise TausampleError("Recording needs an x86-64 machine.", "Reports work anywhere.")
+    if not os.path.exists("/proc/self/maps"):
+        raise TausampleError("/proc is not this PID namespace's.", "Mount one: unshare --mount-proc.")
+    if options.period and round(1e9 / options.period) > (highest := highest_frequency()):
+        raise TausampleError(
+            f"{1e9 / options.period:,.0f} samples a second is beyond the kernel's cap of "
+            f"{highest:,} (kernel.perf_event_max_sample_rate).",
+            f"Use -F {highest} or less.",
+        )
+
+
+def open_backend(options: Options, pid: int) -> tuple[Backend, list[str]]:
+    """Also returns what the user should know about the choice."""
+    _check(options)
+    return Core(procfs.usable_cpus(pid), options.period, bool(options.probes)), []

@@ -1,0 +1,63 @@
+"""Finds out what this machine allows by trying it, on this process alone."""
+
+import contextlib
+import os
+from typing import NamedTuple
+
+import numpy as np
+
+from tausample import runtime
+from tausample.bpf import layouts, perf_events
+from tausample.bpf.core import Core
+from tausample.bpf.kernel_symbols import KernelSymbols
+from tausample.errors import TausampleError
+from tausample.sampler import backend, procfs
+from tausample.sampler.probes import MAX_SINGLE_SITES
+from tausample.symbolize.binary import Binary
+from tausample.symbolize.debug_files import DebugSearch
+
+_ONE_SECOND = 1_000_000_000
+
+
+class Finding(NamedTuple):
+    feature: str
+    works: bool
+    detail: str = ""
+
+
+def _try_uprobe(core: Core) -> str | None:
+    """Probes the runtime, which this process never runs. Returns what went wrong."""
+    with runtime.LIBRARY.open("rb") as file:
+        binary = Binary(file.fileno(), file.name, DebugSearch())
+        offset = binary.elf.offset_of(int(binary.unwind_table.entry_starts[0]))
+        cookies = core.uprobes.add_sites(np.zeros(1, layouts.SITE)) if core.uprobes else None
+        try:
+            if core.uprobes and cookies is not None:
+                core.uprobes.attach(os.getpid(), file.fileno(), np.array([offset]), cookies)
+        except OSError as error:
+            return f"{error.strerror}. They need root and a kernel with CONFIG_UPROBE_EVENTS."
+    return None
+
+
+def _with_bpf(core: Core) -> list[Finding]:
+    problem, hidden = _try_uprobe(core), KernelSymbols().hidden
+    has_multi = bool(core.uprobes and core.uprobes.has_multi)
+    slow = f"Up to {MAX_SINGLE_SITES} entries and exits in a file; Linux 6.10 has uprobe_multi."
+    return [
+        Finding("bpf backend: whole stacks with kernel frames", True),
+        Finding("kernel function names", not hidden, "Set kernel.kptr_restrict to 1." * hidden),
+        Finding("timers (--probe)", not problem, problem or ""),
+        Finding("thousands of timers at once", has_multi, "" if has_multi else slow),
+    ]
+
+
+def survey() -> list[Finding]:
+    """The first finding says whether anything can be recorded."""
+    try:
+        with contextlib.closing(Core(procfs.usable_cpus(os.getpid()), _ONE_SECOND, True)) as core:
+            findings = _with_bpf(core)
+    except TausampleError as error:
+        findings = [Finding("bpf backend: kernel frames and timers (--probe)", False, str(error))]
+    can_record = findings[0].works
+    rate = f"at up to {backend.highest_frequency():,} Hz" if can_record else ""
+    return [Finding(f"recording {rate}".strip(), can_record), *findings]

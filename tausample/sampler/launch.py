@@ -1,0 +1,228 @@
+"""`run`: starts the program, held, and a collector beside it; then stands in for the program.
+
+The collector is a process of its own. So whatever happens to it, this one is left to pass on
+signals and the exit status, and the terminal's Ctrl-C and Ctrl-Z reach only the program's group.
+"""
+
+import contextlib
+import errno
+import os
+import shutil
+import signal
+import socket
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from tausample import runtime
+from tausample.errors import TausampleError
+from tausample.sampler import output
+from tausample.sampler.options import Messages, Options
+from tausample.sampler.user import as_calling_user, calling_user
+
+OWN_FAILURE, CANNOT_EXECUTE, NOT_FOUND = 125, 126, 127
+_FORWARDED = {
+    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM),
+    *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM),
+}
+
+
+class LaunchError(TausampleError):
+    def __init__(self, program: str, code: int) -> None:
+        if code == errno.ENOENT and not os.path.exists(program):
+            cause, cure = "command not found", "Check its spelling and PATH."
+        elif code == errno.ENOENT and "/" not in program:
+            cause, cure = "command not found", f"For the one in this directory, write ./{program}."
+        elif code == errno.ENOENT:
+            cause, cure = "its interpreter is missing", "Check its #! line or its loader."
+        else:
+            cause, cure = os.strerror(code), "Give an executable file (chmod +x)."
+        super().__init__(f"Cannot run {program}: {cause}.", cure)
+        self.status = NOT_FOUND if code == errno.ENOENT else CANNOT_EXECUTE
+
+
+@dataclass(frozen=True)
+class HeldProgram:
+    """The collector's handles on a child that has not called exec yet."""
+
+    pid: int
+    command: Sequence[str]
+    path: str
+    gate: socket.socket  # send a byte to start it; it answers with an errno, or closes
+    ended_fd: int  # gives the exit status; closes with none if the supervisor is killed
+    report_in: socket.socket | None
+
+    def release(self) -> None:
+        try:
+            self.gate.send(b"1")
+            code = self.gate.recv(1)
+        except OSError as error:
+            raise TausampleError("The program was ended before it could start.") from error
+        if code:
+            raise LaunchError(self.command[0], code[0])
+
+
+def _find(program: str) -> str:
+    with as_calling_user():
+        folders = [""] if "/" in program else os.get_exec_path()
+        found = [path for f in folders if os.path.exists(path := os.path.join(f, program))]
+        for path in found:
+            if os.path.isfile(path) and os.stat(path).st_mode & 0o111:
+                return path
+    code = errno.ENOENT if not found else errno.EISDIR if os.path.isdir(found[0]) else errno.EACCES
+    raise LaunchError(program, code)
+
+
+def _original_environment() -> dict[bytes, bytes]:
+    """Python adds LC_CTYPE to its own under the C locale."""
+    try:
+        entries = Path("/proc/self/environ").read_bytes().split(b"\0")
+    except OSError:
+        return dict(os.environb)
+    return {name: value for name, _, value in (e.partition(b"=") for e in entries) if name}
+
+
+@contextlib.contextmanager
+def _preloadable_runtime() -> Iterator[Path]:
+    """LD_PRELOAD cannot quote a path, and under sudo the user may not be able to read ours."""
+    with as_calling_user():
+        is_readable = os.path.exists(runtime.LIBRARY)
+    if is_readable and not set(str(runtime.LIBRARY)) & set(" :$"):
+        yield runtime.LIBRARY
+        return
+    with tempfile.TemporaryDirectory(prefix="tausample-", dir="/tmp") as folder:
+        os.chmod(folder, 0o755)
+        yield Path(shutil.copy(runtime.LIBRARY, folder))
+
+
+def _exec_when_released(
+    gate: socket.socket, path: str, command: Sequence[str], environment: dict[bytes, bytes]
+) -> NoReturn:
+    status = OWN_FAILURE
+    try:
+        if user := calling_user():
+            user.become()
+            environment |= user.variables
+        if gate.recv(1):
+            try:
+                os.execve(path, list(command), environment)
+            except OSError as error:
+                if error.errno != errno.ENOEXEC or b"\0" in Path(path).read_bytes()[:256]:
+                    raise
+                os.execve("/bin/sh", ["sh", path, *command[1:]], environment)  # as a shell does
+    except OSError as error:
+        gate.send(bytes([error.errno or errno.EIO]))
+        status = NOT_FOUND if error.errno == errno.ENOENT else CANNOT_EXECUTE
+    finally:
+        os._exit(status)
+
+
+def _undo_pythons_signal_settings() -> None:
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+
+
+def _collect(program: HeldProgram, options: Options, directory: Path, say: Messages) -> NoReturn:
+    status = 1
+    try:
+        os.setsid()
+        from tausample.sampler import session
+
+        session.record_launched(program, options, directory, say)
+        status = 0
+    except TausampleError as error:  # only raised before any of the program's code has run
+        output.discard(directory)
+        say.failure(error)
+        status = getattr(error, "status", OWN_FAILURE)
+    except BaseException as error:
+        say.failure(error)
+    finally:
+        os._exit(status)
+
+
+def _wait(pid: int, only_from_terminal: bool) -> int:
+    """Passes signals on to a child until it ends. Returns its status as a shell would."""
+    while True:
+        ended, status = os.waitpid(pid, os.WNOHANG)
+        if ended:
+            code = os.waitstatus_to_exitcode(status)
+            return code if code >= 0 else 128 - code
+        received = signal.sigwaitinfo(_FORWARDED | {signal.SIGCHLD})
+        # The terminal signals its whole process group, so the program has that one already.
+        is_from_process = received.si_code <= 0 and received.si_pid != pid
+        if received.si_signo != signal.SIGCHLD and (
+            received.si_code > 0 if only_from_terminal else is_from_process
+        ):
+            os.kill(pid, received.si_signo)
+
+
+def _let_go_of_standard_streams() -> None:
+    """So that a reader sees the end of the program's output when the program closes it."""
+    null = os.open(os.devnull, os.O_RDWR)
+    for fd in (0, 1):
+        if fd != null and _is_inherited(fd):
+            os.dup2(null, fd)
+
+
+def _is_inherited(fd: int) -> bool:
+    try:
+        return os.get_inheritable(fd)
+    except OSError:
+        return False
+
+
+def run(command: Sequence[str], options: Options, say: Messages) -> int:
+    """Returns the program's exit status."""
+    path = _find(command[0])
+    environment, report_in = _original_environment(), None
+    with contextlib.ExitStack() as cleanup:
+        if options.probes:
+            name = f"tausample-{os.urandom(12).hex()}"
+            library = cleanup.enter_context(_preloadable_runtime())
+            environment = runtime.preload_environment(environment, library, name)
+            report_in = socket.socket(socket.AF_UNIX)
+            report_in.bind("\0" + name)
+            report_in.listen(4096)
+        directory = output.create(options.output, command[0])
+        gate, childs_gate = socket.socketpair()
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED | {signal.SIGCHLD})
+        on_child_exit = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+
+        if not (pid := os.fork()):
+            gate.close()
+            _undo_pythons_signal_settings()
+            signal.signal(signal.SIGCHLD, on_child_exit)
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            _exec_when_released(childs_gate, path, command, environment)
+        childs_gate.close()
+        _let_go_of_standard_streams()
+        ended_fd, tell_end = os.pipe()
+        if not (collector := os.fork()):
+            os.close(tell_end)
+            signal.pthread_sigmask(signal.SIG_SETMASK, [])
+            program = HeldProgram(pid, command, path, gate, ended_fd, report_in)
+            _collect(program, options, directory, say)
+        # With the collector gone, nobody must be left waiting on these.
+        gate.close()
+        if report_in:
+            report_in.close()
+        return _supervise(pid, collector, tell_end, say)
+
+
+def _supervise(pid: int, collector: int, tell_end: int, say: Messages) -> int:
+    status = _wait(pid, only_from_terminal=False)
+    os.write(tell_end, bytes([status]))
+    # What was meant for the program must not cut the recording's last step short.
+    while signal.sigtimedwait(_FORWARDED, 0):
+        pass
+    collector_status = _wait(collector, only_from_terminal=True)
+    if collector_status in (OWN_FAILURE, CANNOT_EXECUTE, NOT_FOUND):
+        return collector_status
+    if collector_status > 128:
+        name = signal.strsignal(collector_status - 128)
+        say.say(f"the collector ended early ({name}); the recording holds what it had written.")
+    return status

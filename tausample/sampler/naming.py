@@ -1,0 +1,62 @@
+"""Stores names beside the addresses that were hit, so that the recording opens anywhere."""
+
+from collections.abc import Callable
+
+from tausample.recording.writer import Writer
+from tausample.sampler.files import MappedFile
+from tausample.sampler.stacks import Stacks
+from tausample.scopes import Scope
+from tausample.symbolize.batch import Batch, Request, Result
+
+_OVERWRITTEN = "it was overwritten while in use, so its addresses have no names"
+
+
+class Naming:
+    def __init__(self, stacks: Stacks, writer: Writer) -> None:
+        self._stacks, self._writer = stacks, writer
+        self._batch: Batch | None = None
+        self._frames: dict[MappedFile, dict[int, int]] = {}
+
+    def start(self) -> None:
+        """Begins on the addresses that are new since last time, unless it is still busy."""
+        if self._batch:
+            return
+        self._frames = dict(self._stacks.unnamed)
+        self._stacks.unnamed.clear()
+        self._batch = Batch(
+            [
+                Request(file.module, file.path, file.fd, sorted(set(frames.values())), file.search)
+                for file, frames in self._frames.items()
+                if file.module is not None and file.fd is not None and file.binary
+            ]
+        )
+
+    def advance(self) -> None:
+        if self._stacks.kernel_names:
+            self._writer.write_names(self._stacks.kernel_names)
+            self._stacks.kernel_names = {}
+        if self._batch and self._batch.advance():
+            self._store(self._batch.results)
+
+    def finish(self, show_progress: Callable[[str, float], None]) -> None:
+        while self._batch or self._stacks.unnamed:
+            self.start()
+            if self._batch:
+                self._store(self._batch.finish(show_progress))
+
+    def _store(self, results: list[Result]) -> None:
+        by_module = {result.module: result for result in results}
+        names: dict[int, list[Scope]] = {}
+        problems = {}
+        for file, frames in self._frames.items():
+            module = file.module or 0
+            result = by_module.get(module) or Result(module)
+            if file.was_overwritten:
+                result = Result(module, problems=[_OVERWRITTEN])
+            elif file.kind == "file" and file.problem:
+                result.problems.append(file.problem)
+            names |= {frame: result.scopes.get(address, []) for frame, address in frames.items()}
+            if result.problems:
+                problems[module] = result.problems
+        self._writer.write_names(names, problems)
+        self._batch = None

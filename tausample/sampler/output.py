@@ -1,0 +1,42 @@
+"""Makes the recording's directory, and removes it if no recording comes of it."""
+
+import contextlib
+import itertools
+import os
+import re
+from pathlib import Path
+
+from tausample.errors import TausampleError
+from tausample.sampler.user import as_calling_user
+
+
+def safe_name(text: str) -> str:
+    return re.sub(r"[^\w.+-]", "_", text[:64], flags=re.ASCII).lstrip(".-") or "program"
+
+
+def create(requested: Path | None, program: str) -> Path:
+    stem = safe_name(os.path.basename(program))
+    numbered = (f"{stem}-{number}" for number in itertools.count(2))
+    defaults = (Path(f"{name}.tausample") for name in itertools.chain([stem], numbered))
+    for path in [requested] if requested else defaults:
+        try:
+            with as_calling_user():
+                path.mkdir()
+            return path
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise TausampleError(
+                f"Cannot create {path}: {error.strerror}.",
+                "Give -o a new name inside a directory that you may write to.",
+            ) from error
+    raise TausampleError(
+        f"{requested} already exists, and is never overwritten.", "Give -o a new name, or remove it."
+    )
+
+
+def discard(directory: Path) -> None:
+    with contextlib.suppress(OSError), as_calling_user():
+        for file in directory.glob("*.tsr"):
+            file.unlink()
+        directory.rmdir()

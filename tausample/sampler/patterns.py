@@ -1,0 +1,90 @@
+"""`--probe [MODULE:]GLOB`: which functions of which files it means."""
+
+import difflib
+import fnmatch
+import re
+from collections.abc import Iterable, Iterator
+
+from tausample.cpp_names import without_parameters
+from tausample.errors import TausampleError
+from tausample.module_names import names_module
+from tausample.symbolize import demangle
+from tausample.symbolize.binary import Binary
+from tausample.symbolize.symbols import Symbol
+
+# A module ends at a lone colon; `::` and `[abi:cxx11]` belong to C++ names.
+_WITH_MODULE = re.compile(r"([^:<]*/[^:<]*|[^:(\[<]+):(?!:)(.*)", re.DOTALL)
+# Words of a readable C++ name that its mangled form abbreviates.
+_ABBREVIATED = (
+    "std operator new delete allocator char_traits basic_string basic_istream basic_ostream "
+    "basic_iostream anonymous namespace lambda abi void bool wchar_t short int long float double "
+    "unsigned const non-virtual thunk to"
+)
+_SUGGESTIONS = 4
+
+
+def _spellings(symbol: str) -> Iterator[str]:
+    yield symbol
+    readable = demangle.readable(symbol)
+    yield readable
+    if readable.endswith("_"):  # Fortran's external procedures
+        yield readable[:-1]
+    if "(" in readable:
+        yield without_parameters(readable)
+
+
+class Pattern:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        parts = _WITH_MODULE.fullmatch(text)
+        self.module, self._glob = (parts[1], parts[2].strip()) if parts else (None, text.strip())
+        if not self._glob:
+            raise TausampleError(
+                f"--probe '{text}' names no function.", "Write GLOB or MODULE:GLOB, as in 'MPI_*'."
+            )
+        self._regex = re.compile(fnmatch.translate(self._glob))
+        # Demangling every symbol is slow, so first look for a word that mangling keeps.
+        name = re.split(r"[(<]|operator", re.sub(r"\[.*?]", "*", self._glob))[0]
+        words = (word for word in re.findall(r"\w+", name) if word not in _ABBREVIATED)
+        self._word = max(words, key=len, default="")
+
+    @property
+    def module_path(self) -> str | None:
+        is_path = self.module and "/" in self.module and not set(self.module) & set("*?")
+        return self.module if is_path else None
+
+    def covers(self, path: str) -> bool:
+        return self.module is None or names_module(self.module, path)
+
+    def select(self, binary: Binary) -> list[Symbol]:
+        return [
+            symbol
+            for symbol in binary.symbols.containing(self._word)
+            if not demangle.is_fragment(symbol.name)
+            and any(name == self._glob or self._regex.match(name) for name in _spellings(symbol.name))
+        ]
+
+    def no_match(self, binaries: Iterable[Binary]) -> TausampleError:
+        cause = f"--probe '{self.text}' matches no function."
+        searched = [binary for binary in binaries if self.covers(binary.path)]
+        if not searched:
+            return TausampleError(cause, f"No file of the program is called {self.module}.")
+        if near := self._near_names(searched):
+            return TausampleError(cause, f"Did you mean {', '.join(near)}?")
+        return TausampleError(cause, "It may be inlined or stripped: `nm -C` lists the functions.")
+
+    def _near_names(self, binaries: list[Binary]) -> list[str]:
+        word = self._word
+        # One slip leaves the first or the last third of the word as it should be.
+        third = max(len(word) // 3, 2)
+        pieces = {word[:third], word[-third:], word.lower(), word[:third].upper()} - {""}
+        symbols = {s.name for b in binaries for piece in pieces for s in b.symbols.containing(piece)}
+        matcher = difflib.SequenceMatcher(b=self._glob.strip("*").lower())
+        likeness: dict[str, float] = {}
+        for symbol in symbols:
+            name = without_parameters(demangle.readable(symbol))
+            for form in {name, name.rpartition("::")[2]}:
+                matcher.set_seq1(form.lower())
+                if matcher.real_quick_ratio() >= 0.7 and (ratio := matcher.ratio()) >= 0.7:
+                    likeness[name] = max(ratio, likeness.get(name, 0))
+        return sorted(likeness, key=lambda name: (-likeness[name], name))[:_SUGGESTIONS]

@@ -1,0 +1,142 @@
+"""Follows the profiled processes and threads through a backend's events."""
+
+from dataclasses import dataclass, field
+
+from tausample.bpf import events
+from tausample.recording import schema
+from tausample.recording.writer import Writer
+from tausample.sampler import procfs, ranks
+from tausample.sampler.address_space import AddressSpace, Mapping
+from tausample.sampler.files import Files
+from tausample.symbolize.elf import decode
+
+
+@dataclass(eq=False)
+class Process:
+    record: schema.Process
+    image: int | None  # None in the middle of an exec
+    space: AddressSpace = field(default_factory=AddressSpace)
+    live_threads: dict[int, int] = field(default_factory=dict)  # id to tid
+    is_held: bool = False  # it is still our own Python, waiting to exec the program
+
+
+@dataclass
+class Thread:
+    record: schema.Thread
+    process: Process
+    cpu_time_before: int
+
+
+class Processes:
+    def __init__(self, writer: Writer, origin: int, rank_variables: list[str]) -> None:
+        self.files = Files()
+        self.threads: dict[int, Thread] = {}
+        self.by_pid: dict[int, Process] = {}
+        self.held_pid: int | None = None
+        # The collector empties these after each batch.
+        self.changed: set[Process] = set()
+        self.ended: list[Process] = []
+        self.old_images: list[int] = []
+        self._writer, self._origin, self._rank_variables = writer, origin, rank_variables
+        self._process_count = 0
+
+    def start_thread(self, event: events.ThreadStarted) -> None:
+        process = self.by_pid.get(event.pid) or self._start_process(event)
+        start = 0 if event.existed else event.time - self._origin
+        record = schema.Thread(event.thread, process.record.id, event.tid, decode(event.name), start)
+        self.threads[event.thread] = Thread(record, process, event.cpu_time)
+        process.live_threads[event.thread] = event.tid
+        self._writer.define(record)
+
+    def _start_process(self, event: events.ThreadStarted) -> Process:
+        parent = self.by_pid.get(event.parent_pid)
+        self._process_count += 1
+        start = 0 if event.existed else event.time - self._origin
+        record = schema.Process(self._process_count, event.pid, None, start)
+        process = self.by_pid[event.pid] = Process(record, event.image)
+        if parent:
+            record.parent, record.command = parent.record.id, parent.record.command
+            record.rank, record.rank_variable = parent.record.rank, parent.record.rank_variable
+            record.environment, record.executable = parent.record.environment, parent.record.executable
+        if event.pid == self.held_pid:
+            process.is_held, self.held_pid = True, None
+        elif parent and not event.existed:
+            process.space = AddressSpace(parent.space.mappings)
+        else:
+            folder = f"/proc/{event.tid}"
+            self._describe(process, procfs.read(f"{folder}/cmdline"), procfs.read(f"{folder}/environ"))
+            record.executable = procfs.executable(event.tid)
+            for mapped in procfs.executable_mappings(event.pid, event.tid, event.time):
+                process.space.add(self.mapping_of(mapped))
+        self.changed.add(process)
+        self._writer.define(record)
+        return process
+
+    def _describe(self, process: Process, arguments: bytes, environment: bytes) -> None:
+        record = process.record
+        if arguments:
+            record.command = decode(arguments).rstrip("\0").split("\0")
+        record.environment = ranks.kept_environment(environment, self._rank_variables)
+        # A helper that a rank starts with a clean environment still belongs to that rank.
+        if found := ranks.find_rank(record.environment, self._rank_variables):
+            record.rank, record.rank_variable = found
+        self._writer.define(record)
+
+    def update_thread(self, event: events.ThreadStatus) -> None:
+        thread = self.threads.get(event.thread)
+        if thread is None or thread.record.end is not None:
+            return
+        thread.record.name = decode(event.name) or thread.record.name
+        thread.record.cpu_time = event.cpu_time - thread.cpu_time_before
+        self._writer.define(thread.record)
+        if not event.ended:
+            return
+        thread.record.end = event.time - self._origin
+        process = thread.process
+        del process.live_threads[event.thread]
+        if not process.live_threads:
+            del self.by_pid[process.record.pid]
+            self.ended.append(process)
+
+    def drop_mappings(self, event: events.MappingsDropped) -> None:
+        process = self.by_pid.get(event.pid)
+        if process is None:
+            return
+        if process.image is not None:
+            self.old_images.append(process.image)
+        process.space, process.image, process.record.executable = AddressSpace(), None, ""
+        if process.is_held:
+            process.is_held = False
+            for thread in map(self.threads.__getitem__, process.live_threads):
+                thread.record.start = process.record.start = event.time - self._origin
+
+    def execute(self, event: events.Executed) -> None:
+        if thread := self.threads.get(event.thread):
+            process = thread.process
+            process.image = event.image
+            # Whichever thread calls exec takes over the process's id.
+            process.live_threads[event.thread] = process.record.pid
+            thread.record.name = decode(event.name)
+            self._writer.define(thread.record)
+            self._describe(process, event.arguments, event.environment)
+            self.changed.add(process)
+
+    def mapping_of(self, mapped: events.Mapped) -> Mapping:
+        file = self.files.behind(mapped)
+        # Generated code is known by its run-time address.
+        offset = mapped.start if file.kind == "generated" else mapped.offset
+        return Mapping(mapped.start, mapped.end, offset, file)
+
+    def add_mapping(self, process: Process, mapping: Mapping) -> None:
+        if not process.record.executable:  # the kernel maps it first
+            process.record.executable = mapping.file.path
+            self._writer.define(process.record)
+        process.space.add(mapping)
+        self.changed.add(process)
+
+    def present_mappings(self, time: int) -> list[events.Mapped]:
+        return [
+            mapped
+            for pid, process in self.by_pid.items()
+            for mapped in procfs.executable_mappings(pid, max(process.live_threads.values()), time)
+        ]

@@ -1,0 +1,109 @@
+"""Files samples under their stacks. Python runs once for each distinct sample, not for each."""
+
+from collections import Counter, defaultdict
+
+import numpy as np
+
+from tausample import tables
+from tausample.bpf import events
+from tausample.recording import schema
+from tausample.recording.schema import End, SampleFlag
+from tausample.sampler.processes import Process, Processes
+from tausample.sampler.stacks import EMPTY_STACK, Stacks
+from tausample.sampler.unwinding import Unwinding
+from tausample.symbolize.unwind.native import GUESSED
+from tausample.tables import Array, Table
+
+_KEYS = ("thread", "context", "callers", "leaf", "kernel_chain", "generation", "end")
+
+
+def _flags_of(frames: list[int]) -> int:
+    return SampleFlag.GUESSED.value if max(frames, default=0) >= GUESSED else 0
+
+
+class Samples:
+    def __init__(self, processes: Processes, stacks: Stacks, unwinding: Unwinding) -> None:
+        self._processes, self._stacks, self._unwinding = processes, stacks, unwinding
+        self._chains: dict[int, list[int]] = {0: []}
+        self._chains_of: dict[Process, list[int]] = defaultdict(list)
+        self._kernel_chains: dict[int, list[events.KernelFunction]] = {}
+        self._kernel_stacks: dict[tuple[int, int], int] = {}
+        self._rows: list[tuple[int, ...]] = []
+        self.left_out: Counter[str] = Counter()
+
+    def learn_chains(self, batch: events.Batch) -> None:
+        self._chains.update((name, chain.frames) for name, chain in batch.chains.items())
+        self._kernel_chains |= batch.kernel_chains
+
+    def forget_chains(self, batch: events.Batch, ended: list[Process]) -> None:
+        """A chain's hash is salted with its process image, so no other process can refer to it."""
+        for name, chain in batch.chains.items():
+            if thread := self._processes.threads.get(chain.thread):
+                self._chains_of[thread.process].append(name)
+        for process in ended:
+            for name in self._chains_of.pop(process, ()):
+                self._chains.pop(name, None)
+
+    def _process_of(self, thread_id: int, count: int) -> Process | None:
+        thread = self._processes.threads.get(thread_id)
+        if thread is None or thread.process.is_held:
+            self.left_out["samples_before_start" if thread else "samples_lost"] += count
+            return None
+        return thread.process
+
+    def add(self, samples: Array) -> None:
+        """Takes an array of BPF's samples, all from a time when the mappings were as they are."""
+        if not len(samples):
+            return
+        columns = {name: samples[name] for name in (*_KEYS, "weight")}
+        distinct = tables.sum_by(columns | {"count": np.ones(len(samples), np.int64)}, _KEYS)
+        for row in zip(*(column.tolist() for column in distinct.values()), strict=True):
+            thread, context, callers, leaf, kernel_chain, generation, end, time, count = row
+            if (process := self._process_of(thread, count)) is None:
+                continue
+            stack, flags = EMPTY_STACK, 0
+            if end != End.NO_USER_STACK:
+                stack, end, flags = self._user_stack(process, generation, callers, leaf, end)
+            if kernel_chain:
+                stack = self._with_kernel(stack, kernel_chain)
+            self._rows.append((thread, context, stack, end, flags, count, time))
+
+    def _user_stack(
+        self, process: Process, generation: int, callers: int, leaf: int, end: int
+    ) -> tuple[int, int, int]:
+        space, stacks = process.space, self._stacks
+        if callers not in self._chains:
+            callers, end = 0, End.NO_ROOM
+        if generation not in space.sound_generations and end in (End.ROOT, End.DEPTH):
+            self._processes.changed.add(process)
+            frames = [leaf, *self._chains[callers]]
+            if sound := self._unwinding.sound_depth(space, generation, frames):
+                return stacks.user_stack(space, frames[:sound]), End.STALE, _flags_of(frames[:sound])
+        if callers not in space.chains:
+            frames = self._chains[callers]
+            space.chains[callers] = stacks.user_stack(space, frames), _flags_of(frames)
+        stack, flags = space.chains[callers]
+        return stacks.push(stack, stacks.user_frame(space, leaf)), end, flags
+
+    def _with_kernel(self, user_stack: int, chain: int) -> int:
+        if (user_stack, chain) not in self._kernel_stacks:
+            stack = user_stack
+            for function in reversed(self._kernel_chains.get(chain, ())):
+                stack = self._stacks.push(stack, self._stacks.kernel_frame(function))
+            self._kernel_stacks[user_stack, chain] = stack
+        return self._kernel_stacks[user_stack, chain]
+
+    def add_late(self, sample: events.LateSample) -> None:
+        if (process := self._process_of(sample.thread, 1)) is None:
+            return
+        frames, end = self._unwinding.finish(process.space, sample)
+        self._processes.changed.add(process)
+        stack = self._stacks.user_stack(process.space, frames)
+        if sample.kernel_chain:
+            stack = self._with_kernel(stack, sample.kernel_chain)
+        flags = SampleFlag.LATE | _flags_of(frames)
+        self._rows.append((sample.thread, sample.context, stack, end, flags, 1, sample.weight))
+
+    def take(self) -> Table:
+        rows, self._rows = self._rows, []
+        return schema.table_of(schema.SAMPLES, rows)

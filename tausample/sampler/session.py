@@ -1,0 +1,243 @@
+"""One recording from its set-up to its receipt, for a launched or an attached program."""
+
+import contextlib
+import os
+import resource
+import select
+import signal
+import socket
+import struct
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from tausample.errors import TausampleError
+from tausample.sampler import closed_world, output, procfs
+from tausample.sampler.backend import open_backend
+from tausample.sampler.collector import Collector
+from tausample.sampler.launch import HeldProgram
+from tausample.sampler.options import Messages, Options
+from tausample.sampler.processes import Process
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# After the backend has woken us, it cannot again for this long: a storm then comes in batches.
+_REST = 2_000_000
+
+
+class _RefusedError(TausampleError):
+    """Found once the program is loaded, but before any of its code has run."""
+
+
+class _Loop:
+    """Drains the backend on time or when woken, until a handler gives a reason to stop."""
+
+    def __init__(self, collector: Collector) -> None:
+        self._collector = collector
+        self._handlers: dict[int, Callable[[], str | None]] = {}
+        self._poller = select.poll()
+        # Edge-triggered: a ring counts as readable whenever it holds anything.
+        self._wake_ups = select.epoll()
+        for fd in collector.backend.wake_fds:
+            self._wake_ups.register(fd, select.EPOLLIN | select.EPOLLET)
+
+    def watch(self, fd: int, handler: Callable[[], str | None]) -> None:
+        self._handlers[fd] = handler
+        self._poller.register(fd, select.POLLIN)
+
+    def run(self, deadline: int | None, until_empty: bool) -> str:
+        collector, wake_fd, rested_at = self._collector, self._wake_ups.fileno(), 0
+        while True:
+            now, due = time.monotonic_ns(), min(collector.slice_end, deadline or 1 << 63)
+            self._poller.register(wake_fd, select.POLLIN if now >= rested_at else 0)
+            timeout = max((due if now >= rested_at else min(due, rested_at)) - now, 0)
+            ready = [fd for fd, _ in self._poller.poll(timeout / 1e6)]
+            if not ready and time.monotonic_ns() < due:
+                continue
+            self._wake_ups.poll(0)
+            collector.take_batch()
+            for fd in ready:
+                if fd != wake_fd and (reason := self._handlers[fd]()):
+                    return reason
+            now = time.monotonic_ns()
+            rested_at = now + _REST if wake_fd in ready else 0
+            if deadline and now >= deadline:
+                return "the duration passed"
+            if until_empty and not collector.backend.has_members:
+                return "the process tree ended"
+            if now >= collector.slice_end:
+                collector.write_slice()
+
+    def close(self) -> None:
+        self._wake_ups.close()
+
+
+@contextlib.contextmanager
+def _stop_signals() -> Iterator[int]:
+    """Gives a descriptor that holds the numbers of the signals that ask us to stop."""
+    readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(writable)
+    for number in _STOP_SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # nohup
+            signal.signal(number, lambda *_: None)
+    try:
+        yield readable
+    finally:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@contextlib.contextmanager
+def _collector(
+    options: Options, directory: Path, command: Sequence[str], pid: int
+) -> Iterator[Collector]:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    backend, notes = open_backend(options, pid)
+    with contextlib.closing(backend):
+        try:
+            collector = Collector(backend, options, directory, command, pid)
+        except OSError as error:
+            raise TausampleError(
+                f"Cannot write to {directory}: {error.strerror}.", "Give -o another place."
+            ) from error
+        collector.status.notes += notes
+        backend.adopt(pid)
+        collector.take_batch()
+        yield collector
+
+
+def _record(
+    collector: Collector,
+    loop: _Loop,
+    deadline: int | None,
+    until_empty: bool,
+    on_ready: Callable[[], None] = lambda: None,
+) -> None:
+    with contextlib.closing(loop), _stop_signals() as signals:
+        loop.watch(signals, lambda: f"stopped by {signal.Signals(os.read(signals, 1)[0]).name}")
+        on_ready()
+        collector.stop(loop.run(deadline, until_empty))
+
+
+def _finish(collector: Collector, directory: Path, say: Messages) -> None:
+    try:
+        collector.finish(say.progress)
+    except KeyboardInterrupt:
+        say.say(f"interrupted; {directory} is whole, and `tausample symbolize` can add its names.")
+    else:
+        say.receipt(directory)
+
+
+def _answer_report_ins(
+    listener: socket.socket, collector: Collector, check: Callable[[Process], None]
+) -> None:
+    connection, _ = listener.accept()
+    with connection:
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        collector.take_batch()  # its fork or exec is in the rings by now
+        process = collector.processes.by_pid.get(struct.unpack("iII", credentials)[0])
+        if process and collector.probes:
+            hang_up = select.poll()
+            hang_up.register(connection, select.POLLIN)
+            collector.probes.cover_waiting(process, lambda: not hang_up.poll(0))
+            check(process)
+        with contextlib.suppress(OSError):
+            connection.shutdown(socket.SHUT_RDWR)
+
+
+def _probe_before_start(program: HeldProgram, collector: Collector, loop: _Loop) -> None:
+    probes, listener = collector.probes, program.report_in
+    if listener is None:
+        return
+    if probes is None:
+        listener.close()
+        return
+    first = collector.processes.by_pid[program.pid]
+    # A static program cannot report in, but a probe made now survives its exec.
+    executable = collector.processes.files.at_path(program.path)
+    probes.cover(first, [executable] if executable else [])
+    if executable and closed_world.is_static(executable) and closed_world.is_closed([executable]):
+        probes.insist_on_matches()
+    unchecked = {first} if executable and executable.binary else set()
+
+    def check(process: Process) -> None:
+        files = [mapping.file for mapping in process.space.mappings]
+        if process in unchecked and executable in files and closed_world.is_closed(files):
+            try:
+                probes.insist_on_matches()
+            except TausampleError as error:
+                os.kill(program.pid, signal.SIGKILL)
+                raise _RefusedError(error.cause, error.cure) from error
+        unchecked.clear()
+
+    loop.watch(listener.fileno(), lambda: _answer_report_ins(listener, collector, check))
+
+
+def record_launched(program: HeldProgram, options: Options, directory: Path, say: Messages) -> None:
+    """Raises TausampleError only while the program has not started."""
+    with _collector(options, directory, program.command, program.pid) as collector:
+        if program.pid not in collector.processes.by_pid:
+            raise TausampleError("The program was ended before it could start.")
+
+        def on_end() -> str:
+            status = os.read(program.ended_fd, 1)
+            collector.status.exit_status = status[0] if status else None
+            return "the program ended" if status else "tausample was killed"
+
+        loop = _Loop(collector)
+        loop.watch(program.ended_fd, on_end)
+        _probe_before_start(program, collector, loop)
+        program.release()
+        try:
+            _record(collector, loop, None, until_empty=False)
+            if program.report_in:
+                program.report_in.close()
+            if left := len(collector.processes.by_pid):
+                collector.note(f"{left} of its processes were still running at the end.")
+            _finish(collector, directory, say)
+        except _RefusedError:
+            raise
+        except (TausampleError, OSError) as error:
+            say.say(f"recording stopped: {error}. {directory} holds what came before.")
+
+
+def _check_target(pid: int) -> int:
+    """Returns the process that `pid`, which may be a thread's id, belongs to."""
+    status = procfs.fields(f"/proc/{pid}/status")
+    is_dead = status.get("State", "").startswith("Z") and status.get("Threads") == "1"
+    if "Tgid" not in status or is_dead:
+        raise TausampleError(f"There is no running process {pid}.", "Find it with `pgrep -a NAME`.")
+    if int(status["Tgid"]) == os.getpid() or ("VmSize" not in status and status["Threads"] == "1"):
+        raise TausampleError(f"{pid} is a kernel thread or tausample itself.", "Give a program's pid.")
+    try:
+        os.close(os.open(f"/proc/{pid}/maps", os.O_RDONLY))
+    except PermissionError as error:
+        raise TausampleError(
+            f"You may not observe process {pid}: it is another user's, or privileged.",
+            "Run tausample as its owner or with sudo.",
+        ) from error
+    return int(status["Tgid"])
+
+
+def record_attached(pid: int, duration: float | None, options: Options, say: Messages) -> None:
+    pid = _check_target(pid)
+    name = os.fsdecode(procfs.read(f"/proc/{pid}/comm").strip())
+    directory = output.create(options.output, name)
+    with contextlib.ExitStack() as cleanup:
+        try:
+            collector = cleanup.enter_context(_collector(options, directory, [], pid))
+            if not collector.processes.threads:
+                raise TausampleError(f"Process {pid} ended before it could be attached to.")
+            if collector.probes:
+                collector.probes.insist_on_matches()
+        except BaseException:
+            output.discard(directory)
+            raise
+        until = f"for {duration:g} s" if duration else "until it ends"
+
+        def announce() -> None:
+            say.say(f"recording {name} ({pid}) {until}; Ctrl-C stops.")
+
+        deadline = collector.origin + int(duration * 1e9) if duration else None
+        _record(collector, _Loop(collector), deadline, until_empty=True, on_ready=announce)
+        _finish(collector, directory, say)

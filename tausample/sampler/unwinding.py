@@ -1,0 +1,120 @@
+"""Finishes late samples, and gives BPF the tables that they showed to be missing."""
+
+from collections import OrderedDict
+
+import numpy as np
+
+from tausample.bpf.events import LateSample
+from tausample.bpf.unwind_maps import UnwindMaps, WalkableMapping
+from tausample.recording.schema import End
+from tausample.sampler import address_space
+from tausample.sampler.address_space import AddressSpace, Mapping
+from tausample.sampler.files import MappedFile
+from tausample.sampler.processes import Process
+from tausample.symbolize.unwind import native
+from tausample.symbolize.unwind.native import GUESSED, RegionState
+from tausample.symbolize.unwind.table import frame_pointer_table
+from tausample.symbolize.unwind.walker import Walker
+
+# A sample names a generation that is at most moments old, or one that is still sound.
+_REMEMBERED_GENERATIONS = 4096
+
+
+def _table_base(mapping: Mapping) -> int | None:
+    file = mapping.file
+    if file.kind == "generated":
+        return mapping.start
+    if file.table is None or file.binary is None:
+        return None
+    bias = file.binary.elf.load_bias(mapping.start, mapping.end, mapping.offset)
+    return None if bias is None else (bias + file.table.base) % (1 << 64)
+
+
+def _region(mapping: Mapping) -> tuple[int, ...]:
+    file, place = mapping.file, (mapping.start, mapping.end, mapping.offset)
+    if file.fd is None:
+        return (*place, 0, 0, 0, 0, -1, RegionState.ANONYMOUS, 0)
+    if file.table is None and not file.problem:
+        return (*place, 0, 0, 0, 0, file.fd, RegionState.UNREAD, 0)
+    if file.table is None or (base := _table_base(mapping)) is None:
+        return (*place, 0, 0, 0, 0, file.fd, RegionState.READ, 0)
+    rows, rules = file.table.rows, file.table.rules
+    return (*place, base, rows.ctypes.data, rules.ctypes.data, len(rows), file.fd, RegionState.READ, 0)
+
+
+class Unwinding:
+    """Tables are read when a walk first needs them. Most of a program's libraries never are."""
+
+    def __init__(self, maps: UnwindMaps | None) -> None:
+        self._maps = maps
+        self._walker = Walker()
+        self._last_generation = 0
+        self._generations: OrderedDict[int, list[Mapping]] = OrderedDict()
+        self._published: dict[int, tuple[int, list[Mapping]]] = {}
+        by_frame_pointer = frame_pointer_table()
+        self._generated_table = maps and maps.load(by_frame_pointer.rows, by_frame_pointer.rules)
+
+    def finish(self, space: AddressSpace, sample: LateSample) -> tuple[list[int], End]:
+        if space.regions is None:
+            space.regions = np.array(list(map(_region, space.mappings)), native.REGION)
+        regions = space.regions
+
+        def read_region(index: int) -> None:
+            self._read_table(space.mappings[index].file)
+            regions[index] = _region(space.mappings[index])
+
+        frames, end, hints = self._walker.walk(
+            sample.cursor, sample.stack, sample.stack_is_cut, regions, read_region, sample.frames
+        )
+        for address, rule in hints:
+            mapping = address_space.find(space.mappings, address)
+            if self._maps and mapping and (table := mapping.file.loaded_table):
+                self._maps.hint(table, (address - (_table_base(mapping) or 0)) % (1 << 32), rule)
+        sound = self.sound_depth(space, sample.generation, sample.frames)
+        return (frames, End(end)) if sound is None else (frames[:sound], End.STALE)
+
+    def _read_table(self, file: MappedFile) -> None:
+        if file.table is not None:
+            return
+        if file.binary is None or file.was_overwritten:
+            file.problem = file.problem or "it was overwritten while in use"
+            return
+        file.table = file.binary.unwind_table
+        if self._maps:
+            file.loaded_table = self._maps.load(file.table.rows, file.table.rules)
+
+    def sound_depth(self, space: AddressSpace, generation: int, frames: list[int]) -> int | None:
+        """If BPF left one of `frames` by another library's table: how many are right."""
+        if generation in space.sound_generations:
+            return None
+        used = self._generations.get(generation, [])
+        for depth, frame in enumerate(frames, 1):
+            then = address_space.find(used, frame & ~GUESSED)
+            now = address_space.find(space.mappings, frame & ~GUESSED)
+            if then is None or now is None or then.contents != now.contents:
+                return depth
+        return None
+
+    def publish(self, process: Process) -> None:
+        if self._maps is None or process.image is None or not process.live_threads:
+            return
+        walkable, used = [], []
+        for mapping in process.space.mappings:
+            is_generated = mapping.file.kind == "generated"
+            table = self._generated_table if is_generated else mapping.file.loaded_table
+            if table and (base := _table_base(mapping)) is not None:
+                walkable.append(WalkableMapping(mapping.start, mapping.end, base, table))
+                used.append(mapping)
+        generation, published = self._published.get(process.image, (0, None))
+        if used != published:
+            generation = self._last_generation = self._last_generation + 1
+            self._published[process.image] = generation, used
+            self._generations[generation] = used
+            if len(self._generations) > _REMEMBERED_GENERATIONS:
+                self._generations.popitem(last=False)
+            self._maps.publish(process.image, generation, walkable)
+        process.space.sound_generations.add(generation)
+
+    def drop(self, image: int) -> None:
+        if self._published.pop(image, None) and self._maps:
+            self._maps.drop(image)

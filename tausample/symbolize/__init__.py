@@ -1,0 +1,1 @@
+"""Reads binaries: their structure, unwind tables, symbols, lines and machine code."""

@@ -1,0 +1,69 @@
+"""Finds a binary's separate debug file, where gdb would, and checks that it belongs."""
+
+import os
+import stat
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tausample.symbolize.elf import ElfError, ElfFile
+
+SYSTEM_DEBUG_DIRECTORY = "/usr/lib/debug"
+
+
+@dataclass(frozen=True)
+class DebugSearch:
+    directories: Sequence[str] = ()
+    root: str = ""  # of the container or chroot that the binary was seen in
+
+
+def open_elf(path: str) -> ElfFile | None:
+    """The caller closes its descriptor. None for anything but a readable ELF file."""
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except (OSError, ValueError):
+        return None
+    try:
+        if stat.S_ISREG(os.fstat(fd).st_mode):
+            return ElfFile(fd)
+    except (OSError, ElfError):
+        pass
+    os.close(fd)
+    return None
+
+
+def candidates(build_id: str | None, path: str, link: str, search: DebugSearch) -> Iterator[str]:
+    folder, name = os.path.split(path)
+    roots = list(dict.fromkeys([search.root, ""]))
+    trees = [*search.directories, *(root + SYSTEM_DEBUG_DIRECTORY for root in roots)]
+    if build_id:
+        yield from (f"{tree}/.build-id/{build_id[:2]}/{build_id[2:]}.debug" for tree in trees)
+    for directory in search.directories:
+        yield from (f"{directory}/{file}" for file in (link, f"{name}.debug", name) if file)
+    if link:
+        for root in roots:
+            yield f"{root}{folder}/{link}"
+            yield f"{root}{folder}/.debug/{link}"
+        yield from (f"{tree}{folder}/{link}" for tree in trees)
+
+
+def _checksum(elf: ElfFile) -> bytes:
+    checksum, block = 0, 1 << 20
+    for offset in range(0, elf.size, block):
+        checksum = zlib.crc32(os.pread(elf.fd, block, offset), checksum)
+    return checksum.to_bytes(4, "little")
+
+
+def find(elf: ElfFile, path: str, search: DebugSearch) -> ElfFile | None:
+    link = elf.named_contents(".gnu_debuglink")
+    link_name = os.fsdecode(link.partition(b"\0")[0])
+    for candidate in candidates(elf.build_id, path, link_name, search):
+        found = open_elf(candidate)
+        if found is None:
+            continue
+        # A debug file from another build would give wrong names.
+        belongs = found.build_id == elf.build_id if elf.build_id else _checksum(found) == link[-4:]
+        if belongs and (found.section(".debug_info") or found.section(".symtab")):
+            return found
+        os.close(found.fd)
+    return None

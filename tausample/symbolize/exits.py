@@ -1,0 +1,56 @@
+"""Finds where a function begins and where it can leave, so that no return address is touched."""
+
+from dataclasses import dataclass
+
+from tausample.symbolize import demangle, x86_64
+from tausample.symbolize.binary import Binary, Function
+from tausample.symbolize.x86_64 import Flow, Instruction
+
+_MAX_PARTS = 16
+
+
+@dataclass(frozen=True)
+class Boundaries:
+    entry: int
+    loops_to_entry: bool  # the entry instruction also runs without a call
+    exits: list[tuple[Instruction, Function]]  # each with the part that it lies in
+
+
+def _own_part(binary: Binary, function: Function, jump: Instruction) -> Function | None:
+    """The target's stretch of code, if the jump stays in the function: a cold or split part."""
+    part = binary.function_at(jump.target or 0)
+    if part is None:
+        return None
+    if part.symbol and function.symbol and demangle.is_fragment(part.symbol):
+        names = {demangle.without_clone_suffix(name) for name in (part.symbol, function.symbol)}
+        if len(names) == 1:
+            return part
+    # A tail call needs an empty frame.
+    return part if binary.unwind_table.has_frame_at(jump.address) else None
+
+
+def find_boundaries(binary: Binary, function: Function) -> Boundaries:
+    """Raises UndecodableError rather than risk a probe in the middle of an instruction."""
+    parts, exits, targets = [function], [], set()
+    for part in parts:
+        code = binary.elf.bytes_at(part.start, part.end - part.start)
+        for instruction in x86_64.decode(code, part.start):
+            flow, target = instruction.flow, instruction.target
+            if target is None:
+                is_indirect = flow in (Flow.JUMP_TO_REGISTER, Flow.JUMP_THROUGH_POINTER)
+                if flow == Flow.RETURN or (
+                    is_indirect and not binary.unwind_table.has_frame_at(instruction.address)
+                ):
+                    exits.append((instruction, part))
+            elif any(known.start <= target < known.end for known in parts):
+                targets.add(target)
+            elif len(parts) < _MAX_PARTS and (own := _own_part(binary, function, instruction)):
+                parts.append(own)
+            elif flow == Flow.JUMP or instruction.condition is not None:
+                exits.append((instruction, part))
+
+    entry, pad = function.start, x86_64.LANDING_PAD
+    # The kernel single-steps endbr64, but emulates the push that usually follows it.
+    if function.end > entry + len(pad) and binary.elf.bytes_at(entry, len(pad)) == pad:
+        entry += len(pad)
+    return Boundaries(entry, bool(targets & {function.start, entry}), exits)

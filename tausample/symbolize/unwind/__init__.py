@@ -1,0 +1,1 @@
+"""Unwind tables, and the later walk over a copy of a stack."""

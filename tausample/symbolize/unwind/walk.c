@@ -1,0 +1,323 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Walks a copy of a stack with the same tables and step as BPF. Where code has no unwind data it
+ * guesses the caller, and keeps a guess only if the walk from there holds up to its end.
+ */
+#define _POSIX_C_SOURCE 200809L
+#include <unistd.h>
+
+#include "walk.h"
+#include "x86_64_code.h"
+
+/* Steps and scanned words that one walk may spend, so that backtracking stays short. */
+#define BUDGET 40000
+#define SCAN_WORDS 8192
+/* Saved registers and a small frame lie between a parked stack pointer and the return address. */
+#define PARKED_SCAN_WORDS 64
+#define SAVED_WORDS 24
+#define PROLOGUE_SEARCH_BYTES (128 << 10)
+#define THUNK_BYTES 256
+/* A failed read this far above the copy is more likely garbage than a large frame. */
+#define PLAUSIBLE_STACK_BYTES (1ULL << 30)
+
+static _Thread_local struct {
+	struct ts_walk *walk;
+	bool ran_past_copy;
+	int budget;
+	u8 code[PROLOGUE_SEARCH_BYTES];
+} state;
+
+static int ts_read(u64 address, u64 *value)
+{
+	const struct ts_walk *walk = state.walk;
+	u64 offset = address - walk->cursor.registers[TS_SP];
+
+	if (walk->stack_size >= 8 && offset <= walk->stack_size - 8) {
+		memcpy(value, walk->stack + offset, 8);
+		return 0;
+	}
+	state.ran_past_copy = walk->stack_is_cut && offset < PLAUSIBLE_STACK_BYTES;
+	return -1;
+}
+
+#define TS_STEP_FUNCTION static
+#include "step.h"
+
+/* A frame in code with no unwind data. */
+struct unknown_frame {
+	const struct ts_cursor *cursor;
+	const struct ts_region *region;
+	u64 code_start; /* of the function, or of the stretch of such code */
+	u32 depth;
+};
+
+/* How well the call before a word on the stack fits the frame that it would return from. */
+enum fit { NO_CALL, ANY_CALL, FITTING_CALL };
+
+static int walk_from(struct ts_cursor cursor, u32 depth, bool on_trial);
+
+static const struct ts_region *find_region(u64 address)
+{
+	const struct ts_walk *walk = state.walk;
+	u32 low = 0, high = walk->region_count;
+
+	while (low < high) {
+		u32 middle = (low + high) / 2;
+
+		if (address < walk->regions[middle].start)
+			high = middle;
+		else if (address >= walk->regions[middle].end)
+			low = middle + 1;
+		else
+			return &walk->regions[middle];
+	}
+	return NULL;
+}
+
+static const struct ts_row *find_row(const struct ts_region *region, u64 address)
+{
+	u32 low = 0, high = region->row_count;
+
+	while (low < high) {
+		u32 middle = (low + high) / 2;
+
+		if (region->rows[middle].address <= address - region->table_base)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low ? &region->rows[low - 1] : NULL;
+}
+
+static bool read_code(const struct ts_region *region, u64 address, u8 *code, u32 size)
+{
+	return region && region->fd >= 0 && address >= region->start &&
+	       pread(region->fd, code, size, (off_t)(address - region->start + region->file_offset)) ==
+		       (ssize_t)size;
+}
+
+static bool returns_from_signal(u64 address)
+{
+	u8 code[SIGRETURN_BYTES];
+
+	return read_code(find_region(address), address, code, sizeof(code)) && is_sigreturn(code);
+}
+
+static bool call_may_reach(u64 target, const struct unknown_frame *frame)
+{
+	u8 code[THUNK_BYTES] = {0};
+	const struct ts_region *region = find_region(target);
+
+	/* glibc's clone ends its unwind entry just before the system call, hence the slack. */
+	if (target <= frame->cursor->pc &&
+	    (target >= frame->code_start || frame->cursor->pc - target < 64))
+		return true;
+	if (!read_code(region, target, code, THUNK_BYTES) && !read_code(region, target, code, STUB_BYTES))
+		return false;
+	return is_stub(code) || has_jump_to(code, THUNK_BYTES, target, frame->code_start);
+}
+
+/* With no `frame`, any call fits. */
+static enum fit fit_of(u64 return_address, const struct unknown_frame *frame)
+{
+	const struct ts_region *region = find_region(return_address - 1);
+	u8 before[CALL_BYTES];
+
+	if (!region)
+		return NO_CALL;
+	if (!read_code(region, return_address - CALL_BYTES, before, CALL_BYTES))
+		return ANY_CALL; /* generated code cannot be read back */
+	u64 target = direct_call_target(before, return_address);
+
+	if (find_region(target))
+		return !frame || call_may_reach(target, frame) ? FITTING_CALL : ANY_CALL;
+	return ends_in_indirect_call(before) || returns_from_signal(return_address) ? FITTING_CALL
+										    : NO_CALL;
+}
+
+static bool holds_up(int end)
+{
+	return end == TS_END_ROOT || end == TS_END_DEPTH || end == TS_END_COPY || end == TS_NEED_TABLE;
+}
+
+static int try_rule(const struct unknown_frame *frame, const struct ts_rule *rule)
+{
+	struct ts_walk *walk = state.walk;
+	struct ts_cursor caller;
+	int end = ts_step(frame->cursor, rule, &caller);
+
+	if (end == TS_CONTINUE)
+		end = walk_from(caller, frame->depth, true);
+	if (end == TS_END_ROOT && walk->hint_count < TS_MAX_HINTS &&
+	    frame->region->state == TS_REGION_READ)
+		walk->hints[walk->hint_count++] =
+			(struct ts_hint){.address = ts_lookup_address(frame->cursor), .rule = *rule};
+	return end;
+}
+
+static struct ts_rule guessed_rule(u32 cfa_register, s32 cfa_offset)
+{
+	struct ts_rule rule = {.kind = TS_RULE_OFFSET, .cfa_register = (u8)cfa_register,
+			       .cfa_offset = cfa_offset, .guessed = 1};
+
+	memset(rule.how, TS_UNDEFINED, sizeof(rule.how));
+	rule.how[TS_SP_COLUMN] = TS_SAME;
+	rule.how[TS_RETURN_COLUMN] = TS_AT_CFA;
+	rule.offset[TS_RETURN_COLUMN] = -8;
+	return rule;
+}
+
+static int try_frame_pointer(const struct unknown_frame *frame, enum fit least)
+{
+	struct ts_rule rule = guessed_rule(TS_FP, 16);
+	u64 fp, return_address;
+
+	if (ts_register_value(frame->cursor, TS_FP, &fp) || fp < frame->cursor->registers[TS_SP] ||
+	    ts_read(fp + 8, &return_address))
+		return TS_END_NO_RULE;
+	if (fit_of(return_address, frame) < least && find_region(return_address) &&
+	    find_region(return_address)->state != TS_REGION_ANONYMOUS)
+		return TS_END_NO_RULE;
+	rule.how[TS_FP_COLUMN] = TS_AT_CFA;
+	rule.offset[TS_FP_COLUMN] = -16;
+	return try_rule(frame, &rule);
+}
+
+/*
+ * Tries a return address at cfa - 8. Callers may need their frame pointer, which is still in its
+ * register or among the words below. The lowest value goes first: a higher one could skip frames.
+ */
+static int try_return_slot(const struct unknown_frame *frame, u32 base_register, u64 base, u64 cfa)
+{
+	struct ts_rule rule = guessed_rule(base_register, (s32)(cfa - base));
+	int end = try_rule(frame, &rule);
+
+	for (u64 floor = cfa; end == TS_END_BAD_FRAME;) {
+		u64 lowest = cfa + PLAUSIBLE_STACK_BYTES, value;
+
+		for (s32 word = 1; word <= SAVED_WORDS; word++) {
+			/* Word 1 is the return address; it stands for "still in the register". */
+			u64 slot = cfa - 8 * (u64)word;
+			int failed = word == 1 ? ts_register_value(frame->cursor, TS_FP, &value)
+					       : slot < base || ts_read(slot, &value);
+
+			if (failed || value < floor || value >= lowest)
+				continue;
+			lowest = value;
+			rule.how[TS_FP_COLUMN] = word == 1 ? TS_SAME : TS_AT_CFA;
+			rule.offset[TS_FP_COLUMN] = word == 1 ? 0 : -8 * word;
+		}
+		if (lowest == cfa + PLAUSIBLE_STACK_BYTES)
+			break;
+		end = try_rule(frame, &rule);
+		end = holds_up(end) ? end : TS_END_BAD_FRAME;
+		floor = lowest + 1;
+	}
+	return end;
+}
+
+static int scan(const struct unknown_frame *frame, u32 base_register, u32 words, enum fit least)
+{
+	u64 base, word;
+
+	if (ts_register_value(frame->cursor, base_register, &base) ||
+	    base < frame->cursor->registers[TS_SP])
+		return TS_END_NO_RULE;
+	for (u64 slot = base; slot < base + 8 * words && state.budget-- > 0; slot += 8) {
+		if (ts_read(slot, &word))
+			break;
+		if (fit_of(word, frame) < least)
+			continue;
+		int end = try_return_slot(frame, base_register, base, slot + 8);
+
+		if (holds_up(end))
+			return end;
+	}
+	return TS_END_NO_RULE;
+}
+
+/* The register in which the function keeps the stack pointer that it began with, or -1. */
+static int parking_register(const struct unknown_frame *frame)
+{
+	u64 size = frame->cursor->pc - frame->code_start;
+
+	if (frame->region->fd < 0)
+		return TS_FP;
+	size = size < PROLOGUE_SEARCH_BYTES ? size : PROLOGUE_SEARCH_BYTES;
+	state.budget -= (int)(size / 256);
+	if (!read_code(frame->region, frame->cursor->pc - size, state.code, (u32)size))
+		return -1;
+	return register_holding_sp(state.code, (u32)size);
+}
+
+static int guess(const struct unknown_frame *frame)
+{
+	int parked = parking_register(frame), end = TS_END_NO_RULE;
+
+	/* musl's signal trampoline has no unwind data. */
+	if (returns_from_signal(frame->cursor->pc))
+		end = try_rule(frame, &(struct ts_rule){.kind = TS_RULE_SIGNAL});
+	if (!holds_up(end) && parked == TS_FP)
+		end = try_frame_pointer(frame, frame->region->fd < 0 ? ANY_CALL : FITTING_CALL);
+	/* Stale return addresses fill the space below a parked stack pointer, so start above it. */
+	if (!holds_up(end) && parked >= 0)
+		end = scan(frame, (u32)parked, PARKED_SCAN_WORDS, FITTING_CALL);
+	if (!holds_up(end))
+		end = scan(frame, TS_SP, SCAN_WORDS, FITTING_CALL);
+	if (!holds_up(end))
+		end = try_frame_pointer(frame, ANY_CALL);
+	if (!holds_up(end))
+		end = scan(frame, TS_SP, PARKED_SCAN_WORDS, ANY_CALL);
+	if (holds_up(end))
+		return end;
+	state.walk->depth = frame->depth;
+	return TS_END_NO_RULE;
+}
+
+static int walk_from(struct ts_cursor cursor, u32 depth, bool on_trial)
+{
+	struct ts_walk *walk = state.walk;
+
+	for (walk->depth = depth; depth < TS_MAX_FRAMES;) {
+		u64 address = ts_lookup_address(&cursor);
+		const struct ts_region *region = find_region(address);
+
+		/* An address in no mapping is no frame, unless it is the sampled one. */
+		if (region || !depth)
+			walk->frames[depth++] = ts_frame_of(&cursor);
+		walk->depth = depth;
+		if (!region)
+			return TS_END_UNMAPPED;
+		if (on_trial && (state.budget-- <= 0 || (!cursor.exact && !fit_of(cursor.pc, NULL))))
+			return TS_END_NO_RULE;
+		if (region->state == TS_REGION_UNREAD) {
+			walk->wanted_region = (u32)(region - walk->regions);
+			return TS_NEED_TABLE;
+		}
+		const struct ts_row *row = find_row(region, address);
+
+		if (!row || !row->rule) {
+			u64 start = row ? region->table_base + row->address : region->start;
+
+			return guess(&(struct unknown_frame){
+				&cursor, region, start > region->start ? start : region->start, depth});
+		}
+		struct ts_cursor caller;
+
+		state.ran_past_copy = false;
+		int end = ts_step(&cursor, &region->rules[row->rule], &caller);
+
+		if (end != TS_CONTINUE)
+			return end == TS_END_BAD_FRAME && state.ran_past_copy ? TS_END_COPY : end;
+		cursor = caller;
+	}
+	return TS_END_DEPTH;
+}
+
+int ts_walk(struct ts_walk *walk)
+{
+	state.walk = walk;
+	state.budget = BUDGET;
+	walk->hint_count = 0;
+	return walk_from(walk->cursor, walk->depth, false);
+}

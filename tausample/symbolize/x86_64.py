@@ -1,0 +1,111 @@
+"""Decodes x86-64 machine code as far as control flow goes."""
+
+import enum
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+LANDING_PAD = b"\xf3\x0f\x1e\xfa"  # endbr64
+_BATCH_BYTES = 1024
+# In the order of the condition codes.
+_CONDITIONAL_JUMPS = (
+    *("jo", "jno", "jb", "jae", "je", "jne", "jbe", "ja"),
+    *("js", "jns", "jp", "jnp", "jl", "jge", "jle", "jg"),
+)
+_COUNTING_JUMPS = ("jrcxz", "jecxz", "loop", "loope", "loopne")
+_VECTOR_PREFIX_BYTES = {0xC5: 2, 0xC4: 3, 0x62: 4}
+_VECTOR_IMMEDIATES = {0x70, 0x71, 0x72, 0x73, 0xC2, 0xC4, 0xC5, 0xC6}
+_VZEROUPPER = 0x77
+
+
+class Flow(enum.Enum):
+    NEXT = enum.auto()
+    RETURN = enum.auto()
+    JUMP = enum.auto()
+    BRANCH = enum.auto()  # a conditional jump
+    JUMP_TO_REGISTER = enum.auto()
+    JUMP_THROUGH_POINTER = enum.auto()
+    JUMP_THROUGH_TABLE = enum.auto()
+    TRAP = enum.auto()
+
+
+class Instruction(NamedTuple):
+    address: int
+    size: int
+    flow: Flow = Flow.NEXT
+    target: int | None = None
+    condition: int | None = None
+    register: str | None = None
+
+
+class UndecodableError(Exception):
+    pass
+
+
+@functools.cache
+def _capstone() -> Any:
+    import capstone
+
+    return capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
+
+
+def _vector_size(code: bytes, at: int) -> int | None:
+    """The size of a VEX or EVEX instruction. Capstone lacks some and misjudges others."""
+    prefix = _VECTOR_PREFIX_BYTES.get(code[at])
+    if prefix is None:
+        return None
+    head = code[at : at + 8].ljust(8, b"\0")
+    opcode_map = 1 if prefix == 2 else head[1] & 7
+    opcode, mode, base = head[prefix], head[prefix + 1] >> 6, head[prefix + 1] & 7
+    if opcode_map == 1 and opcode == _VZEROUPPER:
+        return prefix + 1
+    has_index = mode != 3 and base == 4
+    if has_index:
+        base = head[prefix + 2] & 7
+    offset = 1 if mode == 1 else 4 if mode == 2 or (mode == 0 and base == 5) else 0
+    has_immediate = opcode_map == 3 or (opcode_map == 1 and opcode in _VECTOR_IMMEDIATES)
+    return prefix + 2 + has_index + offset + has_immediate
+
+
+def _classify(address: int, size: int, mnemonic: str, operand: str) -> Instruction:
+    name = mnemonic.rpartition(" ")[2]  # after bnd, notrack or repz
+    if name == "ret":
+        return Instruction(address, size, Flow.RETURN)
+    if name in ("ud2", "hlt", "int3"):
+        return Instruction(address, size, Flow.TRAP)
+    if name in _CONDITIONAL_JUMPS:
+        condition = _CONDITIONAL_JUMPS.index(name)
+        return Instruction(address, size, Flow.BRANCH, int(operand, 0), condition)
+    if name in _COUNTING_JUMPS:
+        return Instruction(address, size, Flow.BRANCH, int(operand, 0))
+    if name != "jmp":
+        return Instruction(address, size)
+    if operand[0].isdigit():
+        return Instruction(address, size, Flow.JUMP, int(operand, 0))
+    if "[" not in operand:
+        return Instruction(address, size, Flow.JUMP_TO_REGISTER, register=operand)
+    # An index with no base register is how a switch looks outside position-independent code.
+    is_switch = "*8" in operand.partition("[")[2].partition("+")[0]
+    flow = Flow.JUMP_THROUGH_TABLE if is_switch else Flow.JUMP_THROUGH_POINTER
+    return Instruction(address, size, flow)
+
+
+def decode(code: bytes, address: int) -> Iterator[Instruction]:
+    """Raises UndecodableError unless instructions fill `code` exactly."""
+    at = 0
+    while at < len(code):
+        batch_start = at
+        if size := _vector_size(code, at):
+            yield Instruction(address + at, size)
+            at += size
+            continue
+        batch = code[at : at + _BATCH_BYTES]
+        for _, size, mnemonic, operand in _capstone().disasm_lite(batch, address + at):
+            if (_vector_size(code, at) or size) != size:
+                break
+            yield _classify(address + at, size, mnemonic, operand)
+            at += size
+        if at == batch_start:
+            raise UndecodableError(f"unknown instruction at {address + at:#x}")
+    if at != len(code):
+        raise UndecodableError(f"an instruction runs past {address + len(code):#x}")
