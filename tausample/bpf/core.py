@@ -7,11 +7,13 @@ import struct
 import time
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from tausample.bpf import events, layouts, libbpf, perf_events, timer_rows, unwind_maps, uprobes
 from tausample.bpf.decoder import Decoder
+from tausample.bpf.kernel_symbols import KernelSymbols
 from tausample.bpf.perf_events import Flag, PerfRing, Record
 from tausample.bpf.rings import Ring
 from tausample.errors import TausampleError
@@ -71,14 +73,17 @@ class Core:
     def __init__(self, cpus: Sequence[int], period: int | None, with_probes: bool) -> None:
         self._cleanup = contextlib.ExitStack()
         self._clocks = self._cleanup.enter_context(contextlib.ExitStack())
-        self._decoder = Decoder()
         self._queue = events.EventQueue()
         self._later_samples = np.zeros(0, layouts.SAMPLE)
         self._pid_of_thread: dict[int, int] = {}
         self._thread_counts: Counter[int] = Counter()
         self._perf_losses: Counter[str] = Counter()
         try:
-            self._load(len(cpus), period, with_probes)
+            # Both spend tens of milliseconds in the kernel, so they go side by side.
+            with ThreadPoolExecutor(1) as beside:
+                kernel_symbols = beside.submit(KernelSymbols, None if period else b"")
+                self._load(len(cpus), period, with_probes)
+            self._decoder = Decoder(kernel_symbols.result())
             self._mapping_rings = [self._open_cpu(cpu, period) for cpu in cpus]
             for program in _MEMBERSHIP_PROGRAMS:
                 self._programs.attach(program)
@@ -116,7 +121,9 @@ class Core:
         self._cleanup.callback(ring.close)
         if period:
             flags = Flag.EXCLUDE_IDLE | perf_events.TIMED
-            clock = perf_events.Attributes(perf_events.CPU_CLOCK, flags, period=period).open(-1, cpu)
+            clock = perf_events.Attributes(perf_events.CPU_CLOCK, flags, period=period).open(
+                -1, cpu
+            )
             self._clocks.callback(os.close, clock)
             perf_events.attach_program(clock, self._programs.program_fd("ts_sample"))
             ring.receive_from(clock)  # only to hear of throttling: the program drops the samples

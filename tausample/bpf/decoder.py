@@ -1,6 +1,5 @@
 """Turns the records of BPF's event ring into events."""
 
-import functools
 from collections import defaultdict
 
 import numpy as np
@@ -11,15 +10,12 @@ from tausample.bpf.layouts import EventKind
 
 
 class Decoder:
-    def __init__(self) -> None:
+    def __init__(self, kernel_symbols: KernelSymbols) -> None:
+        self._kernel_symbols = kernel_symbols
         self.chains: dict[int, events.Chain] = {}
         self.kernel_chains: dict[int, list[events.KernelFunction]] = {}
         self.slots: dict[int, int] = {}
         self._texts: dict[tuple[int, int], bytes] = defaultdict(bytes)
-
-    @functools.cached_property
-    def _kernel_symbols(self) -> KernelSymbols:
-        return KernelSymbols()
 
     def decode(self, record: bytes) -> events.Event | None:
         kind, thread = int.from_bytes(record[:4], "little"), int.from_bytes(record[4:8], "little")

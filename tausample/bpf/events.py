@@ -82,8 +82,25 @@ class LateSample:
     stack_is_cut: bool
 
 
+@dataclass(slots=True)
+class KernelTime:
+    """Periods that passed in the kernel, where the perf backend cannot sample."""
+
+    time: int
+    thread: int
+    count: int
+    period: int
+
+
 Event: TypeAlias = (
-    ThreadStarted | ThreadStatus | MappingsDropped | Executed | Mapped | MappingsMissed | LateSample
+    ThreadStarted
+    | ThreadStatus
+    | MappingsDropped
+    | Executed
+    | Mapped
+    | MappingsMissed
+    | LateSample
+    | KernelTime
 )
 
 

@@ -6,9 +6,6 @@ import numpy as np
 
 MAX_FRAMES = 512
 MAX_MAPPINGS = 256
-STACK_COPY_BYTES = 65536
-TEXT_BYTES = 4096
-MAX_TIMER_DEPTH = 2048
 
 
 class EventKind(enum.IntEnum):
@@ -79,7 +76,7 @@ MAPPING = np.dtype(_fields("u8", "start end table_base") + _fields("u4", "first_
 SPACE = np.dtype([*_fields("u4", "generation count"), ("mappings", MAPPING, MAX_MAPPINGS)])
 HINT_KEY = np.dtype(_fields("u4", "first_row address"))
 ROW = np.dtype(_fields("u4", "address rule"))
-RULE = np.dtype("V52")
+RULE = np.dtype("V56")
 SITE = np.dtype(
     [("timer", "u4"), *_fields("u2", "flags operand"), *_fields("u4", "bytes_before bytes_after")]
 )

@@ -18,7 +18,10 @@ from tausample.bpf.events import Mapped
 
 TYPE_SOFTWARE = 1
 CPU_CLOCK, TASK_CLOCK, DUMMY = 0, 1, 9
-SAMPLE_TID, SAMPLE_TIME, SAMPLE_REGS_USER, SAMPLE_STACK_USER = 1 << 1, 1 << 2, 1 << 12, 1 << 13
+_SAMPLE_TID, _SAMPLE_TIME, _SAMPLE_CPU = 1 << 1, 1 << 2, 1 << 7
+_SAMPLE_REGS_USER, _SAMPLE_STACK_USER = 1 << 12, 1 << 13
+_SAMPLE_PLACE = _SAMPLE_TID | _SAMPLE_TIME | _SAMPLE_CPU
+SAMPLE_WITH_STACK = _SAMPLE_PLACE | _SAMPLE_REGS_USER | _SAMPLE_STACK_USER
 MISC_COMM_EXEC = 1 << 13
 # The kernel never runs a clock event's timer faster than this.
 SHORTEST_PERIOD = 10_000
@@ -44,7 +47,7 @@ class Flag(enum.IntFlag):
 
 
 REPORT_MAPPINGS = Flag.MMAP | Flag.MMAP2 | Flag.COMM | Flag.COMM_EXEC
-# Every record then ends in a time on the clock that BPF reads.
+# Every record then has a time on the clock that BPF reads.
 TIMED = Flag.SAMPLE_ID_ALL | Flag.USE_CLOCKID
 
 
@@ -64,7 +67,7 @@ class Attributes:
     flags: int = 0
     type: int = TYPE_SOFTWARE
     period: int = 0
-    sample_type: int = SAMPLE_TID | SAMPLE_TIME
+    sample_type: int = _SAMPLE_PLACE
     wake_after_bytes: int = 0
     user_registers: int = 0
     user_stack_bytes: int = 0
@@ -96,7 +99,7 @@ def kernel_setting(name: str) -> int | None:
 
 def time_of(body: bytes) -> int:
     """The time of any record but a sample."""
-    return int.from_bytes(body[-8:], "little")
+    return int.from_bytes(body[-16:-8], "little")
 
 
 def text_at(body: bytes, offset: int) -> bytes:

@@ -31,7 +31,10 @@ def _short(function: str) -> str:
 
 def _job(facts: dict[str, Any]) -> str:
     parts = [counted(len(facts["ranks"]), "rank")] if facts["ranks"] else []
-    parts += [counted(facts["processes"], "process", "processes"), counted(facts["threads"], "thread")]
+    parts += [
+        counted(facts["processes"], "process", "processes"),
+        counted(facts["threads"], "thread"),
+    ]
     return f"{', '.join(parts)}, {facts['duration']:.1f} s"
 
 
@@ -42,6 +45,8 @@ def _sample_lines(facts: dict[str, Any]) -> Iterator[Line]:
         return
     taken, rate = samples["taken"], f" at {facts['frequency']:.0f} Hz" if facts["frequency"] else ""
     covered = f"; they stand for {samples['seconds']:.2f} of {cpu:.2f} CPU s" if cpu else ""
+    if kernel := samples["estimated_kernel_seconds"]:
+        covered += f", {kernel:.2f} s of it estimated as [kernel]"
     yield "samples", f"{taken:,} taken{rate}, {samples['lost']:,} lost{covered}"
     if not taken:
         return
@@ -65,7 +70,11 @@ def _findings(summary: Summary) -> Iterator[Line]:
     if len(timers) > _MOST_TIMERS:
         yield "", f"and {len(timers) - _MOST_TIMERS:,} more"
     for index, (site, share) in enumerate(summary.hot_spots):
-        name = f"{_short(site.function)} ({os.path.basename(site.module or 'not sampled')})" if site.function else ""
+        name = (
+            f"{_short(site.function)} ({os.path.basename(site.module or 'not sampled')})"
+            if site.function
+            else ""
+        )
         yield "" if index else "hot spots", f"{share:5.1%}  {name or function_name(site)}"
     yield from (("warning", text) for text in facts["warnings"])
 

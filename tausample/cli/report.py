@@ -38,7 +38,9 @@ def _heading(data: "Measurements", whole: "Measurements", summary: "Summary") ->
 
 @click.command("report")
 @options.source_argument
-@click.option("--view", type=click.Choice(["flat", "tree"]), default="flat", show_default=True)
+@click.option(
+    "--view", type=click.Choice(["flat", "tree", "source"]), default="flat", show_default=True
+)
 @click.option(
     "--resolution",
     type=click.Choice(["line", "function", "file", "module"]),
@@ -64,14 +66,22 @@ def _heading(data: "Measurements", whole: "Measurements", summary: "Summary") ->
     type=click.IntRange(0),
     default=30,
     metavar="N",
-    help="Rows in each flat table; 0 for all.  [default: 30]",
+    help="Rows in a flat table, or functions in the source view; 0 for all.  [default: 30]",
 )
 @click.option(
     "--min-percent",
     type=options.Number(0),
     default=0.5,
     metavar="P",
-    help="The tree's smallest sampled share.  [default: 0.5]",
+    help="The smallest sampled share in the tree and source views.  [default: 0.5]",
+)
+@click.option("--loops", is_flag=True, help="Show loops as levels.")
+@click.option(
+    *("--source-dir", "source_dirs"),
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    multiple=True,
+    metavar="DIR",
+    help="Where the source view looks for files that have moved. Repeats.",
 )
 @options.selection_options
 def command(
@@ -82,6 +92,8 @@ def command(
     sort: str,
     limit: int,
     min_percent: float,
+    loops: bool,
+    source_dirs: tuple[Path, ...],
     **selected: Any,
 ) -> None:
     """Show where the time went.
@@ -91,12 +103,20 @@ def command(
       tausample report app.tausample --collapse libmpi --ranks 0 --from 10
     """
     from tausample.exporters import text
+    from tausample.exporters.source import source_view
     from tausample.profile import coarsen, views
 
-    data, whole = options.load_selected(source, selected)
+    data, whole = options.load_selected(source, selected, loops and view != "source")
+    if view == "source":
+        resolution = "line"
     data = coarsen.at_resolution(coarsen.collapsed(data, collapse), resolution)
     summary = views.Summary(data)
     layout = text.Layout(terminal_width(), limit or None, sort, min_percent / 100)
     heading = [text.fitted(line, layout.width) for line in _heading(data, whole, summary)]
-    body = (text.flat_view if view == "flat" else text.tree_view)(summary, layout)
+    if view == "source":
+        starts = whole.metadata["value"][whole.metadata["name"] == "Starting Timestamp"]
+        recorded = min(map(int, starts), default=1 << 62) / 1e6
+        body = source_view(summary, layout, source_dirs, recorded)
+    else:
+        body = (text.flat_view if view == "flat" else text.tree_view)(summary, layout)
     print(*heading, *body, sep="\n")

@@ -3,6 +3,7 @@
 import functools
 import re
 import tempfile
+import urllib.parse
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -29,6 +30,7 @@ _LEFT_OUT = Site(UNWIND, "TAU_UNWIND", "[UNWIND] [frames left out]")
 _GROUPS = {CONTEXT: "TAU_SAMPLE_CONTEXT", UNWIND: "TAU_UNWIND", SAMPLE: "TAU_SAMPLE"}
 _TIMER_GROUPS = {"application": "TAU_UTILITY", "mpi": "MPI"}
 _PROFILE_FILE = re.compile(r"profile\.\d+\.\d+\.\d+")
+_BRACES = str.maketrans("{}", "()")
 _OUR_MARK = "tausample Export"
 
 
@@ -39,9 +41,19 @@ def _shortened(text: str | None) -> str | None:
     return f"{encoded[:_LONGEST_NAME].decode(errors='ignore')}...{zlib.crc32(encoded):08x}"
 
 
+def _percent(match: re.Match[str]) -> str:
+    return urllib.parse.quote(match[0])
+
+
 def _as_row(site: Site) -> Site:
     """A site whose function is the row's name and whose group is TAU's."""
-    name = row_name(site._replace(function=_shortened(site.function)), whole_paths=True)
+    function = _shortened(site.function)
+    # Hatchet takes a brace for the start of the position, splits that at spaces, and takes " C "
+    # for a language tag.
+    if function:
+        function = function.translate(_BRACES).replace(" C ", " ::C ")
+    file, module = (path and re.sub(r"[\s{}]", _percent, path) for path in (site.file, site.module))
+    name = row_name(site._replace(function=function, file=file, module=module), whole_paths=True)
     group = _GROUPS.get(site.kind) or _TIMER_GROUPS.get(site.group, "TAU_DEFAULT")
     # Readers split paths at "=>", which operator<=> contains.
     return Site(site.kind, group, name.replace("=>", "= >"))
@@ -99,8 +111,10 @@ def _path_lines(tree: Tree, rows: Table) -> Iterator[str]:
 
 def _metadata_xml(pairs: dict[str, str]) -> str:
     def text(value: str) -> str:
-        lines = (escape(printable(line), {'"': "&quot;", "'": "&apos;"}) for line in value.split("\n"))
-        return "&#xa;".join(lines)
+        lines = (
+            escape(printable(line), {'"': "&quot;", "'": "&apos;"}) for line in value.split("\n")
+        )
+        return "&#xa;".join(line.replace("#", "&#35;") for line in lines)  # it ends the heading
 
     # Hatchet takes the first value for the metric's name.
     ordered = [("Metric Name", "TIME"), *sorted(pairs.items())]
@@ -158,7 +172,8 @@ def export(data: Measurements, folder: Path) -> None:
         old = [path for path in folder.iterdir() if _PROFILE_FILE.fullmatch(path.name)]
         if not all(map(_is_ours, old)):
             raise TausampleError(
-                f"{folder} holds TAU profiles that tausample did not write.", "Give -o a new folder."
+                f"{folder} holds TAU profiles that tausample did not write.",
+                "Give -o a new folder.",
             )
         with tempfile.TemporaryDirectory(dir=folder, prefix=".") as drafts:
             _write_all(_as_rows(data), Path(drafts))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rich.cells import cell_len, set_cell_size
 
 from tausample.cpp_names import without_parameters
-from tausample.exporters.names import row_name
+from tausample.exporters.names import row_name, site_name
 from tausample.profile.tree import CONTEXT, SAMPLE, TIMER, UNWIND, Site
 from tausample.profile.views import Row, Summary
 
@@ -24,7 +24,7 @@ class Layout:
     least_share: float = 0.0
 
 
-def _milliseconds(nanoseconds: float) -> str:
+def milliseconds(nanoseconds: float) -> str:
     value = nanoseconds / 1e6
     if not value or value >= 1000:
         return f"{value:,.0f}"
@@ -38,20 +38,22 @@ def _count(value: float) -> str:
 def _cells(row: Row, summary: Summary, spread_of: str) -> dict[tuple[str, str], str]:
     cells = {
         ("%Time", ""): f"{100 * row.inclusive / summary.total:.1f}" if summary.total else "-",
-        ("Exclusive", "msec"): _milliseconds(row.exclusive),
-        ("Inclusive", "msec"): _milliseconds(row.inclusive),
+        ("Exclusive", "msec"): milliseconds(row.exclusive),
+        ("Inclusive", "msec"): milliseconds(row.inclusive),
         ("#Call", ""): _count(row.calls),
         ("#Subrs", ""): _count(row.subcalls),
         ("Inclusive", "usec/call"): f"{row.inclusive / row.calls / 1e3:.0f}" if row.calls else "-",
     }
     if summary.rank_count > 1:
         low, high = row.exclusive_range if spread_of == "exclusive" else row.inclusive_range
-        cells["Min", spread_of[:4] + "."] = _milliseconds(low)
-        cells["Max", spread_of[:4] + "."] = _milliseconds(high)
+        cells["Min", spread_of[:4] + "."] = milliseconds(low)
+        cells["Max", spread_of[:4] + "."] = milliseconds(high)
     return cells
 
 
 def _name(site: Site) -> str:
+    if site.group == "loop":
+        return site_name(site, whole_paths=False)
     marks = (" (inlined)" * (site.group == "inlined")) + (" (guessed)" * site.guessed)
     return row_name(site, whole_paths=False) + marks
 
@@ -62,7 +64,7 @@ def fitted(text: str, room: int | None) -> str:
 
 def _fitted_name(site: Site, room: int | None) -> str:
     """Gives up parameters first, then the front of the function's name: its end says most."""
-    if room is None or cell_len(_name(site)) <= room or not site.function:
+    if room is None or cell_len(_name(site)) <= room or not site.function or site.group == "loop":
         return fitted(_name(site), room)
     function = without_parameters(site.function)
     site = site._replace(function=function)
@@ -103,14 +105,18 @@ def _table(
 def flat_view(summary: Summary, layout: Layout) -> Iterator[str]:
     rows = summary.flat()
     frames = (SAMPLE,) if layout.sort == "exclusive" else (SAMPLE, UNWIND)
-    spread_of = "inclusive" if layout.sort == "inclusive" else "exclusive"
-    for title, kinds in (("Timers", (TIMER, CONTEXT)), ("Samples", frames)):
-        chosen = [row for row in rows if row.site.kind in kinds]
+    for title, kinds in (("Timers", (TIMER, CONTEXT)), ("Samples", frames), ("Loops", (UNWIND,))):
+        chosen = [
+            row
+            for row in rows
+            if row.site.kind in kinds and (row.site.group == "loop") == (title == "Loops")
+        ]
         chosen.sort(key=lambda row: (-getattr(row, layout.sort), -row.inclusive))
         if not chosen:
             continue
         yield from ("", title)
         shown = [("", row) for row in chosen[: layout.limit]]
+        spread_of = "inclusive" if layout.sort == "inclusive" or title == "Loops" else "exclusive"
         yield from _table(shown, summary, spread_of, layout.width)
         if hidden := len(chosen) - len(shown):
             yield fitted(f"... and {hidden:,} more rows; --limit 0 shows all.", layout.width)

@@ -1,6 +1,7 @@
 """Names a recording's addresses after the fact, from files that are provably the same."""
 
 import contextlib
+import itertools
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -27,8 +28,8 @@ def _open(module: schema.Module, search: DebugSearch) -> int | None:
         fd = vdso.open_own()
         found: Iterable[ElfFile | None] = [] if fd is None else [ElfFile(fd)]
     else:
-        paths = [module.path, *debug_files.candidates(module.build_id, module.path, "", search)]
-        found = map(debug_files.open_elf, paths)
+        others = debug_files.candidates(module.build_id, module.path, "", search)
+        found = map(debug_files.open_elf, itertools.chain([module.path], others))
     for elf in filter(None, found):
         if _is_same(elf, module):
             return elf.fd
@@ -49,7 +50,7 @@ def find_names(
         module = file.modules.get(module_id)
         if module and (module.build_id or module.size):
             by_module[module_id][frame] = address
-    search, requests, problems = DebugSearch(directories), [], {}
+    search, requests, problems = DebugSearch(directories, may_download=True), [], {}
     with contextlib.ExitStack() as cleanup:
         for module_id, addresses in by_module.items():
             module = file.modules[module_id]

@@ -120,7 +120,9 @@ def read_measurements(source: str | os.PathLike[str], with_loops: bool = False) 
     tree, spans = Tree(), []
     nothing = np.zeros(0, np.int64)
     parts = [_rows(nothing, nothing, nothing, nothing) | {"slice": nothing}]
-    for number, (file, offset) in enumerate(zip(files, numbering.start_offsets(files), strict=True)):
+    for number, (file, offset) in enumerate(
+        zip(files, numbering.start_offsets(files), strict=True)
+    ):
         nodes, ids = Nodes(file, tree, with_loops), sorted(file.threads)
         threads = [file.threads[each] for each in ids]
         lives = np.array([(t.id, t.start, t.end or file.duration) for t in threads], np.int64)

@@ -21,13 +21,18 @@ def frame_sites(file: CollectorFile, frame: int, with_loops: bool = False) -> li
         if kind != "loop":
             group = "kernel" if module.kind == "kernel" else _GROUPS[kind]
             is_guessed = bool(guessed) and not sites
-            sites.append(Site(UNWIND, group, function, source, line, module.path, start, is_guessed))
+            sites.append(
+                Site(UNWIND, group, function, source, line, module.path, start, is_guessed)
+            )
         elif with_loops:
             # A loop stands between its function as a whole and the line within it.
             within = sites.pop()
             if not sites or sites[-1].group != "loop" or sites[-1].function != within.function:
                 sites.append(within._replace(line=0))
-            sites += [Site(UNWIND, "loop", within.function, source, line, module.path, start), within]
+            sites += [
+                Site(UNWIND, "loop", within.function, source, line, module.path, start),
+                within,
+            ]
     return sites
 
 
@@ -41,7 +46,9 @@ class Nodes:
 
     def timer(self, context: int) -> int:
         path: dict[int, int] = {}
-        while context not in self._timers and context in self._file.contexts and context not in path:
+        while (
+            context not in self._timers and context in self._file.contexts and context not in path
+        ):
             parent, path[context] = self._file.contexts[context]
             context = parent
         if context not in self._timers:
@@ -87,7 +94,9 @@ class Nodes:
     def _sample(self, context: int, stack: int, end: int) -> int:
         top = self._tree.context(self.timer(context))
         if end not in schema.WHOLE_ENDS:
-            top = self._tree.child(top, Site(UNWIND, "note", f"[stack cut: {schema.end_text(end)}]"))
+            top = self._tree.child(
+                top, Site(UNWIND, "note", f"[stack cut: {schema.end_text(end)}]")
+            )
         caller, frame = self._file.stacks.get(stack, (0, 0))
         *outer, leaf = self._levels(frame) if stack else [Site(UNWIND, "note", "[kernel]")]
         node = self._under(self._caller_node(top, caller), outer)

@@ -42,13 +42,18 @@ def _hot_spots(files: Sequence[CollectorFile], launchers: set[tuple[int, int]]) 
 
 def _sample_facts(files: Sequence[CollectorFile]) -> dict[str, Any]:
     samples = tables.concatenate([file.all_samples() for file in files])
+    seconds = int(samples["time"].sum()) / 1e9
+    is_estimated = samples["flags"] & SampleFlag.ESTIMATED != 0
+    estimated = int(samples["time"][is_estimated].sum()) / 1e9
+    samples = tables.take(samples, ~is_estimated)
     counts, ends, flags = samples["count"], samples["end"], samples["flags"]
     is_whole, is_guessed = np.isin(ends, schema.WHOLE_ENDS), flags & SampleFlag.GUESSED != 0
     names = {end.value: end.name.lower() for end in End}
     return {
         "taken": int(counts.sum()),
         "lost": sum(file.status.counters.get("samples_lost", 0) for file in files),
-        "seconds": int(samples["time"].sum()) / 1e9,
+        "seconds": seconds,
+        "estimated_kernel_seconds": estimated,
         "whole": int(counts[is_whole].sum()),
         "whole_with_guessed_frames": int(counts[is_whole & is_guessed].sum()),
         "walked_later": int(counts[flags & SampleFlag.LATE != 0].sum()),
@@ -64,7 +69,9 @@ def _timer_calls(files: Sequence[CollectorFile]) -> dict[str, int]:
     for file in files:
         totals = file.all_timer_totals()
         totals = tables.sum_by({key: totals[key] for key in ("context", "calls")}, ["context"])
-        for context, count in zip(totals["context"].tolist(), totals["calls"].tolist(), strict=True):
+        for context, count in zip(
+            totals["context"].tolist(), totals["calls"].tolist(), strict=True
+        ):
             if timer := file.timers.get(file.contexts.get(context, (0, 0))[1]):
                 calls[timer.name] += count
     return dict(calls.most_common())
@@ -114,4 +121,6 @@ def summarize(source: str | os.PathLike[str]) -> Summary:
         "warnings": caveats(files),
     }
     times = _hot_spots(files, launchers)
-    return Summary(facts, [(site, time / max(times.total(), 1)) for site, time in times.most_common(5)])
+    return Summary(
+        facts, [(site, time / max(times.total(), 1)) for site, time in times.most_common(5)]
+    )

@@ -65,7 +65,9 @@ def collapsed(data: Measurements, modules: Sequence[str]) -> Measurements:
         ):
             caller = None
         elif caller is None and site.module in chosen and above.kind == UNWIND and above.module:
-            is_start_up = site.group != "kernel" and _C_LIBRARY.match(os.path.basename(above.module))
+            is_start_up = site.group != "kernel" and _C_LIBRARY.match(
+                os.path.basename(above.module)
+            )
             caller = None if is_start_up or above.module in chosen else parent
         callers.append(caller)
         if site.kind == SAMPLE and caller is not None:

@@ -106,7 +106,9 @@ def _under(data: Measurements, name: str) -> Measurements:
     for node, parent, site in tree.below_root():
         timers.append(node if site.kind == TIMER else timers[parent])
     samples = tables.take(inside, tree.is_kind(SAMPLE)[inside["node"]])
-    parts.append(samples | {"node": np.array(timers)[samples["node"]], "calls": samples["calls"] * 0})
+    parts.append(
+        samples | {"node": np.array(timers)[samples["node"]], "calls": samples["calls"] * 0}
+    )
     warning = f"{name} is sampled, so timers show sampled time here, and all their calls."
     has_timers = tree.is_kind(TIMER)[above["node"][above["node"] != ROOT]].any()
     warnings = (*data.warnings, warning) if has_timers else data.warnings

@@ -91,7 +91,9 @@ class Summary:
             return {}
         totals = tables.take(totals, np.argsort(totals["node"], kind="stable"))
         nodes, starts, counts = np.unique(totals["node"], return_index=True, return_counts=True)
-        means = [(np.add.reduceat(totals[name], starts) / self.rank_count).tolist() for name in VALUES]
+        means = [
+            (np.add.reduceat(totals[name], starts) / self.rank_count).tolist() for name in VALUES
+        ]
         ranges = [
             zip(
                 (np.minimum.reduceat(totals[name], starts) * (counts == self.rank_count)).tolist(),

@@ -46,7 +46,9 @@ class CollectorFile:
     threads: dict[int, schema.Thread] = field(default_factory=dict)
     modules: dict[int, schema.Module] = field(default_factory=dict)
     timers: dict[int, schema.Timer] = field(default_factory=dict)
-    frames: dict[int, tuple[int, int, int]] = field(default_factory=dict)  # module, address, guessed
+    frames: dict[int, tuple[int, int, int]] = field(
+        default_factory=dict
+    )  # module, address, guessed
     stacks: dict[int, tuple[int, int]] = field(default_factory=dict)  # caller, frame
     contexts: dict[int, tuple[int, int]] = field(default_factory=dict)  # parent, timer
     names: dict[int, list[Scope]] = field(default_factory=dict)

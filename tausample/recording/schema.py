@@ -32,7 +32,7 @@ class End(enum.IntEnum):
 WHOLE_ENDS = (End.ROOT, End.NO_USER_STACK)
 _END_TEXTS = {
     End.ROOT: "reached the root",
-    End.NO_USER_STACK: "in exec or exit, with no user stack",
+    End.NO_USER_STACK: "starting, in exec or exiting, with no user stack",
     End.DEPTH: "deeper than 512 frames",
     End.COPY: "past the copied stack",
     End.NO_RULE: "no unwind data",
@@ -50,6 +50,7 @@ def end_text(end: int) -> str:
 class SampleFlag(enum.IntFlag):
     LATE = 1  # the later walk finished it
     GUESSED = 2  # some frame was found without unwind data
+    ESTIMATED = 4  # no sample was taken: the kernel time of the perf backend
 
 
 FRAMES = {"id": "u4", "module": "u4", "address": "u8", "guessed": "u1"}

@@ -52,7 +52,9 @@ def _merged(path: Path, duration: int) -> Iterator[bytes]:
             status = chunk.raw
         elif chunk.kind != chunks.SLICE:
             yield chunk.raw
-    slices = (reader.decode_slice(*chunk.decode()) for chunk in source if chunk.kind == chunks.SLICE)
+    slices = (
+        reader.decode_slice(*chunk.decode()) for chunk in source if chunk.kind == chunks.SLICE
+    )
     for _, group in itertools.groupby(slices, lambda each: (each.start + each.end) // 2 // width):
         pieces = list(group)
         samples = tables.concatenate([piece.samples for piece in pieces])
@@ -85,7 +87,9 @@ def _open_locked(path: Path, mode: str) -> BinaryIO:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         file.close()
-        raise TausampleError(f"{path} is still being written.", "Wait for its run to end.") from None
+        raise TausampleError(
+            f"{path} is still being written.", "Wait for its run to end."
+        ) from None
     except OSError:
         pass
     return file

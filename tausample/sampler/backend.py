@@ -12,6 +12,7 @@ from tausample.bpf.uprobes import Uprobes
 from tausample.errors import TausampleError
 from tausample.sampler import procfs
 from tausample.sampler.options import Options
+from tausample.sampler.perf_backend import PerfBackend
 from tausample.tables import Table
 
 
@@ -48,7 +49,9 @@ def _check(options: Options) -> None:
     if platform.machine() != x86_64.MACHINE:
         raise TausampleError("Recording needs an x86-64 machine.", "Reports work anywhere.")
     if not os.path.exists("/proc/self/maps"):
-        raise TausampleError("/proc is not this PID namespace's.", "Mount one: unshare --mount-proc.")
+        raise TausampleError(
+            "/proc is not this PID namespace's.", "Mount one: unshare --mount-proc."
+        )
     if options.period and round(1e9 / options.period) > (highest := highest_frequency()):
         raise TausampleError(
             f"{1e9 / options.period:,.0f} samples a second is beyond the kernel's cap of "
@@ -60,4 +63,18 @@ def _check(options: Options) -> None:
 def open_backend(options: Options, pid: int) -> tuple[Backend, list[str]]:
     """Also returns what the user should know about the choice."""
     _check(options)
-    return Core(procfs.usable_cpus(pid), options.period, bool(options.probes)), []
+    cpus = procfs.usable_cpus(pid)
+    if options.backend == "perf":
+        why = TausampleError("The perf backend was asked for.", "Leave out --backend perf.")
+        if options.probes:
+            raise TausampleError("The perf backend has no uprobes for --probe.", why.cure)
+    else:
+        try:
+            return Core(cpus, options.period, bool(options.probes)), []
+        except TausampleError as error:
+            if options.backend == "bpf" or not options.period:
+                raise
+            why = error
+    missing = "uprobes, so --probe times nothing" if options.probes else "uprobes"
+    backend = PerfBackend(cpus, options.period or 0)
+    return backend, [f"No kernel frames and no {missing}. {why}"]

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tausample import runtime
-from tausample.bpf import layouts, perf_events
+from tausample.bpf import layouts
 from tausample.bpf.core import Core
 from tausample.bpf.kernel_symbols import KernelSymbols
 from tausample.errors import TausampleError
 from tausample.sampler import backend, procfs
+from tausample.sampler.perf_backend import PerfBackend
 from tausample.sampler.probes import MAX_SINGLE_SITES
 from tausample.symbolize.binary import Binary
 from tausample.symbolize.debug_files import DebugSearch
@@ -53,11 +54,17 @@ def _with_bpf(core: Core) -> list[Finding]:
 
 def survey() -> list[Finding]:
     """The first finding says whether anything can be recorded."""
+    cpus = procfs.usable_cpus(os.getpid())
     try:
-        with contextlib.closing(Core(procfs.usable_cpus(os.getpid()), _ONE_SECOND, True)) as core:
+        with contextlib.closing(Core(cpus, _ONE_SECOND, True)) as core:
             findings = _with_bpf(core)
     except TausampleError as error:
         findings = [Finding("bpf backend: kernel frames and timers (--probe)", False, str(error))]
-    can_record = findings[0].works
+    try:
+        with contextlib.closing(PerfBackend(cpus, _ONE_SECOND)):
+            findings.append(Finding("perf backend: user stacks, with no privilege", True))
+    except TausampleError as error:
+        findings.append(Finding("perf backend: user stacks, with no privilege", False, str(error)))
+    can_record = findings[0].works or findings[-1].works
     rate = f"at up to {backend.highest_frequency():,} Hz" if can_record else ""
     return [Finding(f"recording {rate}".strip(), can_record), *findings]

@@ -42,7 +42,14 @@ class Collector:
         self.origin = self._slice_start = self._named_at = time.monotonic_ns()
         variables, host = ranks.rank_variables(options.rank_variable), socket.gethostname()
         header = schema.Header(
-            *(host, time.time(), __version__, backend.name, list(command), None if command else pid),
+            *(
+                host,
+                time.time(),
+                __version__,
+                backend.name,
+                list(command),
+                None if command else pid,
+            ),
             *(options.period, list(options.probes), variables, procfs.describe_machine()),
         )
         path = directory / f"{output.safe_name(host)}-{pid}{schema.SUFFIX}"
@@ -93,6 +100,8 @@ class Collector:
         match event:
             case events.LateSample():
                 self._samples.add_late(event)
+            case events.KernelTime():
+                self._samples.add_kernel_time(event)
             case events.Mapped() if process := processes.by_pid.get(event.pid):
                 mapping = processes.mapping_of(event)
                 if process.space.is_replaced_by(mapping):

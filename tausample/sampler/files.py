@@ -9,11 +9,13 @@ from collections.abc import Iterator
 
 from tausample.bpf.events import Mapped
 from tausample.bpf.unwind_maps import LoadedTable
+from tausample.sampler import procfs
 from tausample.sampler.user import as_calling_user
 from tausample.symbolize import vdso
 from tausample.symbolize.binary import Binary
 from tausample.symbolize.debug_files import DebugSearch
 from tausample.symbolize.elf import ElfError
+from tausample.symbolize.perf_map import PerfMap
 from tausample.symbolize.unwind.table import UnwindTable
 
 _DELETED = b" (deleted)"
@@ -29,6 +31,7 @@ class MappedFile:
         self.stat = None if fd is None else os.fstat(fd)
         self.problem = "it was gone before it could be opened" if fd is None else None
         self.module: int | None = None  # its id, once the recording has it
+        self.perf_map: PerfMap | None = None
         self.table: UnwindTable | None = None
         self.loaded_table: LoadedTable | None = None
 
@@ -87,7 +90,7 @@ class Files:
     def __init__(self) -> None:
         self._by_inode: dict[tuple[int, int], MappedFile] = {}
         self._by_mapping: dict[tuple[int, int], MappedFile] = {}
-        self._fileless: dict[tuple[str, str], MappedFile] = {}
+        self._fileless: dict[tuple[str, int], MappedFile] = {}
         own_root = os.stat("/")
         self._roots = {(own_root.st_dev, own_root.st_ino): ""}
 
@@ -145,7 +148,16 @@ class Files:
         return MappedFile("vdso", vdso.NAME, vdso.open_own())
 
     def _generated(self, mapped: Mapped) -> MappedFile:
-        return self._without_file("generated", f"[generated code of {mapped.pid}]")
+        file = self._without_file("generated", "[generated code]", mapped.pid)
+        if file.perf_map is None:
+            status = procfs.fields(f"/proc/{mapped.tid}/status")
+            own_pid = status.get("NStgid", str(mapped.pid)).split()[-1]
+            file.perf_map = PerfMap(
+                f"{self._root_of(mapped.tid)}/tmp/perf-{own_pid}.map",
+                int(status["Uid"].split()[-1]) if "Uid" in status else os.geteuid(),
+                procfs.start_time(mapped.pid) - 1,
+            )
+        return file
 
-    def _without_file(self, kind: str, path: str) -> MappedFile:
-        return self._fileless.setdefault((kind, path), MappedFile(kind, path))
+    def _without_file(self, kind: str, path: str, pid: int = 0) -> MappedFile:
+        return self._fileless.setdefault((path, pid), MappedFile(kind, path))

@@ -53,6 +53,8 @@ class Naming:
             result = by_module.get(module) or Result(module)
             if file.was_overwritten:
                 result = Result(module, problems=[_OVERWRITTEN])
+            elif file.perf_map:
+                result.scopes = file.perf_map.resolve(frames.values())
             elif file.kind == "file" and file.problem:
                 result.problems.append(file.problem)
             names |= {frame: result.scopes.get(address, []) for frame, address in frames.items()}

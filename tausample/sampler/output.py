@@ -31,7 +31,8 @@ def create(requested: Path | None, program: str) -> Path:
                 "Give -o a new name inside a directory that you may write to.",
             ) from error
     raise TausampleError(
-        f"{requested} already exists, and is never overwritten.", "Give -o a new name, or remove it."
+        f"{requested} already exists, and is never overwritten.",
+        "Give -o a new name, or remove it.",
     )
 
 

@@ -61,7 +61,9 @@ class Pattern:
             symbol
             for symbol in binary.symbols.containing(self._word)
             if not demangle.is_fragment(symbol.name)
-            and any(name == self._glob or self._regex.match(name) for name in _spellings(symbol.name))
+            and any(
+                name == self._glob or self._regex.match(name) for name in _spellings(symbol.name)
+            )
         ]
 
     def no_match(self, binaries: Iterable[Binary]) -> TausampleError:
@@ -78,7 +80,9 @@ class Pattern:
         # One slip leaves the first or the last third of the word as it should be.
         third = max(len(word) // 3, 2)
         pieces = {word[:third], word[-third:], word.lower(), word[:third].upper()} - {""}
-        symbols = {s.name for b in binaries for piece in pieces for s in b.symbols.containing(piece)}
+        symbols = {
+            s.name for b in binaries for piece in pieces for s in b.symbols.containing(piece)
+        }
         matcher = difflib.SequenceMatcher(b=self._glob.strip("*").lower())
         likeness: dict[str, float] = {}
         for symbol in symbols:

@@ -43,7 +43,9 @@ class Processes:
     def start_thread(self, event: events.ThreadStarted) -> None:
         process = self.by_pid.get(event.pid) or self._start_process(event)
         start = 0 if event.existed else event.time - self._origin
-        record = schema.Thread(event.thread, process.record.id, event.tid, decode(event.name), start)
+        record = schema.Thread(
+            event.thread, process.record.id, event.tid, decode(event.name), start
+        )
         self.threads[event.thread] = Thread(record, process, event.cpu_time)
         process.live_threads[event.thread] = event.tid
         self._writer.define(record)
@@ -57,14 +59,19 @@ class Processes:
         if parent:
             record.parent, record.command = parent.record.id, parent.record.command
             record.rank, record.rank_variable = parent.record.rank, parent.record.rank_variable
-            record.environment, record.executable = parent.record.environment, parent.record.executable
+            record.environment, record.executable = (
+                parent.record.environment,
+                parent.record.executable,
+            )
         if event.pid == self.held_pid:
             process.is_held, self.held_pid = True, None
         elif parent and not event.existed:
             process.space = AddressSpace(parent.space.mappings)
         else:
             folder = f"/proc/{event.tid}"
-            self._describe(process, procfs.read(f"{folder}/cmdline"), procfs.read(f"{folder}/environ"))
+            self._describe(
+                process, procfs.read(f"{folder}/cmdline"), procfs.read(f"{folder}/environ")
+            )
             record.executable = procfs.executable(event.tid)
             for mapped in procfs.executable_mappings(event.pid, event.tid, event.time):
                 process.space.add(self.mapping_of(mapped))

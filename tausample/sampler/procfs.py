@@ -2,6 +2,8 @@
 
 import os
 import platform
+import time
+from collections import defaultdict
 from pathlib import Path
 
 from tausample.bpf.events import Mapped
@@ -28,7 +30,7 @@ def executable(tid: int) -> str:
         return "unknown"
 
 
-def executable_mappings(pid: int, tid: int, time: int) -> list[Mapped]:
+def executable_mappings(pid: int, tid: int, moment: int) -> list[Mapped]:
     """Through a thread, because the main one may have exited."""
     mappings = []
     for line in read(f"/proc/{tid}/maps").split(b"\n")[:-1]:
@@ -39,8 +41,51 @@ def executable_mappings(pid: int, tid: int, time: int) -> list[Mapped]:
         major, minor = (int(part, 16) for part in device.split(b":"))
         identity = os.makedev(major, minor), int(inode)
         name = b"".join(path).replace(b"\\012", b"\n")
-        mappings.append(Mapped(time, pid, tid, start, end, int(offset, 16), *identity, name))
+        mappings.append(Mapped(moment, pid, tid, start, end, int(offset, 16), *identity, name))
     return mappings
+
+
+def cpu_time(pid: int, tid: int) -> int:
+    """In nanoseconds; 0 if the thread is gone."""
+    if exact := read(f"/proc/{pid}/task/{tid}/schedstat"):
+        return int(exact.split()[0])
+    ticks = _stat(f"/proc/{pid}/task/{tid}/stat")[11:13]
+    return sum(map(int, ticks)) * 1_000_000_000 // os.sysconf("SC_CLK_TCK")
+
+
+def start_time(pid: int) -> float:
+    """In seconds since the epoch; now, if the process is gone."""
+    ticks = _stat(f"/proc/{pid}/stat")[19:20]
+    since_boot = time.clock_gettime(time.CLOCK_BOOTTIME)
+    return time.time() - (since_boot - int(ticks[0]) / os.sysconf("SC_CLK_TCK") if ticks else 0)
+
+
+def _stat(path: str) -> list[bytes]:
+    """The fields after the name, which may hold anything."""
+    return read(path).rpartition(b")")[2].split()
+
+
+def _numbers_in(folder: str) -> list[int]:
+    try:
+        return sorted(int(name) for name in os.listdir(folder) if name.isdecimal())
+    except OSError:
+        return []
+
+
+def thread_tree(root: int) -> list[tuple[int, int, int]]:
+    """The pid, tid and parent pid of each thread at or under a process, parents first."""
+    children = defaultdict(list)
+    for pid in _numbers_in("/proc"):
+        if (status := _stat(f"/proc/{pid}/stat")) and pid != os.getpid():
+            children[int(status[1])].append(pid)
+    processes = [(root, 0)]
+    for pid, _ in processes:
+        processes += [(child, pid) for child in children.pop(pid, ())]
+    return [
+        (pid, tid, parent)
+        for pid, parent in processes
+        for tid in sorted(_numbers_in(f"/proc/{pid}/task"), key=lambda tid: tid != pid)
+    ]
 
 
 def _cpu_list(text: bytes) -> set[int]:

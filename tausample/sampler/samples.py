@@ -78,7 +78,11 @@ class Samples:
             self._processes.changed.add(process)
             frames = [leaf, *self._chains[callers]]
             if sound := self._unwinding.sound_depth(space, generation, frames):
-                return stacks.user_stack(space, frames[:sound]), End.STALE, _flags_of(frames[:sound])
+                return (
+                    stacks.user_stack(space, frames[:sound]),
+                    End.STALE,
+                    _flags_of(frames[:sound]),
+                )
         if callers not in space.chains:
             frames = self._chains[callers]
             space.chains[callers] = stacks.user_stack(space, frames), _flags_of(frames)
@@ -103,6 +107,14 @@ class Samples:
             stack = self._with_kernel(stack, sample.kernel_chain)
         flags = SampleFlag.LATE | _flags_of(frames)
         self._rows.append((sample.thread, sample.context, stack, end, flags, 1, sample.weight))
+
+    def add_kernel_time(self, event: events.KernelTime) -> None:
+        thread = self._processes.threads.get(event.thread)
+        if thread and not thread.process.is_held:
+            place = (event.thread, schema.ROOT_CONTEXT, EMPTY_STACK, End.NO_USER_STACK)
+            self._rows.append(
+                (*place, SampleFlag.ESTIMATED, event.count, event.count * event.period)
+            )
 
     def take(self) -> Table:
         rows, self._rows = self._rows, []

@@ -187,6 +187,8 @@ def record_launched(program: HeldProgram, options: Options, directory: Path, say
         loop = _Loop(collector)
         loop.watch(program.ended_fd, on_end)
         _probe_before_start(program, collector, loop)
+        if options.probes and not collector.probes:  # worth knowing before a long run
+            say.say(f"warning: {collector.status.notes[0]}")
         program.release()
         try:
             _record(collector, loop, None, until_empty=False)
@@ -208,7 +210,9 @@ def _check_target(pid: int) -> int:
     if "Tgid" not in status or is_dead:
         raise TausampleError(f"There is no running process {pid}.", "Find it with `pgrep -a NAME`.")
     if int(status["Tgid"]) == os.getpid() or ("VmSize" not in status and status["Threads"] == "1"):
-        raise TausampleError(f"{pid} is a kernel thread or tausample itself.", "Give a program's pid.")
+        raise TausampleError(
+            f"{pid} is a kernel thread or tausample itself.", "Give a program's pid."
+        )
     try:
         os.close(os.open(f"/proc/{pid}/maps", os.O_RDONLY))
     except PermissionError as error:

@@ -39,7 +39,16 @@ def _region(mapping: Mapping) -> tuple[int, ...]:
     if file.table is None or (base := _table_base(mapping)) is None:
         return (*place, 0, 0, 0, 0, file.fd, RegionState.READ, 0)
     rows, rules = file.table.rows, file.table.rules
-    return (*place, base, rows.ctypes.data, rules.ctypes.data, len(rows), file.fd, RegionState.READ, 0)
+    return (
+        *place,
+        base,
+        rows.ctypes.data,
+        rules.ctypes.data,
+        len(rows),
+        file.fd,
+        RegionState.READ,
+        0,
+    )
 
 
 class Unwinding:

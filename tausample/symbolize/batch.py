@@ -5,6 +5,7 @@ up the collector or cost it the recording.
 """
 
 import contextlib
+import importlib
 import json
 import mmap
 import os
@@ -60,7 +61,7 @@ def _limit_resources(binary: Binary) -> None:
 
 def _answer(request: Request) -> tuple[list[tuple[int, list[Scope]]], list[str]]:
     try:
-        binary = Binary(request.fd, request.path, request.search)
+        binary = Binary(request.fd, request.path, replace(request.search, may_download=True))
         _limit_resources(binary)
         scopes = resolver.resolve(binary, request.addresses, request.with_lines)
         return list(scopes.items()), binary.problems
@@ -111,6 +112,9 @@ class Batch:
         self._waiting = sorted(requests, key=lambda request: len(request.addresses))
         self._running: dict[int, _Child] = {}
         self._most = min(len(os.sched_getaffinity(0)), _MOST_CHILDREN)
+        if len(requests) > self._most:  # once here is cheaper than once in each child
+            for name in ("capstone", "symbolic.debuginfo"):
+                importlib.import_module(name)
         self.total = len(requests)
         self.results: list[Result] = []
 

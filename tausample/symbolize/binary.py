@@ -1,13 +1,15 @@
 """One executable or library with its debug file. Each part is read when first asked for."""
 
 import functools
-import os
 from typing import NamedTuple
 
-from tausample.symbolize import debug_files
+from tausample.symbolize import debug_files, plt
 from tausample.symbolize.elf import ElfFile
 from tausample.symbolize.symbols import Symbol, SymbolTable
+from tausample.symbolize.unwind.native import RuleKind
 from tausample.symbolize.unwind.table import UnwindTable, build_table
+
+_SIGNAL_FRAME = "[signal frame]"
 
 
 class Function(NamedTuple):
@@ -30,7 +32,9 @@ class Binary:
     def debug_file(self) -> ElfFile | None:
         if self.elf.section(".debug_info"):
             return None
-        return debug_files.find(self.elf, self.path, self.search)
+        return debug_files.find(self.elf, self.path, self.search) or debug_files.embedded_symbols(
+            self.elf
+        )
 
     @property
     def files(self) -> list[ElfFile]:
@@ -52,10 +56,14 @@ class Binary:
         """By symbol, or else by unwind entry. Never a neighbour's."""
         if symbol := self.symbols.covering(address):
             return Function(symbol.name, symbol.address, symbol.address + symbol.size)
+        if stub := plt.stub_at(self.elf, self.symbols, address):
+            return Function(*stub)
         symbol = self.symbols.last_before(address)
         if symbol and not symbol.size and (sized := self.extent_of(symbol)) and address < sized.end:
             return sized
         entry = self.unwind_table.entry_at(address)
+        if entry and self.unwind_table.rule_at(address)["kind"] == RuleKind.SIGNAL:
+            return Function(_SIGNAL_FRAME, *entry)
         return Function(None, *entry) if entry else None
 
     def extent_of(self, symbol: Symbol) -> Function | None:
@@ -71,7 +79,3 @@ class Binary:
         for starts in (self.symbols.addresses, self.unwind_table.entry_starts):
             ends += starts[starts.searchsorted(start, "right") :][:1].tolist()
         return Function(symbol.name, start, min(ends)) if ends else None
-
-    def close(self) -> None:
-        if debug_file := self.__dict__.pop("debug_file", None):
-            os.close(debug_file.fd)

@@ -6,7 +6,8 @@ import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tausample.symbolize.elf import ElfError, ElfFile
+from tausample.symbolize import debuginfod
+from tausample.symbolize.elf import MAX_SECTION_BYTES, ElfError, ElfFile, memory_file
 
 SYSTEM_DEBUG_DIRECTORY = "/usr/lib/debug"
 
@@ -15,6 +16,7 @@ SYSTEM_DEBUG_DIRECTORY = "/usr/lib/debug"
 class DebugSearch:
     directories: Sequence[str] = ()
     root: str = ""  # of the container or chroot that the binary was seen in
+    may_download: bool = False  # never while samples are waiting
 
 
 def open_elf(path: str) -> ElfFile | None:
@@ -45,6 +47,8 @@ def candidates(build_id: str | None, path: str, link: str, search: DebugSearch) 
             yield f"{root}{folder}/{link}"
             yield f"{root}{folder}/.debug/{link}"
         yield from (f"{tree}{folder}/{link}" for tree in trees)
+    if build_id and search.may_download and (downloaded := debuginfod.fetch(build_id)):
+        yield downloaded
 
 
 def _checksum(elf: ElfFile) -> bytes:
@@ -52,6 +56,20 @@ def _checksum(elf: ElfFile) -> bytes:
     for offset in range(0, elf.size, block):
         checksum = zlib.crc32(os.pread(elf.fd, block, offset), checksum)
     return checksum.to_bytes(4, "little")
+
+
+def embedded_symbols(elf: ElfFile) -> ElfFile | None:
+    """Fedora and RHEL keep a stripped file's symbols in a compressed ELF file inside it."""
+    if not (packed := elf.named_contents(".gnu_debugdata")):
+        return None
+    import lzma
+
+    try:
+        unpacker = lzma.LZMADecompressor(memlimit=MAX_SECTION_BYTES)
+        return ElfFile(memory_file(unpacker.decompress(packed, MAX_SECTION_BYTES)))
+    except (lzma.LZMAError, ElfError):
+        elf.problems.append("its .gnu_debugdata section is damaged")
+        return None
 
 
 def find(elf: ElfFile, path: str, search: DebugSearch) -> ElfFile | None:

@@ -1,12 +1,20 @@
 """Finds where a function begins and where it can leave, so that no return address is touched."""
 
+import re
 from dataclasses import dataclass
 
-from tausample.symbolize import demangle, x86_64
+from tausample.symbolize import demangle, plt, x86_64
 from tausample.symbolize.binary import Binary, Function
+from tausample.symbolize.elf import ElfError
 from tausample.symbolize.x86_64 import Flow, Instruction
 
 _MAX_PARTS = 16
+_LARGEST_DEAD_END = 1024
+_KNOWN_DEAD_ENDS = re.compile(
+    r"abort|_?_?exit|_Exit|pthread_exit|__assert_fail|__stack_chk_fail|\w*longjmp(_chk)?"
+    r"|_Unwind_Resume|__cxa_(re)?throw\w*|_ZSt\d+(__throw_|terminate)\w+"
+    r"|_gfortran_(stop_|error_stop_|runtime_error|os_error)\w*"
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,20 @@ def _own_part(binary: Binary, function: Function, jump: Instruction) -> Function
             return part
     # A tail call needs an empty frame.
     return part if binary.unwind_table.has_frame_at(jump.address) else None
+
+
+def never_returns(binary: Binary, address: int) -> bool:
+    """True only where the function's name or its code shows that."""
+    function = binary.function_at(address)
+    if function is None or function.start != address:
+        return False
+    if _KNOWN_DEAD_ENDS.fullmatch((function.symbol or "").removesuffix(plt.SUFFIX)):
+        return True
+    try:
+        is_small = function.end - function.start <= _LARGEST_DEAD_END
+        return is_small and not find_boundaries(binary, function).exits
+    except (ElfError, x86_64.UndecodableError):
+        return False
 
 
 def find_boundaries(binary: Binary, function: Function) -> Boundaries:

@@ -1,9 +1,19 @@
 """Source lines and inlined frames from DWARF."""
 
+import contextlib
+import functools
 import os
+import re
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from tausample.symbolize.binary import Binary
+from tausample.symbolize.elf import ElfFile, decode
+
+_POSITION = re.compile(r"(.*?):(\d+|\?)(?: \(discriminator \d+\))?")
+_UNKNOWN = "??"
 
 
 class SourceFrame(NamedTuple):
@@ -12,37 +22,106 @@ class SourceFrame(NamedTuple):
     line: int
 
 
-class LineTable:
-    def __init__(self, binary: Binary | None) -> None:
-        self._cache = None
-        files = binary.files if binary else []
-        elf = next((file for file in files if file.section(".debug_info")), None)
-        if elf is None:
-            return
-        from symbolic.debuginfo import Archive
-        from symbolic.exceptions import SymbolicError
+Reader = Callable[[int], list[SourceFrame]]
 
-        # symbolic counts addresses from the first segment, which is not 0 outside PIE.
-        self._base = elf.loads[0].address if elf.loads else 0
-        try:
-            archive = Archive.open(f"/proc/self/fd/{elf.fd}")
-            self._cache = next(archive.iter_objects()).make_symcache()
-        except (SymbolicError, StopIteration):
-            elf.problems.append("its debug information is damaged")
+
+class LineTable:
+    def __init__(self, read: Reader) -> None:
+        self._read = functools.cache(read)
 
     def frames_at(self, address: int) -> list[SourceFrame]:
         """Outermost first. Empty where DWARF says nothing."""
-        if self._cache is None or address < self._base:
-            return []
-        found = self._cache.lookup(address - self._base)
-        # With no line it is only the nearest symbol, which we look up more carefully ourselves.
-        if not any(location.full_path for location in found):
-            return []
-        return [
-            SourceFrame(
-                location.symbol or None,
-                os.path.normpath(location.full_path) if location.full_path else None,
-                location.line,
-            )
-            for location in reversed(found)
-        ]
+        frames = self._read(address)
+        # With no file it is only the nearest symbol, which we look up more carefully ourselves.
+        return frames if any(frame.file for frame in frames) else []
+
+
+def _frame(function: str | None, file: str | None, line: int) -> SourceFrame:
+    return SourceFrame(
+        function if function not in ("", "?", _UNKNOWN) else None,
+        os.path.normpath(file) if file and file != _UNKNOWN else None,
+        line,
+    )
+
+
+def _read_with_symbolic(elf: ElfFile) -> Reader:
+    from symbolic.debuginfo import Archive
+    from symbolic.exceptions import SymbolicError
+
+    try:
+        cache = next(Archive.open(f"/proc/self/fd/{elf.fd}").iter_objects()).make_symcache()
+    except (SymbolicError, StopIteration):
+        elf.problems.append("its debug information is damaged")
+        return lambda address: []
+    # symbolic counts addresses from the first segment, which is not 0 outside PIE.
+    base = elf.loads[0].address if elf.loads else 0
+
+    def read(address: int) -> list[SourceFrame]:
+        found = cache.lookup(address - base) if address >= base else []
+        return [_frame(each.symbol, each.full_path, each.line) for each in reversed(found)]
+
+    return read
+
+
+@contextlib.contextmanager
+def _read_with_tool(tool: str, elf: ElfFile) -> Iterator[Reader]:
+    """Talks to addr2line, or LLVM's tool of the same manners."""
+    held = f"/proc/self/fd/{elf.fd}"
+    # The tools look for further files beside this one, so they get its real path if it has one.
+    path = os.path.realpath(held)
+    path = path if os.path.exists(path) and os.path.samefile(path, held) else held
+    with subprocess.Popen(
+        [tool, "-a", "-f", "-i", "-e", path],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        pass_fds=[elf.fd],
+    ) as process:
+        questions, answers = process.stdin, process.stdout
+        assert questions and answers
+
+        def answer() -> str:
+            if not (line := answers.readline()):
+                raise EOFError(f"{tool} ended early")
+            return decode(line.rstrip(b"\n"))
+
+        def read(address: int) -> list[SourceFrame]:
+            # An answer has no end mark, so the echo of a second question serves as one.
+            questions.write(b"%#x\n0xffffffffffff\n" % address)
+            questions.flush()
+            while not (answer().startswith("0x")):
+                pass
+            frames = []
+            while not (function := answer()).startswith("0x"):
+                position = _POSITION.fullmatch(answer())
+                file, line = position.groups() if position else (None, "?")
+                frames.append(_frame(function, file, 0 if line == "?" else int(line)))
+            return frames[::-1]
+
+        yield read
+
+
+def _tool_for(elf: ElfFile) -> str | None:
+    """symbolic reads one file only, but split DWARF and dwz keep inlined calls in others."""
+    if elf.section(".gnu_debugaltlink"):
+        name, kind, package = "addr2line", "shared by dwz", "binutils"
+    elif elf.section(".debug_addr") and b".dwo\0" in elf.named_contents(".debug_str"):
+        name, kind, package = "llvm-addr2line", "split", "LLVM"
+    else:
+        return None
+    if (tool := shutil.which(name)) is None:
+        elf.problems.append(f"its DWARF is {kind}, so inlined frames need {name} (from {package})")
+    return tool
+
+
+@contextlib.contextmanager
+def open_line_table(binary: Binary | None) -> Iterator[LineTable]:
+    files = binary.files if binary else []
+    elf = next((file for file in files if file.section(".debug_info")), None)
+    if elf is None:
+        yield LineTable(lambda address: [])
+    elif tool := _tool_for(elf):
+        with _read_with_tool(tool, elf) as read:
+            yield LineTable(read)
+    else:
+        yield LineTable(_read_with_symbolic(elf))

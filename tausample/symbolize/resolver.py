@@ -1,34 +1,99 @@
 """Names the addresses that were hit in one binary."""
 
-from collections.abc import Iterable
+import functools
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 from tausample.scopes import Scope
-from tausample.symbolize import demangle
-from tausample.symbolize.binary import Binary
-from tausample.symbolize.lines import LineTable, SourceFrame
+from tausample.symbolize import demangle, exits, x86_64
+from tausample.symbolize.binary import Binary, Function
+from tausample.symbolize.elf import ElfError
+from tausample.symbolize.lines import LineTable, SourceFrame, open_line_table
+from tausample.symbolize.loops import Loop, LoopNests
+
+# Machine code searched for loops in one binary, hottest functions first: about a second's work.
+_LOOP_BUDGET_BYTES = 1 << 20
 
 
-def _scopes(binary: Binary, lines: LineTable, address: int) -> list[Scope]:
-    function = binary.function_at(address)
-    outermost, *inlined = lines.frames_at(address) or [SourceFrame(None, None, 0)]
-    if function is None:
-        return []
-    # The symbol table has the name that callers use; DWARF's can be an internal alias.
-    symbol = function.symbol or outermost.function
-    name = demangle.readable(symbol, outermost.file) if symbol else None
-    start = None if name else function.start
-    return [
-        Scope("function", name, outermost.file, outermost.line, start),
-        *(
-            Scope("inlined", demangle.readable(name, file) if name else None, file, line)
-            for name, file, line in inlined
-        ),
-    ]
+def _shared_levels(first: Sequence[SourceFrame], second: Sequence[SourceFrame]) -> int:
+    """How many inlined calls two addresses are both inside."""
+    level = 0
+    while (
+        level + 1 < min(len(first), len(second))
+        and first[level] == second[level]
+        and first[level + 1].function == second[level + 1].function
+    ):
+        level += 1
+    return level
+
+
+def _place(loop: Loop, lines: LineTable) -> tuple[list[SourceFrame], Scope]:
+    """The frames down to the function that a loop is written in, and its line there."""
+    chains = [chain for address in loop.block_ends if (chain := lines.frames_at(address))]
+    deciders = [chain for address in loop.deciders if (chain := lines.frames_at(address))]
+    if not (deciders := deciders or chains):
+        return [], Scope("loop", None, None, 0, loop.head)
+    # Vectorised copies and hoisted code stray outside the function; the deciding branches do not.
+    level = min(_shared_levels(deciders[0], chain) for chain in deciders)
+    level = min(level, max(len(chain) - 1 for chain in chains))
+    while level and 2 * sum(_shared_levels(deciders[0], c) >= level for c in chains) <= len(chains):
+        level -= 1
+    _, file, line = min((chain[level] for chain in deciders), key=lambda f: f.line or 1 << 32)
+    return deciders[0][: level + 1], Scope("loop", None, file, line, None if line else loop.head)
+
+
+class _Resolver:
+    def __init__(self, binary: Binary, lines: LineTable) -> None:
+        self._binary, self._lines = binary, lines
+        self._budget = _LOOP_BUDGET_BYTES
+        self._readable = functools.cache(demangle.readable)
+        self._never_returns = functools.cache(functools.partial(exits.never_returns, binary))
+        self._place = functools.cache(lambda loop: _place(loop, lines))
+
+    def loops_in(self, function: Function) -> LoopNests | None:
+        size = function.end - function.start
+        if not 0 < size <= self._budget:
+            return None
+        self._budget -= size
+        try:
+            code = self._binary.elf.bytes_at(function.start, size)
+            return LoopNests(list(x86_64.decode(code, function.start)), self._never_returns)
+        except (ElfError, x86_64.UndecodableError):
+            return None
+
+    def scopes(self, function: Function, loops: Sequence[Loop], address: int) -> list[Scope]:
+        frames = self._lines.frames_at(address) or [SourceFrame(None, None, 0)]
+        loops_at: dict[int, list[Scope]] = defaultdict(list)
+        level = 0
+        for home, scope in map(self._place, loops):
+            level = max(level, _shared_levels(home, frames))
+            if scope not in loops_at[level]:  # the compiler may split one loop into a nest
+                loops_at[level].append(scope)
+        scopes = []
+        for level, (symbol, file, line) in enumerate(frames):
+            # The symbol table has the name that callers use; DWARF's can be an internal alias.
+            raw = symbol if level else function.symbol or symbol
+            name = self._readable(raw, file) if raw else None
+            start = None if name else function.start
+            scopes.append(Scope("inlined" if level else "function", name, file, line, start))
+            scopes += loops_at[level]
+        return scopes
 
 
 def resolve(
     binary: Binary, addresses: Iterable[int], with_lines: bool = True
 ) -> dict[int, list[Scope]]:
-    """Scopes from the outermost in. None at all for an address outside every function."""
-    lines = LineTable(binary if with_lines else None)
-    return {address: _scopes(binary, lines, address) for address in addresses}
+    """Scopes from the outermost in. An address outside every function is left out."""
+    by_function: dict[Function, list[int]] = defaultdict(list)
+    for address in addresses:
+        if function := binary.function_at(address):
+            by_function[function].append(address)
+    resolved = {}
+    with open_line_table(binary if with_lines else None) as lines:
+        resolver = _Resolver(binary, lines)
+        for function, inside in sorted(by_function.items(), key=lambda item: -len(item[1])):
+            nests = resolver.loops_in(function)
+            for address in inside:
+                loops = nests.around(address) if nests else []
+                resolved[address] = resolver.scopes(function, loops, address)
+    return resolved

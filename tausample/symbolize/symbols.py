@@ -59,7 +59,9 @@ def _functions(elf: ElfFile, entries: Array, strings: bytes) -> Array:
     is_function = (kind == _STT_FUNC) | (kind == _STT_GNU_IFUNC) | (kind == _STT_NOTYPE) & ~is_local
     is_sound = (entries["name"] < len(strings)) & (entries["size"] < _LARGEST_FUNCTION)
     is_named = (entries["name"] > 0) & (entries["address"] < 1 << 62)
-    functions: Array = entries[is_function & is_sound & is_named & np.isin(entries["section"], code)]
+    functions: Array = entries[
+        is_function & is_sound & is_named & np.isin(entries["section"], code)
+    ]
     return functions
 
 

@@ -36,6 +36,8 @@ class Instruction(NamedTuple):
     target: int | None = None
     condition: int | None = None
     register: str | None = None
+    callee: int | None = None
+    is_padding: bool = False
 
 
 class UndecodableError(Exception):
@@ -78,6 +80,10 @@ def _classify(address: int, size: int, mnemonic: str, operand: str) -> Instructi
         return Instruction(address, size, Flow.BRANCH, int(operand, 0), condition)
     if name in _COUNTING_JUMPS:
         return Instruction(address, size, Flow.BRANCH, int(operand, 0))
+    if name == "call" and operand[0].isdigit():
+        return Instruction(address, size, callee=int(operand, 0))
+    if name == "nop" or (name, operand) == ("xchg", "ax, ax"):
+        return Instruction(address, size, is_padding=True)
     if name != "jmp":
         return Instruction(address, size)
     if operand[0].isdigit():

@@ -35,7 +35,7 @@ struct uprobe_task {
 
 struct task_struct {
 	unsigned int flags;
-	int tgid;
+	int pid, tgid;
 	u64 self_exec_id;
 	char comm[16];
 	struct sched_entity se;

@@ -130,11 +130,17 @@ static long send_text_chunk(u32 chunk, struct text_copy *copy)
 	return 0;
 }
 
-SECTION("tp_btf/sched_process_fork") int ts_fork(u64 *arguments)
+/* Unlike sched_process_fork, this event also sees the workers that io_uring starts. */
+SECTION("tp_btf/task_newtask") int ts_fork(u64 *arguments)
 {
-	const struct task_struct *parent = (void *)arguments[0], *child = (void *)arguments[1];
-	const struct member *member = member_of(parent);
+	const struct task_struct *parent = bpf_get_current_task_btf(), *child = (void *)arguments[0];
+	const struct member *member = member_of(child);
+	u64 key = (u64)child;
 
+	/* ts_free runs in a soft interrupt, where it is sometimes skipped; the address is then reused. */
+	if (member && member->ended)
+		bpf_map_delete_elem(&ts_members, &key);
+	member = member_of(parent);
 	if (member)
 		admit(TS_THREAD_STARTED, child, member, child->tgid == parent->tgid);
 	return 0;

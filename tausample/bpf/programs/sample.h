@@ -2,6 +2,7 @@
 /* The program on each CPU's clock event: it takes one sample of a member thread. */
 #pragma once
 
+#include "timers.h"
 #include "unwind.h"
 
 #define SENT_ENTRIES 65536
@@ -149,6 +150,22 @@ INLINE void undo_probe_step(const struct task_struct *task, struct ts_cursor *cu
 		cursor->pc += task->utask->vaddr - page_slot;
 }
 
+/*
+ * Until the kernel has looked at a breakpoint, the saved pc is one byte past it. It is there too
+ * once a probed one-byte push has been emulated, but then the timer has just been opened above.
+ */
+INLINE void undo_probe_trap(const struct member *member, struct ts_cursor *cursor)
+{
+	const struct ts_timer_row *row = element(&ts_timer_rows, member->open_row);
+	u8 before = 0;
+
+	if (!member->slot || !row || !cursor->exact || row->entry_sp == cursor->registers[TS_SP] + 8)
+		return;
+	bpf_probe_read_user(&before, sizeof(before), cursor->pc - sizeof(before));
+	if (before == BREAKPOINT)
+		cursor->pc -= sizeof(before);
+}
+
 /* Fills in the sample's user stack. Zero if the sample went out as a late one instead. */
 INLINE int take_user_stack(struct task_struct *task, const struct member *member,
 			   struct scratch *scratch)
@@ -161,9 +178,12 @@ INLINE int take_user_stack(struct task_struct *task, const struct member *member
 	if (!task->mm || task->flags & PF_EXITING || task->self_exec_id != member->exec_id)
 		return 1;
 	bpf_probe_read_kernel(&registers, sizeof(registers), (void *)bpf_task_pt_regs(task));
-	if (!registers.ip) /* the kernel's io_uring workers */
+	/* Nor has a thread that is being born any stack yet, or one of io_uring's workers ever. */
+	if (!registers.ip || (task->pid != task->tgid && is_new_from_clone(&registers)))
 		return 1;
 	start_cursor(&scratch->late.cursor, &registers);
+	if (sample->kernel_chain)
+		undo_probe_trap(member, &scratch->late.cursor);
 	undo_probe_step(task, &scratch->late.cursor);
 	sample->leaf = ts_frame_of(&scratch->late.cursor);
 	sample->end = TS_END_NO_RULE;

@@ -6,6 +6,9 @@
 
 #define PAGE_BYTES 4096
 #define LONGEST_INSTRUCTION 15
+#define BREAKPOINT 0xcc
+#define SYS_CLONE 56
+#define SYS_CLONE3 435
 #define USER_64_BIT_SEGMENT 0x33
 
 /* The kernel's struct pt_regs, whose layout is ABI. */
@@ -22,6 +25,11 @@ INLINE int in_kernel(const struct machine_registers *registers)
 INLINE int is_supported_mode(const struct machine_registers *registers)
 {
 	return (registers->cs & 0xffff) == USER_64_BIT_SEGMENT;
+}
+
+INLINE int is_new_from_clone(const struct machine_registers *registers)
+{
+	return (registers->orig_ax == SYS_CLONE || registers->orig_ax == SYS_CLONE3) && !registers->ax;
 }
 
 INLINE void start_cursor(struct ts_cursor *cursor, const struct machine_registers *from)

@@ -47,7 +47,8 @@ RULE = np.dtype(
         *((name, "i4") for name in ("cfa_offset", "cfa_extra")),
         ("offset", "i4", len(COLUMNS)),
         ("how", "u1", len(COLUMNS)),
-        *((name, "u1") for name in ("kind", "cfa_register", "guessed", "padding")),
+        *((name, "u1") for name in ("kind", "cfa_register", "guessed")),
+        ("padding", "u1", 5),
     ]
 )
 ROW = np.dtype([("address", "u4"), ("rule", "u4")])
@@ -85,7 +86,7 @@ class Cursor(ctypes.Structure):
 
 
 class Hint(ctypes.Structure):
-    _fields_ = (("address", c_uint64), ("rule", c_uint8 * RULE.itemsize), ("padding", c_uint32))
+    _fields_ = (("address", c_uint64), ("rule", c_uint8 * RULE.itemsize))
 
 
 class Walk(ctypes.Structure):

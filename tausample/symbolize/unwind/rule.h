@@ -60,7 +60,7 @@ struct ts_rule {
 	u8 kind;
 	u8 cfa_register;
 	u8 guessed;
-	u8 padding;
+	u8 padding[5]; /* BPF rounds an array's elements up to 8 bytes */
 };
 
 /* A row holds from its address to the next row's. Rule 0 is "no unwind data". */

@@ -98,7 +98,9 @@ def _parse_all(files: Sequence[ElfFile], start: int, end: int) -> Iterator[_Pars
     elf = files[0]
     section = elf.section(".eh_frame")
     data, address = (
-        (elf.named_contents(section.name), section.address) if section else _eh_frame_by_segment(elf)
+        (elf.named_contents(section.name), section.address)
+        if section
+        else _eh_frame_by_segment(elf)
     )
     yield _parse(elf, native.CfiSection(data, len(data), address, start, end, False, not section))
     for file in files:

@@ -25,7 +25,6 @@ struct ts_region {
 struct ts_hint {
 	u64 address;
 	struct ts_rule rule;
-	u32 padding;
 };
 
 struct ts_walk {

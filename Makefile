@@ -1,0 +1,61 @@
+# The system's Python, because some tests run it as other users.
+PYTHON ?= $(if $(wildcard /etc/debian_version),/usr/bin/python3,python3)
+BIN := .venv/bin
+
+BASE_PACKAGES := gcc libc6-dev libbpf1 python3 python3-venv
+DEMO_PACKAGES := $(BASE_PACKAGES) openmpi-bin libopenmpi-dev
+TEST_PACKAGES := $(DEMO_PACKAGES) binutils clang dwz g++ gfortran git lammps libc6-dbg \
+	libopenblas0-pthread linux-perf lld llvm mold musl-tools sudo util-linux xz-utils \
+	$(if $(shell command -v node),,nodejs)
+BENCH_PACKAGES := $(TEST_PACKAGES) gromacs hpcc
+
+C_SOURCES := $(shell find tausample -name '*.[ch]')
+NATIVE := tausample/bpf/tausample.bpf.o
+
+export OMPI_ALLOW_RUN_AS_ROOT := 1
+export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
+
+.NOTPARALLEL:
+.PHONY: demo test lint bench clean demo-packages test-packages bench-packages
+
+demo: demo-packages $(NATIVE)
+	mkdir -p build && rm -rf build/heat.tausample
+	mpicc -O2 -g examples/heat.c -o build/heat -lm
+	$(BIN)/tausample run -o build/heat.tausample --probe heat:relax --probe heat:disturb \
+		--probe MPI_Allreduce -- mpirun --oversubscribe -np 2 build/heat
+	$(BIN)/tausample report build/heat.tausample --view tree --collapse libmpi --min-percent 1
+
+test: test-packages .venv/developing $(NATIVE)
+	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+lint: test-packages .venv/developing
+	$(BIN)/python build_native.py
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: bench-packages $(NATIVE)
+	$(BIN)/python -m benchmarks $(BENCHMARKS)
+
+demo-packages:
+	@tools/install-packages $(DEMO_PACKAGES)
+test-packages:
+	@tools/install-packages $(TEST_PACKAGES)
+bench-packages:
+	@tools/install-packages $(BENCH_PACKAGES)
+
+.venv/running: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[build]'
+	touch $@
+
+.venv/developing: .venv/running
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+$(NATIVE): $(C_SOURCES) build_native.py | .venv/running
+	$(BIN)/python build_native.py
+
+clean:
+	rm -rf .venv build dist tausample/*/*.o tausample/*/*.so tausample/*/*/*.so

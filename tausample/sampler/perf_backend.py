@@ -1,0 +1,283 @@
+"""The `perf` backend: inherited per-task events with stack copies. It needs no privilege."""
+
+import contextlib
+import errno
+import os
+import struct
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from time import monotonic_ns
+
+import numpy as np
+
+from tausample.bpf import events, layouts, perf_events, x86_64
+from tausample.bpf.perf_events import Attributes, Flag, PerfRing, Record
+from tausample.bpf.unwind_maps import UnwindMaps
+from tausample.bpf.uprobes import Uprobes
+from tausample.errors import TausampleError
+from tausample.recording import schema
+from tausample.sampler import procfs
+from tausample.sampler.perf_reader import STACK_SIZE_OFFSET, PerfReader
+from tausample.sampler.perf_threads import PerfThread
+from tausample.symbolize.unwind.walker import cursor_at
+from tausample.tables import Table
+
+_USER_ONLY = Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HYPERVISOR | perf_events.TIMED
+_LARGEST_RING, _SMALLEST_RING = 4 << 20, 64 << 10
+# A record's size must fit in 16 bits.
+_LARGEST_COPY = 63 << 10
+_REGISTER_ORDER = [sorted(x86_64.PERF_REGISTER_BITS).index(b) for b in x86_64.PERF_REGISTER_BITS]
+_REGISTERS_64_BIT = 2
+_CLOCK_READ_INTERVAL = 50_000_000
+
+
+def explain(error: OSError) -> TausampleError:
+    paranoid = perf_events.kernel_setting("perf_event_paranoid")
+    if error.errno == errno.EMFILE:
+        return TausampleError(
+            "Attaching needs a descriptor for each thread and CPU, which is past the limit.",
+            "Raise it (ulimit -n), or start the program under `tausample run`.",
+        )
+    if isinstance(error, PermissionError) and paranoid is not None and paranoid > 2:
+        return TausampleError(
+            f"This user may not use perf events: kernel.perf_event_paranoid is {paranoid}.",
+            "Have it lowered (sudo sysctl kernel.perf_event_paranoid=2), or run with sudo.",
+        )
+    return TausampleError(
+        f"The kernel refuses perf events ({error.strerror}), with kernel.perf_event_paranoid at "
+        f"{paranoid}.",
+        "A container's seccomp filter or a security module may forbid perf_event_open: allow it "
+        "(Docker: --cap-add PERFMON), or run with sudo.",
+    )
+
+
+def _sample_time(kind: int, body: bytes) -> int:
+    return (
+        int.from_bytes(body[8:16], "little") if kind == Record.SAMPLE else perf_events.time_of(body)
+    )
+
+
+class PerfBackend:
+    name = "perf"
+    unwind_maps: UnwindMaps | None = None
+    uprobes: Uprobes | None = None
+
+    def __init__(self, cpus: Sequence[int], period: int) -> None:
+        self._period = period
+        self._cleanup = contextlib.ExitStack()
+        self._threads: dict[int, PerfThread] = {}  # the live ones, by tid
+        self._thread_count = self._clocks_read_at = self._unclaimed_losses = 0
+        self._waiting: list[tuple[int, int, int, bytes]] = []
+        self._ready: list[events.Event] = []
+        self._undescribed: set[int] = set()
+        self._counters = Counter(samples_seen=0, samples_lost=0)
+        self._is_stopped = False
+        try:
+            self._rings, ring_bytes = self._open_rings(cpus)
+        except OSError as error:
+            self._cleanup.close()
+            raise explain(error) from error
+        self._copy_bytes = min(_LARGEST_COPY, ring_bytes // 12 // 1024 * 1024)
+        self._reader = PerfReader(list(self._rings.values()))
+        self._cleanup.callback(self._reader.close)
+
+    def _open(self, attributes: Attributes, pid: int, cpu: int) -> int:
+        fd = attributes.open(pid, cpu)
+        self._cleanup.callback(os.close, fd)
+        return fd
+
+    def _open_rings(self, cpus: Sequence[int]) -> tuple[dict[int, PerfRing], int]:
+        """As large as the limit on locked memory allows. Ours, so that they outlast any target."""
+        size = _LARGEST_RING
+        while True:
+            with contextlib.ExitStack() as attempt:
+                owner = Attributes(perf_events.DUMMY, _USER_ONLY, wake_after_bytes=size // 4)
+                fds = {cpu: owner.open(0, cpu) for cpu in cpus}
+                for fd in fds.values():
+                    attempt.callback(os.close, fd)
+                try:
+                    rings = {
+                        cpu: attempt.enter_context(contextlib.closing(PerfRing(fd, size)))
+                        for cpu, fd in fds.items()
+                    }
+                except OSError as error:
+                    if (size := size // 2) >= _SMALLEST_RING:
+                        continue
+                    raise TausampleError(
+                        "There is no locked memory left for perf's buffers.",
+                        "End your other profiling runs, or raise the limit (ulimit -l).",
+                    ) from error
+                self._cleanup.push(attempt.pop_all())
+                return rings, size
+
+    def adopt(self, pid: int) -> None:
+        """An event is inherited only by later threads, so list them until no new one shows."""
+        tried: set[int] = set()
+        while new := [thread for thread in procfs.thread_tree(pid) if thread[1] not in tried]:
+            for process, tid, parent in new:
+                tried.add(tid)
+                self._take_in()
+                if tid in self._threads:  # it inherited its events
+                    continue
+                try:
+                    self._adopt_thread(process, tid, parent)
+                except ProcessLookupError:
+                    continue
+                except OSError as error:
+                    if process == pid or not isinstance(error, PermissionError):
+                        raise explain(error) from error
+                    self._counters["threads_lost"] += 1
+
+    def _adopt_thread(self, pid: int, tid: int, parent: int) -> None:
+        sampling = Attributes(
+            perf_events.CPU_CLOCK,
+            _USER_ONLY | Flag.INHERIT | Flag.TASK | perf_events.REPORT_MAPPINGS,
+            period=self._period,
+            sample_type=perf_events.SAMPLE_WITH_STACK,
+            user_registers=sum(1 << bit for bit in x86_64.PERF_REGISTER_BITS),
+            user_stack_bytes=self._copy_bytes,
+        )
+        clock = self._open(Attributes(perf_events.TASK_CLOCK, _USER_ONLY), tid, -1)
+        for cpu, ring in self._rings.items():
+            ring.receive_from(self._open(sampling, tid, cpu))
+        name = procfs.read(f"/proc/{tid}/comm").rstrip(b"\n")
+        self._start_thread(monotonic_ns(), pid, tid, parent, name, clock)
+
+    def _start_thread(
+        self, time: int, pid: int, tid: int, parent: int, name: bytes, clock: int | None = None
+    ) -> None:
+        self._thread_count += 1
+        thread = self._threads[tid] = PerfThread(self._thread_count, pid, tid, name, clock)
+        self._ready.append(
+            events.ThreadStarted(
+                time, thread.id, pid, tid, parent, 0, name, 0, existed=clock is not None
+            )
+        )
+
+    @property
+    def wake_fds(self) -> list[int]:
+        return [self._reader.wake_fd]
+
+    @property
+    def has_members(self) -> bool:
+        return bool(self._threads)
+
+    def _take_in(self) -> int:
+        """Translates the records whose causes have all been read. Returns the time reached."""
+        now, records = self._reader.take()
+        self._waiting += [
+            (_sample_time(kind, body), kind, misc, body) for kind, misc, body in records
+        ]
+        self._waiting.sort(key=lambda record: record[0])
+        due = sum(record[0] <= now for record in self._waiting)
+        for record in self._waiting[:due]:
+            self._translate(*record)
+        del self._waiting[:due]
+        return now
+
+    def _translate(self, time: int, kind: int, misc: int, body: bytes) -> None:
+        if kind == Record.SAMPLE:
+            self._take_sample(time, body)
+        elif kind == Record.MMAP2:
+            self._ready.append(perf_events.parse_mapping(body))
+        elif kind == Record.COMM:
+            self._rename(time, bool(misc & perf_events.MISC_COMM_EXEC), body)
+        elif kind == Record.FORK:
+            pid, parent, tid, parent_tid = struct.unpack_from("IIII", body)
+            creator = self._threads.get(parent_tid)
+            if tid not in self._threads:
+                self._start_thread(time, pid, tid, parent, creator.name if creator else b"")
+        elif kind == Record.EXIT:
+            if thread := self._threads.pop(struct.unpack_from("III", body)[2], None):
+                self._ready += self._account(thread, time, ended=True)
+        elif kind == Record.LOST:
+            lost = struct.unpack_from("QQ", body)[1]
+            self._counters.update(samples_seen=lost, samples_lost=lost)
+            self._unclaimed_losses += lost
+            self._ready.append(events.MappingsMissed(time))
+        elif kind == Record.THROTTLE:
+            self._counters["clock_throttled"] += 1
+
+    def _rename(self, time: int, is_exec: bool, body: bytes) -> None:
+        pid, tid = struct.unpack_from("II", body)
+        if is_exec and tid not in self._threads:  # another thread has taken over the main one's id
+            for other in [each for each in self._threads.values() if each.pid == pid][:1]:
+                self._threads[tid] = self._threads.pop(other.tid)
+                other.tid = tid
+        if thread := self._threads.get(tid):
+            thread.name = perf_events.text_at(body, 8)
+            if is_exec:
+                self._ready.append(events.MappingsDropped(time, pid))
+                self._undescribed.add(tid)
+
+    def _take_sample(self, time: int, body: bytes) -> None:
+        _, tid, _, cpu, abi = struct.unpack_from("IIQQQ", body)
+        thread = self._threads.get(tid)
+        self._counters["samples_seen"] += 1
+        if thread is None or abi != _REGISTERS_64_BIT:
+            self._counters["samples_lost"] += 1
+            self._unclaimed_losses += 1
+            return
+        thread.periods_accounted += 1
+        thread.cpus.add(cpu)
+        values = struct.unpack_from(f"{len(_REGISTER_ORDER)}Q", body, 32)
+        *registers, pc = (values[index] for index in _REGISTER_ORDER)
+        stack = body[STACK_SIZE_OFFSET + 8 :]
+        self._ready.append(
+            events.LateSample(
+                *(time, thread.id, schema.ROOT_CONTEXT, self._period, 0, 0, []),
+                cursor=cursor_at(registers, pc),
+                stack=stack,
+                stack_is_cut=True,  # also by a page that was never touched
+            )
+        )
+
+    def _account(self, thread: PerfThread, time: int, ended: bool) -> Iterator[events.Event]:
+        thread.read_cpu_time(is_alive=not ended)
+        periods = thread.take_kernel_periods(self._period)
+        lost = min(periods, self._unclaimed_losses)
+        self._unclaimed_losses -= lost
+        if periods > lost:
+            yield events.KernelTime(time, thread.id, periods - lost, self._period)
+        if ended or self._is_stopped:
+            cpu_time = max(thread.cpu_time, thread.periods_accounted * self._period)
+            yield events.ThreadStatus(time, thread.id, thread.name, cpu_time, ended)
+
+    def _describe_new_programs(self, time: int) -> Iterator[events.Event]:
+        for tid in list(self._undescribed):
+            thread, arguments = self._threads.get(tid), procfs.read(f"/proc/{tid}/cmdline")
+            if thread and not arguments:  # the exec is not that far yet
+                continue
+            self._undescribed.remove(tid)
+            if thread:
+                environment = procfs.read(f"/proc/{tid}/environ")
+                yield events.Executed(time, thread.id, 0, thread.name, arguments, environment)
+
+    def drain(self) -> events.Batch:
+        now = self._take_in()
+        self._ready += self._describe_new_programs(now)
+        interval = _CLOCK_READ_INTERVAL * (1 + len(self._threads) // 32)
+        if self._is_stopped or now - self._clocks_read_at > interval:
+            self._clocks_read_at = now
+            for thread in list(self._threads.values()):
+                # Its exit record may have been among those lost.
+                is_gone = self._counters["samples_lost"] and not os.path.exists(
+                    f"/proc/{thread.tid}"
+                )
+                self._ready += self._account(thread, now, ended=bool(is_gone))
+                if is_gone:
+                    del self._threads[thread.tid]
+        ready, self._ready = self._ready, []
+        return events.Batch(now, ready, np.zeros(0, layouts.SAMPLE), {}, {})
+
+    def read_timers(self) -> Table:
+        return schema.table_of(schema.CONTEXTS | schema.TIMER_TOTALS, [])
+
+    def stop(self) -> None:
+        self._is_stopped = True
+
+    def counters(self) -> dict[str, int]:
+        return dict(self._counters)
+
+    def close(self) -> None:
+        self._cleanup.close()

@@ -1,0 +1,129 @@
+"""Recovers a function's loop nests from its machine code.
+
+A loop is a strongly connected part of the control flow graph. Taking away the edges into its
+entries leaves its inner loops; unlike dominators, that also copes with several entries.
+"""
+
+import bisect
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from tausample.symbolize.x86_64 import Flow, Instruction
+
+Graph = dict[int, list[int]]
+_MAX_DEPTH = 16
+_SWITCHES = (Flow.JUMP_TO_REGISTER, Flow.JUMP_THROUGH_TABLE)
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    head: int
+    block_ends: list[int]  # the address of the last instruction of each of its blocks
+    deciders: list[int]  # those of its own that go round again or leave
+
+
+def _components(graph: Graph) -> Iterator[set[int]]:
+    """Kosaraju's algorithm. Yields only the components that hold a cycle."""
+    finished, seen = [], set()
+    for root in graph:
+        path = [] if root in seen else [(root, iter(graph[root]))]
+        seen.add(root)
+        while path:
+            node = next((each for each in path[-1][1] if each not in seen), None)
+            if node is None:
+                finished.append(path.pop()[0])
+            else:
+                seen.add(node)
+                path.append((node, iter(graph[node])))
+    sources = _reversed(graph)
+    for root in reversed(finished):
+        members = [root] if root in seen else []
+        seen.discard(root)
+        for member in members:
+            members += (new := seen.intersection(sources[member]))
+            seen -= new
+        if len(members) > 1 or (members and root in graph[root]):
+            yield set(members)
+
+
+def _reversed(graph: Graph) -> Graph:
+    sources: Graph = {node: [] for node in graph}
+    for node, targets in graph.items():
+        for target in targets:
+            sources[target].append(node)
+    return sources
+
+
+def _with_dead_ends(
+    instructions: Sequence[Instruction], never_returns: Callable[[int], bool]
+) -> Iterator[Instruction]:
+    """Going on past a call that does not return would close loops that are none."""
+    targets = {each.target for each in instructions}
+    for each, following in zip(instructions, [*instructions[1:], instructions[-1]], strict=True):
+        may_end_here = following.is_padding or following.address in targets
+        is_dead_end = may_end_here and each.callee is not None and never_returns(each.callee)
+        yield each._replace(flow=Flow.TRAP) if is_dead_end else each
+
+
+class LoopNests:
+    def __init__(
+        self, instructions: Sequence[Instruction], never_returns: Callable[[int], bool]
+    ) -> None:
+        instructions = list(_with_dead_ends(instructions, never_returns))
+        addresses = {instruction.address for instruction in instructions}
+        starts = {instructions[0].address}
+        for each in instructions:
+            if each.flow != Flow.NEXT:
+                starts |= {each.address + each.size, each.target or 0}
+        self._starts = sorted(starts & addresses)
+        self._last = {self._block(each.address): each for each in instructions}
+        self._graph = self._control_flow(addresses)
+        self._sources = _reversed(self._graph)
+        self._nests: dict[int, list[Loop]] = {}
+        self._find(self._graph, [])
+
+    def _block(self, address: int) -> int:
+        return self._starts[bisect.bisect_right(self._starts, address) - 1]
+
+    def _control_flow(self, addresses: set[int]) -> Graph:
+        graph: Graph = {}
+        for block, last in self._last.items():
+            following = last.address + last.size if last.flow in (Flow.NEXT, Flow.BRANCH) else None
+            graph[block] = [each for each in (following, last.target) if each in addresses and each]
+        # A switch's table is not read: its cases are the blocks that nothing else leads to.
+        reached = {self._starts[0]}.union(*graph.values())
+        cases = [block for block in graph if block not in reached]
+        for block, last in self._last.items():
+            if last.flow in _SWITCHES:
+                graph[block] = cases
+        return graph
+
+    def _find(self, graph: Graph, outer: list[Loop]) -> None:
+        for blocks in _components(graph):
+            entries = {block for block in blocks if self._is_entered_at(block, blocks)}
+            entries = entries or {min(blocks)}
+            loop = Loop(min(entries), [self._last[block].address for block in sorted(blocks)], [])
+            nest = [*outer, loop]
+            self._nests.update(dict.fromkeys(blocks, nest))
+            if len(nest) < _MAX_DEPTH:
+                inner = blocks - entries
+                self._find({b: [t for t in graph[b] if t in inner] for b in sorted(inner)}, nest)
+            deciding = [b for b in sorted(blocks) if self._decides(b, blocks, entries)]
+            own = [block for block in deciding if self._nests[block] is nest] or deciding
+            loop.deciders.extend(self._last[block].address for block in own)
+
+    def _is_entered_at(self, block: int, blocks: set[int]) -> bool:
+        # The padding in front of an aligned block falls into it, but never runs.
+        outside = (source for source in self._sources[block] if source not in blocks)
+        return block == self._starts[0] or any(
+            self._sources[source] or source == self._starts[0] for source in outside
+        )
+
+    def _decides(self, block: int, blocks: set[int], entries: set[int]) -> bool:
+        last = self._last[block]
+        leaves = last.flow == Flow.BRANCH and not blocks.issuperset(self._graph[block])
+        return leaves or (last.flow != Flow.NEXT and not entries.isdisjoint(self._graph[block]))
+
+    def around(self, address: int) -> list[Loop]:
+        """Outermost first."""
+        return self._nests.get(self._block(address), [])

@@ -1,0 +1,104 @@
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from support import PROGRAMS, Profiler, cannot_run_here, tausample
+
+
+@pytest.fixture(scope="session")
+def open_folder():
+    """pytest's own folders are closed to the other users that some tests run as."""
+    folder = Path(tempfile.mkdtemp(prefix="tausample-tests-")).resolve()
+    folder.chmod(0o755)
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def folder(open_folder, monkeypatch):
+    """A new working directory that any user may write to."""
+    path = Path(tempfile.mkdtemp(dir=open_folder))
+    path.chmod(0o777)
+    monkeypatch.chdir(path)
+    return path
+
+
+@pytest.fixture(scope="session", autouse=True)
+def environment():
+    os.environ.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
+    os.environ.update(OMPI_MCA_btl="self,vader", OMPI_MCA_oob_tcp_if_include="lo")
+    for name in ("DEBUGINFOD_URLS", "TAUSAMPLE_DEBUG", "SUDO_UID", "COLUMNS"):
+        os.environ.pop(name, None)
+
+
+@pytest.fixture(scope="session")
+def build(open_folder):
+    built = {}
+
+    def build(source, *flags, compiler=None):
+        compiler = compiler or {".c": "gcc", ".cpp": "g++", ".f90": "gfortran"}[Path(source).suffix]
+        key = (source, flags, compiler)
+        if key not in built:
+            place = open_folder / f"build{len(built)}"
+            place.mkdir(exist_ok=True)
+            stem = Path(source).stem
+            output = place / (f"lib{stem}.so" if "-shared" in flags else stem)
+            command = [compiler, "-O2", "-g", "-pthread", PROGRAMS / source, *flags, "-o", output]
+            subprocess.run(command, check=True, cwd=place)
+            built[key] = output
+        return built[key]
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def has_bpf():
+    check = tausample("check", status=None).stdout
+    if "yes bpf backend" not in check or "yes timers" not in check:
+        cannot_run_here(f"BPF is not available:\n{check}")
+
+
+@pytest.fixture
+def bpf(has_bpf, folder):
+    return Profiler("bpf")
+
+
+@pytest.fixture
+def perf(folder):
+    """As an ordinary user, who gets the perf backend without asking for it."""
+    return Profiler("perf")
+
+
+@pytest.fixture(params=["bpf", "perf"])
+def profiler(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def start():
+    """Starts processes that end with the test."""
+    started = []
+
+    def start(*command, **options):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        started.append(subprocess.Popen(list(map(str, command)), text=True, **pipes | options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture(scope="session")
+def hybrid(has_bpf, build, open_folder):
+    """Two ranks with timers, library calls and phases. See programs/phases.c."""
+    program = build("phases.c", compiler="mpicc")
+    path = open_folder / "hybrid"
+    launcher = ("mpirun", "--oversubscribe", "-np", 2)
+    probes = ("--probe", "phases:solve", "--probe", "phases:step", "--probe", "MPI_Barrier")
+    tausample("run", "-o", path, "-F", 1000, *probes, "--", *launcher, program)
+    return path

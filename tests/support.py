@@ -1,0 +1,176 @@
+"""Runs tausample as a user does, and reads what it made."""
+
+import functools
+import json
+import os
+import subprocess
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import tausample as library
+
+ROOT = Path(__file__).resolve().parent.parent
+PROGRAMS = ROOT / "tests/programs"
+LIBRARIES = Path("/usr/lib/x86_64-linux-gnu")
+TAUSAMPLE = [sys.executable, "-m", "tausample"]
+MPIRUN = ["mpirun", "--oversubscribe", "-np", "2"]
+NOBODY = 65534
+
+
+def cannot_run_here(reason):
+    (pytest.fail if os.environ.get("TAUSAMPLE_REQUIRE_BPF") else pytest.skip)(reason)
+
+
+@functools.cache
+def as_ordinary_user():
+    """A prefix for commands."""
+    if os.geteuid():
+        return []
+    prefix = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+    if subprocess.run([*prefix, *TAUSAMPLE, "--version"], capture_output=True, cwd="/").returncode:
+        # The checkout lies in a private folder. This opens it, and gives nothing for profiling.
+        prefix += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    return [*prefix, "env", "HOME=/nonexistent"]
+
+
+def tausample(*arguments, status=0, prefix=(), **options):
+    command = list(map(str, [*prefix, *TAUSAMPLE, *arguments]))
+    options = {"stdin": subprocess.DEVNULL, **options} if "input" not in options else options
+    result = subprocess.run(command, capture_output=True, text=True, **options)
+    assert "Traceback" not in result.stderr and "internal error" not in result.stderr, result.stderr
+    assert status is None or result.returncode == status, result.stderr
+    return result
+
+
+def wait_until(condition, what):
+    """For states that the kernel gives no event for."""
+    deadline = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.01)
+    return result
+
+
+def read_until(stream, text):
+    seen = ""
+    while text not in seen:
+        line = stream.readline()
+        assert line, f"no {text!r} in {seen!r}"
+        seen += line
+    return seen
+
+
+class Recording:
+    def __init__(self, path, result=None):
+        self.path, self.result = Path(path), result
+
+    @functools.cached_property
+    def info(self):
+        return json.loads(tausample("info", self.path, "--json").stdout)
+
+    @functools.cached_property
+    def profile(self):
+        return library.load(self.path).select()
+
+    @functools.cached_property
+    def table(self):
+        profile = self.profile
+        return profile.values.join(profile.nodes, on="node").join(profile.threads, on="thread")
+
+    @functools.cached_property
+    def samples(self):
+        return self.table[self.table["kind"] == "sample"]
+
+    @functools.cached_property
+    def _nodes(self):
+        return {node.Index: node for node in self.profile.nodes.itertuples()}
+
+    def ancestry(self, node):
+        """The nodes from the root down to this one."""
+        path = []
+        while node >= 0:
+            path.append(self._nodes[node])
+            node = path[-1].parent
+        return path[::-1]
+
+    def frames(self, node):
+        return [each for each in self.ancestry(node) if each.kind in ("unwind", "sample")]
+
+    @functools.cached_property
+    def stacks(self):
+        """Counts by tuples of function names, with "?" for a function that has none."""
+        counts = Counter()
+        for node, calls in zip(self.samples["node"], self.samples["calls"], strict=True):
+            counts[tuple(name_of(frame) for frame in self.frames(node))] += calls
+        return counts
+
+    def through(self, function):
+        return Counter({stack: n for stack, n in self.stacks.items() if function in stack})
+
+    def calls(self, **where):
+        """Counts by tuples of timer names, without the root."""
+        timers = self.table[(self.table["kind"] == "timer") & (self.table["node"] > 0)]
+        for column, value in where.items():
+            timers = timers[timers[column] == value]
+        counts = Counter()
+        for node, calls in zip(timers["node"], timers["calls"], strict=True):
+            counts[tuple(each.function for each in self.ancestry(node)[1:])] += calls
+        return counts
+
+
+def name_of(frame):
+    return frame.function if isinstance(frame.function, str) else "?"
+
+
+def is_whole(stack):
+    return not stack[0].startswith("[stack cut")
+
+
+def has_run(stack, *names):
+    return any(stack[at : at + len(names)] == names for at in range(len(stack)))
+
+
+def line_of(source, mark):
+    lines = (PROGRAMS / source).read_text().splitlines()
+    (number,) = (number for number, line in enumerate(lines, 1) if mark in line)
+    return number
+
+
+class Profiler:
+    def __init__(self, backend):
+        self.backend = backend
+        self.prefix = as_ordinary_user() if backend == "perf" else []
+        self._count = 0
+
+    def run(self, *command, options=(), rate=2000, **more):
+        self._count += 1
+        path = Path(f"{self.backend}{self._count}").resolve()
+        arguments = ("-o", path, *(("-F", rate) if rate else ()), *options, "--", *command)
+        result = tausample("run", *arguments, **{"prefix": self.prefix, **more})
+        assert f"backend    {self.backend}" in result.stderr
+        return Recording(path, result)
+
+    def attach(self, start, pid, *options):
+        """Returns once recording has begun."""
+        recorder = start(*self.prefix, *TAUSAMPLE, "record", "--ebs", "--pid", pid, *options)
+        read_until(recorder.stderr, "Ctrl-C stops")
+        return recorder
+
+
+def stolen_seconds():
+    """What the hypervisor has taken from this machine's CPUs."""
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
+
+
+def undisturbed(measure, most_stolen):
+    """Stolen time is on the sampling clock but not on a CPU clock, so such a run shows nothing."""
+    for _ in range(10):
+        before = stolen_seconds()
+        result = measure()
+        if stolen_seconds() - before <= most_stolen:
+            break
+    return result

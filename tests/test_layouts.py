@@ -1,0 +1,78 @@
+"""Python's copies of the C structures and constants, against the compiler's view of the headers."""
+
+import ctypes
+import subprocess
+
+import numpy as np
+from support import ROOT
+
+from tausample.bpf import layouts
+from tausample.recording import schema
+from tausample.symbolize.unwind import native
+
+STRUCTURES = [
+    ("ts_state", layouts.STATE), ("ts_sample", layouts.SAMPLE), ("ts_event", layouts.EVENT),
+    ("ts_thread_event", layouts.THREAD_EVENT), ("ts_mapping", layouts.MAPPING),
+    ("ts_space", layouts.SPACE), ("ts_hint_key", layouts.HINT_KEY), ("ts_row", layouts.ROW),
+    ("ts_rule", layouts.RULE), ("ts_site", layouts.SITE), ("ts_timer_key", layouts.TIMER_KEY),
+    ("ts_timer_row", layouts.TIMER_ROW), ("ts_rule", native.RULE), ("ts_row", native.ROW),
+    ("ts_cfi_row", native.CFI_ROW), ("ts_cfi_entry", native.CFI_ENTRY), ("ts_region", native.REGION),
+    ("ts_cfi_section", native.CfiSection), ("ts_cfi", native.Cfi), ("ts_cursor", native.Cursor),
+    ("ts_hint", native.Hint), ("ts_walk", native.Walk),
+]  # fmt: skip
+OPEN_ENDED = [
+    ("ts_text", layouts.TEXT, "text"),
+    ("ts_chain", layouts.CHAIN, "frames"),
+    ("ts_late_sample", layouts.LATE_SAMPLE, "stack"),
+]
+ENUMS = {
+    "TS_": [*layouts.EventKind, *layouts.SiteFlag, *native.Saved],
+    "TS_RULE_": native.RuleKind,
+    "TS_REGION_": native.RegionState,
+    "TS_END_": schema.End,
+}
+CONSTANTS = {
+    layouts: ("MAX_FRAMES", "MAX_MAPPINGS"),
+    native: ("MAX_FRAMES", "MAX_HINTS", "GUESSED", "NEED_TABLE", "REGISTERS"),
+    schema: ("ROOT_CONTEXT", "OVERFLOW_CONTEXT"),
+}
+
+
+def fields_of(layout):
+    if isinstance(layout, np.dtype):
+        return [(name, at, kind.itemsize) for name, (kind, at) in (layout.fields or {}).items()]
+    return [
+        (name, getattr(layout, name).offset, ctypes.sizeof(kind)) for name, kind in layout._fields_
+    ]
+
+
+def claims():
+    for name, layout, *last in STRUCTURES + OPEN_ENDED:
+        size = layout.itemsize if isinstance(layout, np.dtype) else ctypes.sizeof(layout)
+        yield (
+            f"offsetof(struct {name}, {last[0]}) == {size}"
+            if last
+            else f"sizeof(struct {name}) == {size}"
+        )
+        for field, offset, size in fields_of(layout):
+            yield f"offsetof(struct {name}, {field}) == {offset}"
+            yield f"sizeof(((struct {name} *)0)->{field}) == {size}"
+    for prefix, members in ENUMS.items():
+        yield from (f"{prefix}{member.name} == {member.value}" for member in members)
+    for module, names in CONSTANTS.items():
+        yield from (f"TS_{name} == {getattr(module, name)}ULL" for name in names)
+    yield f"TS_FP == {native.FRAME_POINTER} && TS_SP == {native.STACK_POINTER}"
+    for element in ("ts_row", "ts_rule", "ts_site", "ts_timer_row"):
+        yield f"sizeof(struct {element}) % 8 == 0"  # or a BPF array would pad it
+
+
+def test_layouts_match_the_headers():
+    headers = ("bpf/programs/records.h", "symbolize/unwind/cfi.h", "symbolize/unwind/walk.h")
+    lines = [
+        "#include <stddef.h>",
+        *(f'#include "{ROOT}/tausample/{header}"' for header in headers),
+    ]
+    lines += [f'_Static_assert({claim}, "{claim}");' for claim in claims()]
+    command = ["gcc", "-fsyntax-only", "-x", "c", "-"]
+    result = subprocess.run(command, input="\n".join(lines), capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

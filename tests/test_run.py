@@ -1,0 +1,181 @@
+"""`run` leaves the program as it would be without us."""
+
+import os
+import pty
+import pwd
+import re
+import select
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import NOBODY, TAUSAMPLE, Recording, cannot_run_here, read_until, tausample, wait_until
+
+
+@pytest.mark.parametrize(
+    "script, status", [("exit 0", 0), ("exit 7", 7), ("exit 127", 127), ("kill -SEGV $$", 139)]
+)
+def test_the_exit_status_is_passed_on(profiler, script, status):
+    recording = profiler.run("sh", "-c", script, status=status)
+    assert recording.info["exit_status"] == status
+
+
+def test_streams_stay_the_programs_own(profiler):
+    result = profiler.run("sh", "-c", "cat; echo oops >&2", input="hello\n").result
+    assert result.stdout == "hello\n" and result.stderr.startswith("oops\ntausample: recorded")
+
+
+def test_environment_descriptors_signals_and_limits_are_unchanged(bpf):
+    script = "env; ls /proc/self/fd; grep -E '^Sig(Blk|Ign)' /proc/self/status; ulimit -n; umask"
+    setting = [
+        "env",
+        "-i",
+        "PATH=/usr/bin:/bin",
+        "sh",
+        "-c",
+        'trap "" USR1; ulimit -Sn 512; exec "$@" 7</dev/null',
+        "-",
+    ]
+    plain = subprocess.check_output([*setting, "sh", "-c", script], text=True)
+    assert bpf.run("sh", "-c", script, prefix=setting).result.stdout == plain
+
+
+def test_a_script_without_an_interpreter_line_runs_as_in_a_shell(bpf):
+    Path("job").write_text("echo ran $1\n")
+    Path("job").chmod(0o755)
+    assert bpf.run("./job", "--probe").result.stdout == "ran --probe\n"
+
+
+def test_default_names_never_collide(bpf):
+    for _ in range(2):
+        receipt = tausample("run", "true").stderr
+    assert sorted(os.listdir()) == ["true-2.tausample", "true.tausample"]
+    assert "tausample report true-2.tausample" in receipt
+
+
+def test_a_signal_sent_to_us_reaches_the_program(bpf, start):
+    script = "trap 'echo caught; exit 3' TERM; echo ready; while :; do :; done"
+    run = start(*TAUSAMPLE, "run", "-o", "out", "--", "sh", "-c", script)
+    read_until(run.stdout, "ready")
+    run.terminate()
+    assert run.communicate()[0] == "caught\n" and run.returncode == 3
+    assert Recording("out").info["ended"] == "the program ended"
+
+
+def read_terminal(fd, until):
+    seen = b""
+    while until not in seen:
+        assert select.select([fd], [], [], 60)[0], seen
+        seen += os.read(fd, 4096)
+    return seen
+
+
+def test_the_program_keeps_the_terminal_and_gets_one_ctrl_c(bpf, start):
+    script = "trap 'echo interrupted' INT; [ -t 0 ] && [ -t 1 ] && echo ready; read a || read a; echo got $a"
+    ours, theirs = pty.openpty()
+    run = start(
+        "setsid",
+        "--ctty",
+        *TAUSAMPLE,
+        "run",
+        "sh",
+        "-c",
+        script,
+        stdin=theirs,
+        stdout=theirs,
+        stderr=theirs,
+    )
+    read_terminal(ours, b"ready")
+    os.write(ours, b"\x03")
+    seen = read_terminal(ours, b"interrupted")
+    os.write(ours, b"line\n")
+    seen += read_terminal(ours, b"tausample report")
+    assert run.wait() == 0 and seen.count(b"interrupted") == 1 and b"got line" in seen
+    os.close(ours)
+    os.close(theirs)
+
+
+def collector_of(run):
+    children = Path(f"/proc/{run.pid}/task/{run.pid}/children")
+    if not children.exists():
+        listed = subprocess.check_output(["pgrep", "-P", str(run.pid)], text=True)
+    else:
+        listed = children.read_text()
+    return next(pid for pid in map(int, listed.split()) if os.getsid(pid) == pid)
+
+
+def test_the_program_outlives_a_killed_collector(bpf, build, start):
+    program = build("simple.c")
+    script = f"{program}; echo ready; read line; {program}; exit 9"
+    run = start(*TAUSAMPLE, "run", "-o", "out", "--probe", "outer", "--", "sh", "-c", script)
+    read_until(run.stdout, "ready")
+    wait_until(lambda: Recording("out").info["samples"]["taken"] > 20, "samples are on disk")
+    os.kill(collector_of(run), signal.SIGKILL)
+    _, messages = run.communicate("\n")
+    assert run.returncode == 9 and "the collector ended early" in messages
+    recording = Recording("out")
+    assert recording.through("inner") and recording.calls() == {("outer",): 1}
+    assert "was killed" in recording.info["warnings"][0]
+
+
+def test_the_program_outlives_us(bpf, start):
+    run = start(*TAUSAMPLE, "run", "-o", "out", "--", "sh", "-c", "echo ready; read a; echo got $a")
+    read_until(run.stdout, "ready")
+    run.kill()
+    read_until(run.stderr, "tausample report")
+    assert run.communicate("on\n")[0] == "got on\n"
+    assert Recording("out").info["ended"] == "tausample was killed"
+
+
+def test_under_sudo_the_program_and_recording_are_the_callers(bpf, build):
+    if os.geteuid():
+        cannot_run_here("needs root")
+    user = pwd.getpwuid(NOBODY)
+    # What sudo sets; a real one would need a change to this machine's sudoers.
+    sudo = [
+        "env",
+        f"SUDO_UID={user.pw_uid}",
+        f"SUDO_GID={user.pw_gid}",
+        f"SUDO_USER={user.pw_name}",
+    ]
+    script = f"id -u; id -g; echo $USER; grep CapEff /proc/self/status; {build('simple.c')}"
+    recording = bpf.run("sh", "-c", script, prefix=sudo, options=("--probe", "outer"))
+    assert re.fullmatch(
+        rf"{NOBODY}\n{user.pw_gid}\n{user.pw_name}\nCapEff:\s0+\n", recording.result.stdout
+    )
+    assert {path.stat().st_uid for path in (recording.path, *recording.path.iterdir())} == {NOBODY}
+    assert recording.calls() == {("outer",): 1} and not recording.info["probed_since"]
+    Path("closed").mkdir(0o755)
+    assert (
+        "Permission denied"
+        in tausample("run", "-o", "closed/out", "true", prefix=sudo, status=125).stderr
+    )
+
+
+def test_the_receipt(bpf, build):
+    receipt = bpf.run(build("shares.c"), 0.03).result.stderr
+    for part in (
+        r"in /\S+/bpf1\n",
+        r"backend +bpf",
+        r"\d+ taken at 2000 Hz, 0 lost",
+        r"[\d.]+% whole",
+    ):
+        assert re.search(part, receipt)
+    assert re.search(r"hot spots +[\d.]+%  four \(shares\)\n +[\d.]+%  two", receipt)
+    assert re.search(r"next +tausample report /\S+/bpf1\n$", receipt)
+
+
+def test_collecting_imports_no_pandas_and_reading_no_libbpf(bpf):
+    imports = tausample(
+        "run", "-o", "out", "true", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    )
+    assert "tausample.bpf.core" in imports.stderr and "pandas" not in imports.stderr
+    imports = tausample("report", "out", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    assert "pandas" in imports.stderr and "tausample.bpf" not in imports.stderr
+
+
+def test_check_tells_an_ordinary_user_what_is_missing(perf):
+    said = tausample("check", prefix=perf.prefix).stdout
+    assert "yes recording" in said and "yes perf backend" in said
+    assert re.search(r"no  bpf backend.*\n.*sudo", said)
