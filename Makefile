@@ -4,8 +4,8 @@ BIN := .venv/bin
 
 BASE_PACKAGES := gcc libc6-dev libbpf1 python3 python3-venv
 DEMO_PACKAGES := $(BASE_PACKAGES) openmpi-bin libopenmpi-dev
-TEST_PACKAGES := $(DEMO_PACKAGES) binutils clang dwz g++ gfortran git lammps libc6-dbg \
-	libopenblas0-pthread linux-perf lld llvm mold musl-tools sudo util-linux xz-utils \
+TEST_PACKAGES := $(DEMO_PACKAGES) binutils clang dwz elfutils g++ gfortran git lammps libc6-dbg \
+	libopenblas0-pthread libstdc++6-12-dbg linux-perf lld llvm mold musl-tools procps util-linux \
 	$(if $(shell command -v node),,nodejs)
 BENCH_PACKAGES := $(TEST_PACKAGES) gromacs hpcc
 

@@ -15,6 +15,8 @@ from tausample.symbolize.debug_files import DebugSearch
 from tausample.symbolize.unwind.native import COLUMNS, RuleKind, Saved
 
 NAMES = ["libc.so.6", "libstdc++.so.6", "libgfortran.so.5", "libmpi.so.40", "libmvec.so.1"]
+# Of those only libc has line tables here, so a C++ library that has them is added.
+NAMES.append("debug/libstdc++.so.6")
 REGISTERS = [
     "rax",
     "rdx",
@@ -89,11 +91,9 @@ def test_unwind_rows_agree_with_readelf(binary):
 
 
 def test_names_and_lines_agree_with_llvm_symbolizer(binary):
-    listings = [output_of("nm", "-DS", "--defined-only", binary.path)]
-    if binary.debug_file:
-        listings.append(
-            output_of("nm", "-S", os.path.realpath(f"/proc/self/fd/{binary.debug_file.fd}"))
-        )
+    # llvm-symbolizer takes only the DWARF from a debug file, not the symbols, unless given it.
+    path = os.path.realpath(f"/proc/self/fd/{binary.files[-1].fd}")
+    listings = [output_of("nm", "-DS", binary.path), output_of("nm", "-S", path)]
     functions = [
         (int(a, 16), int(s, 16), name)
         for a, s, name in re.findall(r"(\w{16}) (\w{16}) [TtWi] ([^@\n]+)", "".join(listings))
@@ -104,7 +104,7 @@ def test_names_and_lines_agree_with_llvm_symbolizer(binary):
     chance = random.Random(3)
     drawn = chance.choices(functions, [size for _, size, _ in functions], k=5000)
     addresses = [start + chance.randrange(size) for start, size, _ in drawn]
-    command = ["llvm-symbolizer", "--output-style=JSON", "--no-demangle", f"--obj={binary.path}"]
+    command = ["llvm-symbolizer", "--output-style=JSON", "--no-demangle", f"--obj={path}"]
     answers = output_of(*command, input="\n".join(map(hex, addresses))).splitlines()
     ours, disagreements = resolver.resolve(binary, addresses), []
     for address, answer in zip(addresses, answers, strict=True):

@@ -16,7 +16,8 @@ STRUCTURES = [
     ("ts_space", layouts.SPACE), ("ts_hint_key", layouts.HINT_KEY), ("ts_row", layouts.ROW),
     ("ts_rule", layouts.RULE), ("ts_site", layouts.SITE), ("ts_timer_key", layouts.TIMER_KEY),
     ("ts_timer_row", layouts.TIMER_ROW), ("ts_rule", native.RULE), ("ts_row", native.ROW),
-    ("ts_cfi_row", native.CFI_ROW), ("ts_cfi_entry", native.CFI_ENTRY), ("ts_region", native.REGION),
+    ("ts_cfi_row", native.CFI_ROW), ("ts_cfi_entry", native.CFI_ENTRY),
+    ("ts_region", native.REGION),
     ("ts_cfi_section", native.CfiSection), ("ts_cfi", native.Cfi), ("ts_cursor", native.Cursor),
     ("ts_hint", native.Hint), ("ts_walk", native.Walk),
 ]  # fmt: skip

@@ -171,7 +171,9 @@ def test_threads_and_launchers(hybrid):
 def test_it_fits_the_terminal(hybrid, view, width):
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, width, 0, 0))
-    with subprocess.Popen([*TAUSAMPLE, "report", hybrid, "--view", view], stdout=theirs):
+    with subprocess.Popen(
+        [*TAUSAMPLE, "report", hybrid, "--view", view], stdout=theirs, env=os.environ
+    ):
         os.close(theirs)
         text = subprocess.run(["cat"], stdin=ours, capture_output=True, text=True).stdout
     os.close(ours)

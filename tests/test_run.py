@@ -72,7 +72,8 @@ def read_terminal(fd, until):
 
 
 def test_the_program_keeps_the_terminal_and_gets_one_ctrl_c(bpf, start):
-    script = "trap 'echo interrupted' INT; [ -t 0 ] && [ -t 1 ] && echo ready; read a || read a; echo got $a"
+    script = "trap 'echo interrupted' INT; [ -t 0 ] && [ -t 1 ] && echo ready; "
+    script += "read a || read a; echo got $a"
     ours, theirs = pty.openpty()
     run = start(
         "setsid",

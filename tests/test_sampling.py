@@ -1,5 +1,6 @@
 """Samples against what the programs themselves measure."""
 
+import ctypes
 import re
 import signal
 import subprocess
@@ -7,6 +8,8 @@ from pathlib import Path
 
 import pytest
 from support import Recording, has_run, is_whole, line_of, read_until, undisturbed, wait_until
+
+from tausample.recording import reader
 
 
 def test_shares_lines_and_total_match_the_programs_own_clock(profiler, build):
@@ -40,8 +43,6 @@ def test_kernel_frames_lie_on_top_of_the_user_stack(bpf, build):
 
 
 def _frame_addresses(recording):
-    from tausample.recording import reader
-
     return [address for _, address, _ in reader.read(recording.path)[0].frames.values()]
 
 
@@ -85,8 +86,6 @@ def _kernel_objects(pid):
 
 
 def _all_kernel_objects():
-    import ctypes
-
     libbpf, found = ctypes.CDLL("libbpf.so.1"), set()
     for kind in ("prog", "map", "link"):
         number = ctypes.c_uint32()

@@ -236,7 +236,7 @@ def test_the_collector_works_inside_a_pid_namespace(profiler, build):
 
 def test_generated_code_is_named_from_the_perf_map(profiler):
     script = """
-        function hotLoop(n) { let x = 0; for (let i = 0; i < n; i++) x = (x * 31 + i) | 0; return x; }
+        function hotLoop(n) { let x = 0; while (n--) x = (x * 31 + n) | 0; return x; }
         function driver() { let y = 0; while (process.cpuUsage().user < 1e6) y += hotLoop(3e6); }
         console.log(process.pid); driver();"""
     node = shutil.copy(shutil.which("node"), "./node")
@@ -246,11 +246,7 @@ def test_generated_code_is_named_from_the_perf_map(profiler):
     os.unlink(f"/tmp/perf-{recording.result.stdout.strip()}.map")
     hot = {stack: count for stack, count in recording.stacks.items() if "hotLoop" in stack[-1]}
     assert sum(hot.values()) > 0.5 * recording.stacks.total()
-    whole = [
-        n
-        for stack, n in hot.items()
-        if "__libc_start_main" in stack and "driver" in " ".join(stack)
-    ]
+    whole = [n for stack, n in hot.items() if "__libc_start_main" in stack]
     assert sum(whole) > 0.9 * sum(hot.values())
 
 

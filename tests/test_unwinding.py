@@ -1,6 +1,7 @@
-"""Hard frames, walked by BPF and by the later walker, against the chains in the programs' source."""
+"""Hard frames, walked by BPF and by the later walker, against the chains in their source."""
 
 import shutil
+import subprocess
 from collections import Counter
 
 import pytest
@@ -75,8 +76,6 @@ def test_both_walkers_give_the_expected_chain(bpf, perf, frames, case):
 
 
 def test_the_cases_are_compiled_as_they_are_meant(frames):
-    import subprocess
-
     assert "mostly_warm.cold" in subprocess.check_output(["nm", frames], text=True)
     assert "DW_OP_deref" in subprocess.check_output(["readelf", "-wf", frames], text=True)
 

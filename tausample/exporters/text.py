@@ -96,9 +96,8 @@ def _table(
     headings = [line({h: h[part] for h in widths}, name) for part, name in enumerate(("Name", ""))]
     yield from headings
     yield "-" * (width or len(headings[0]) + 32)
-    for (indent, row), texts in zip(rows, cells, strict=True):
-        if room and len(indent) > room // 2:
-            indent = "..." + indent[3 - room // 2 :]
+    for (guide, row), texts in zip(rows, cells, strict=True):
+        indent = "..." + guide[3 - room // 2 :] if room and len(guide) > room // 2 else guide
         yield line(texts, indent + _fitted_name(row.site, room and room - len(indent)))
 
 

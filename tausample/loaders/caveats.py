@@ -33,7 +33,7 @@ def probed_since(files: Sequence[CollectorFile]) -> dict[str, int]:
 
 def _of_file(file: CollectorFile) -> Iterator[str]:
     if file.damaged_bytes:
-        yield f"{file.path.name} is damaged or cut short: {file.damaged_bytes:,} bytes were skipped."
+        yield f"{file.path.name} is damaged or cut short: {file.damaged_bytes:,} bytes skipped."
     if file.status.ended is None:
         yield (
             f"{file.path.name} stops at {file.duration / 1e9:.1f} s: its collector is still "

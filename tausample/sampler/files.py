@@ -1,4 +1,4 @@
-"""Holds open every file that the target maps, so that deleting or rebuilding one changes nothing."""
+"""Holds open every file that the target maps, so that deleting or rebuilding it is harmless."""
 
 import contextlib
 import functools

@@ -1,4 +1,4 @@
-"""The perf backend's threads, and the time that they spend in the kernel, where it cannot sample."""
+"""The perf backend's threads, and the time they spend in the kernel, where it cannot sample."""
 
 import os
 from dataclasses import dataclass, field

@@ -138,8 +138,8 @@ class ElfFile:
         )
 
     def _build_id_in(self, places: list[tuple[int, int]]) -> str | None:
-        for offset, size in places:
-            notes = os.pread(self.fd, min(size, _MAX_NOTE_BYTES), min(offset, self.size))
+        for offset, length in places:
+            notes = os.pread(self.fd, min(length, _MAX_NOTE_BYTES), min(offset, self.size))
             while len(notes) >= 16:
                 name_size, size, kind, name = struct.unpack_from("III4s", notes)
                 if (name_size, kind, name) == (4, _NT_GNU_BUILD_ID, b"GNU\0"):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tausample.symbolize.binary import Binary
 from tausample.symbolize.elf import ElfFile, decode
 
-_POSITION = re.compile(r"(.*?):(\d+|\?)(?: \(discriminator \d+\))?")
+_POSITION = re.compile(r"(.*?):(\d+|\?)(?::\d+)?(?: \(discriminator \d+\))?")
 _UNKNOWN = "??"
 
 
@@ -65,7 +65,7 @@ def _read_with_symbolic(elf: ElfFile) -> Reader:
 
 @contextlib.contextmanager
 def _read_with_tool(tool: str, elf: ElfFile) -> Iterator[Reader]:
-    """Talks to addr2line, or LLVM's tool of the same manners."""
+    """Talks to the addr2line of elfutils or LLVM; binutils' misnames dwz's inlined calls."""
     held = f"/proc/self/fd/{elf.fd}"
     # The tools look for further files beside this one, so they get its real path if it has one.
     path = os.path.realpath(held)
@@ -95,7 +95,11 @@ def _read_with_tool(tool: str, elf: ElfFile) -> Iterator[Reader]:
             while not (function := answer()).startswith("0x"):
                 position = _POSITION.fullmatch(answer())
                 file, line = position.groups() if position else (None, "?")
-                frames.append(_frame(function, file, 0 if line == "?" else int(line)))
+                frames.append(
+                    _frame(
+                        function.partition(" inlined at ")[0], file, 0 if line == "?" else int(line)
+                    )
+                )
             return frames[::-1]
 
         yield read
@@ -104,7 +108,7 @@ def _read_with_tool(tool: str, elf: ElfFile) -> Iterator[Reader]:
 def _tool_for(elf: ElfFile) -> str | None:
     """symbolic reads one file only, but split DWARF and dwz keep inlined calls in others."""
     if elf.section(".gnu_debugaltlink"):
-        name, kind, package = "addr2line", "shared by dwz", "binutils"
+        name, kind, package = "eu-addr2line", "shared by dwz", "elfutils"
     elif elf.section(".debug_addr") and b".dwo\0" in elf.named_contents(".debug_str"):
         name, kind, package = "llvm-addr2line", "split", "LLVM"
     else:

@@ -13,6 +13,7 @@ from tausample.symbolize.loops import Loop, LoopNests
 
 # Machine code searched for loops in one binary, hottest functions first: about a second's work.
 _LOOP_BUDGET_BYTES = 1 << 20
+_NAMELESS_INLINE = "[inlined function]"
 
 
 def _shared_levels(first: Sequence[SourceFrame], second: Sequence[SourceFrame]) -> int:
@@ -73,7 +74,7 @@ class _Resolver:
         for level, (symbol, file, line) in enumerate(frames):
             # The symbol table has the name that callers use; DWARF's can be an internal alias.
             raw = symbol if level else function.symbol or symbol
-            name = self._readable(raw, file) if raw else None
+            name = self._readable(raw, file) if raw else _NAMELESS_INLINE if level else None
             start = None if name else function.start
             scopes.append(Scope("inlined" if level else "function", name, file, line, start))
             scopes += loops_at[level]

@@ -11,9 +11,9 @@ struct Version {
 	}
 };
 
-template <class A, class B> struct PairOfLongishName {};
+template <class A, class B> struct PairOfRatherLongName {};
 template <int N> struct Doubled {
-	using type = PairOfLongishName<typename Doubled<N - 1>::type, typename Doubled<N - 1>::type>;
+	using type = PairOfRatherLongName<typename Doubled<N - 1>::type, typename Doubled<N - 1>::type>;
 };
 template <> struct Doubled<0> { using type = int; };
 

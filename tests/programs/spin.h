@@ -1,6 +1,6 @@
 /* Burning a known amount of CPU time, in functions that the compiler leaves as written. */
 #pragma once
-#define _GNU_SOURCE
+#define _GNU_SOURCE 1
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

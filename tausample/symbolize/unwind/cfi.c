@@ -191,6 +191,7 @@ static void set_saved_expression(struct ts_rule *rule, u64 reg, struct reader co
 		offset = (u64)(s32)fixed(&code, 4);
 		code.failed |= !SKIP(&code, "\x22");
 	} else {
+		SKIP(&code, "\x13"); /* libmvec first drops the CFA from the stack */
 		argument = fixed(&code, 1) - 0x70;
 		offset = sleb(&code);
 	}

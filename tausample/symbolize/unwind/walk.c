@@ -167,16 +167,12 @@ static struct ts_rule guessed_rule(u32 cfa_register, s32 cfa_offset)
 	return rule;
 }
 
-static int try_frame_pointer(const struct unknown_frame *frame, enum fit least)
+static int try_frame_pointer(const struct unknown_frame *frame)
 {
 	struct ts_rule rule = guessed_rule(TS_FP, 16);
-	u64 fp, return_address;
+	u64 fp;
 
-	if (ts_register_value(frame->cursor, TS_FP, &fp) || fp < frame->cursor->registers[TS_SP] ||
-	    ts_read(fp + 8, &return_address))
-		return TS_END_NO_RULE;
-	if (fit_of(return_address, frame) < least && find_region(return_address) &&
-	    find_region(return_address)->state != TS_REGION_ANONYMOUS)
+	if (ts_register_value(frame->cursor, TS_FP, &fp) || fp < frame->cursor->registers[TS_SP])
 		return TS_END_NO_RULE;
 	rule.how[TS_FP_COLUMN] = TS_AT_CFA;
 	rule.offset[TS_FP_COLUMN] = -16;
@@ -258,14 +254,14 @@ static int guess(const struct unknown_frame *frame)
 	if (returns_from_signal(frame->cursor->pc))
 		end = try_rule(frame, &(struct ts_rule){.kind = TS_RULE_SIGNAL});
 	if (!holds_up(end) && parked == TS_FP)
-		end = try_frame_pointer(frame, frame->region->fd < 0 ? ANY_CALL : FITTING_CALL);
+		end = try_frame_pointer(frame);
 	/* Stale return addresses fill the space below a parked stack pointer, so start above it. */
 	if (!holds_up(end) && parked >= 0)
 		end = scan(frame, (u32)parked, PARKED_SCAN_WORDS, FITTING_CALL);
 	if (!holds_up(end))
 		end = scan(frame, TS_SP, SCAN_WORDS, FITTING_CALL);
-	if (!holds_up(end))
-		end = try_frame_pointer(frame, ANY_CALL);
+	if (!holds_up(end) && parked != TS_FP)
+		end = try_frame_pointer(frame);
 	if (!holds_up(end))
 		end = scan(frame, TS_SP, PARKED_SCAN_WORDS, ANY_CALL);
 	if (holds_up(end))

@@ -1,0 +1,23 @@
+"""python -m benchmarks [NAME...] prints Markdown tables. Run it as root on an idle machine."""
+
+import contextlib
+import sys
+import tempfile
+
+from benchmarks import sample_cost, size_and_report, start_up, whole_stacks
+
+BENCHMARKS = {
+    "sample-cost": sample_cost.measure,
+    "start-up": start_up.measure,
+    "size-and-report": size_and_report.measure,
+    "whole-stacks": whole_stacks.measure,
+}
+
+if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
+    sys.exit(f"No benchmark is called {unknown.pop()}. There are: {', '.join(BENCHMARKS)}")
+for name in sys.argv[1:] or BENCHMARKS:
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        heading, *rows = BENCHMARKS[name]()
+    print(f"\n{name}\n")
+    for row in (heading, ["---"] * len(heading), *rows):
+        print("|", " | ".join(row), "|", flush=True)
