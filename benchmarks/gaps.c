@@ -1,7 +1,7 @@
 /*
- * Reads the time stamp counter in a loop, 20 frames deep, and prints the microseconds of each
- * second that went into gaps. With an argument it first sets a timer of that rate on itself
- * that records nothing.
+ * Reads the time stamp counter in a loop, 20 frames deep, and prints for ten windows the
+ * microseconds a second that went into gaps. With an argument it first sets a timer of that rate
+ * on itself, which records nothing.
  */
 #define _GNU_SOURCE
 #include <linux/perf_event.h>
@@ -65,5 +65,6 @@ int main(int argc, char **argv)
 	double hertz = (__rdtsc() - ticks) / (now() - began);
 
 	/* 16 frames of that function, main, and three of start-up. */
-	printf("%f\n", 1e6 * share_in_gaps(15, 2, hertz));
+	for (int window = 0; window < 10; window++)
+		printf("%f\n", 1e6 * share_in_gaps(15, 0.1, hertz));
 }

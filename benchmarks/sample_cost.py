@@ -8,11 +8,15 @@ _RATE = 1000
 _BARE = "bare timer interrupt"
 
 
+def _gaps(command: list[str]) -> float:
+    return statistics.median(map(float, common.record([], command).split()))
+
+
 def measure() -> common.Rows:
     common.run(["gcc", "-O2", "-fno-omit-frame-pointer", f"{common.HERE}/gaps.c", "-o", "gaps"])
     commands = {"": ["./gaps"], _BARE: ["./gaps", str(_RATE)]}
     commands |= {name: [*prefix, "./gaps"] for name, prefix in common.profilers(_RATE).items()}
-    gaps = common.interleaved(commands, lambda command: float(common.record([], command)), 7)
+    gaps = common.interleaved(commands, _gaps, 11)
     unprofiled = gaps.pop("")
     costs = {
         name: [(gap - base) / _RATE for gap, base in zip(values, unprofiled, strict=True)]

@@ -74,7 +74,7 @@ LATE_SAMPLE = np.dtype(
 )
 MAPPING = np.dtype(_fields("u8", "start end table_base") + _fields("u4", "first_row row_count"))
 SPACE = np.dtype([*_fields("u4", "generation count"), ("mappings", MAPPING, MAX_MAPPINGS)])
-HINT_KEY = np.dtype(_fields("u4", "first_row address"))
+HINT_KEY = np.dtype(_fields("u4", "first_row address is_for_stretch"))
 ROW = np.dtype(_fields("u4", "address rule"))
 RULE = np.dtype("V56")
 SITE = np.dtype(

@@ -45,13 +45,15 @@ _RECURSION_MISSES_OFFSET = 208  # in struct bpf_prog_info
 warnings: deque[str] = deque(maxlen=16)
 
 
-@_Printer
 def _keep_warning(level: int, template: bytes, arguments: int) -> int:
     if level == 0:
         text = ctypes.create_string_buffer(1 << 24)
         libc.vsnprintf(text, ctypes.c_size_t(len(text)), template, c_void_p(arguments))
         warnings.append(text.value[-8000:].decode(errors="replace"))
     return 0
+
+
+_printer = _Printer(_keep_warning)
 
 
 class LibraryMissingError(OSError):
@@ -67,7 +69,7 @@ def library() -> ctypes.CDLL:
     for name, (result, *arguments) in _SIGNATURES.items():
         function = getattr(loaded, name)
         function.restype, function.argtypes = result, arguments
-    loaded.libbpf_set_print(_keep_warning)
+    loaded.libbpf_set_print(_printer)
     return loaded
 
 

@@ -33,6 +33,7 @@ class UnwindMaps:
         self._rows, self._rules = programs.map("ts_rows"), programs.map("ts_rules")
         self._spaces, self._hints = programs.map("ts_spaces"), programs.map("ts_hints")
         self._row_count = 0
+        self._given_hints: dict[bytes, int] = {}
         self._rule_indices = {bytes(layouts.RULE.itemsize): 0}
 
     def _intern(self, rules: Sequence[bytes]) -> list[int]:
@@ -53,10 +54,13 @@ class UnwindMaps:
         self._row_count += len(rows)
         return LoadedTable(self._row_count - len(rows), len(rows))
 
-    def hint(self, table: LoadedTable, address: int, rule: bytes) -> None:
-        """Gives one address that has no unwind data a guessed rule."""
-        key = np.array((table.first_row, address), layouts.HINT_KEY).tobytes()
-        self._hints.update(key, struct.pack("I", self._intern([rule])[0]))
+    def hint(self, table: LoadedTable, address: int, is_for_stretch: bool, rule: bytes) -> None:
+        """Gives a guessed rule to one address, or to the row that starts there."""
+        key = np.array((table.first_row, address, is_for_stretch), layouts.HINT_KEY).tobytes()
+        (index,) = self._intern([rule])
+        # The kernel skips samples on a CPU while a map system call is under way there.
+        if self._given_hints.get(key) != index and self._hints.update(key, struct.pack("I", index)):
+            self._given_hints[key] = index
 
     def publish(self, image: int, generation: int, mappings: Sequence[WalkableMapping]) -> None:
         """Replaces an image's mappings, which must be sorted, in one step."""

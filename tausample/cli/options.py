@@ -111,7 +111,7 @@ def to_options(given: dict[str, Any]) -> Options:
 
 
 def selection_options(function: F) -> F:
-    seconds = {"type": Number(0), "metavar": "SECONDS"}
+    seconds: dict[str, Any] = {"type": Number(0), "metavar": "SECONDS"}
     return _together(
         [
             click.option("--ranks", callback=_ranges, metavar="LIST", help="Ranks, such as 0-3,7."),

@@ -117,7 +117,8 @@ def read_measurements(source: str | os.PathLike[str], with_loops: bool = False) 
         _define_lost_threads(file)
     thread_rows, has_ranks = _thread_rows(files)
     indices = {key: index for index, key in enumerate(thread_rows)}
-    tree, spans = Tree(), []
+    tree = Tree()
+    spans: list[tuple[int, int]] = []
     nothing = np.zeros(0, np.int64)
     parts = [_rows(nothing, nothing, nothing, nothing) | {"slice": nothing}]
     for number, (file, offset) in enumerate(

@@ -78,7 +78,8 @@ class Tree:
         children: list[list[int]] = [[] for _ in self.sites]
         for node, parent, _ in self.below_root():
             children[parent].append(node)
-        marks, open_keys, to_visit = np.zeros(len(self), bool), set(), [ROOT]
+        marks, to_visit = np.zeros(len(self), bool), [ROOT]
+        open_keys: set[Hashable] = set()
         while to_visit:
             node = to_visit.pop()
             if node < 0:

@@ -37,7 +37,8 @@ class Pattern:
     def __init__(self, text: str) -> None:
         self.text = text
         parts = _WITH_MODULE.fullmatch(text)
-        self.module, self._glob = (parts[1], parts[2].strip()) if parts else (None, text.strip())
+        self.module: str | None = parts[1] if parts else None
+        self._glob: str = (parts[2] if parts else text).strip()
         if not self._glob:
             raise TausampleError(
                 f"--probe '{text}' names no function.", "Write GLOB or MODULE:GLOB, as in 'MPI_*'."

@@ -75,10 +75,11 @@ class Unwinding:
         frames, end, hints = self._walker.walk(
             sample.cursor, sample.stack, sample.stack_is_cut, regions, read_region, sample.frames
         )
-        for address, rule in hints:
+        for address, is_for_stretch, rule in hints:
             mapping = address_space.find(space.mappings, address)
             if self._maps and mapping and (table := mapping.file.loaded_table):
-                self._maps.hint(table, (address - (_table_base(mapping) or 0)) % (1 << 32), rule)
+                offset = (address - (_table_base(mapping) or 0)) % (1 << 32)
+                self._maps.hint(table, offset, is_for_stretch, rule)
         sound = self.sound_depth(space, sample.generation, sample.frames)
         return (frames, End(end)) if sound is None else (frames[:sound], End.STALE)
 

@@ -115,6 +115,7 @@ struct ts_space {
 struct ts_hint_key {
 	u32 first_row;
 	u32 address;
+	u32 is_for_stretch; /* it holds for the whole row that starts at that address */
 };
 
 enum ts_site_flag {

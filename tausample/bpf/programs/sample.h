@@ -8,6 +8,8 @@
 #define SENT_ENTRIES 65536
 /* A walk that failed this close to its start is done again whole, in case a table was stale. */
 #define RESTART_BYTES 16384
+/* Likewise in case a guess was wrong, as long as the copy can get that far. */
+#define GUESS_RESTART_BYTES (TS_STACK_COPY_BYTES - RESTART_BYTES)
 
 struct sample_context {
 	struct machine_registers registers;
@@ -108,8 +110,8 @@ GLOBAL int ts_send_late(u64 main_stack_top, u64 thread_stack_top)
 	struct ts_late_sample *late = &scratch->late;
 
 	late->depth = 0;
-	if (!scratch->guessed &&
-	    scratch->cursor.registers[TS_SP] - late->cursor.registers[TS_SP] > RESTART_BYTES) {
+	if (scratch->cursor.registers[TS_SP] - late->cursor.registers[TS_SP] >
+	    (scratch->guessed ? GUESS_RESTART_BYTES : RESTART_BYTES)) {
 		late->depth = scratch->depth - 1;
 		late->cursor = scratch->cursor;
 		/* What was saved below this frame will not be in the copy. */

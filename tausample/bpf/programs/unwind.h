@@ -45,23 +45,20 @@ INLINE struct scratch *own_scratch(void)
 	return element(&ts_scratch, bpf_get_smp_processor_id());
 }
 
-/* A table's first row is at address 0, so some row always applies. */
+/* The index of the row that applies. A table's first is at address 0, so there always is one. */
 GLOBAL u32 ts_search_rows(u32 first, u32 count, u32 address)
 {
-	const struct ts_row *row;
-
 	for (u32 step = 0; step < ROW_SEARCH_STEPS && count > 1; step++) {
 		u32 half = count / 2;
+		const struct ts_row *row = element(&ts_rows, first + half);
 
-		row = element(&ts_rows, first + half);
 		if (!row)
-			return 0;
+			break;
 		/* Arithmetic in place of a branch leaves the verifier one path. */
 		first += half & ~(((s64)address - (s64)row->address) >> 63);
 		count -= half;
 	}
-	row = element(&ts_rows, first);
-	return row ? row->rule : 0;
+	return first;
 }
 
 GLOBAL u32 ts_find_rule(u32 image, u64 address)
@@ -83,11 +80,19 @@ GLOBAL u32 ts_find_rule(u32 image, u64 address)
 
 	if (address < mapping->start || address >= mapping->end)
 		return 0;
-	struct ts_hint_key key = {mapping->first_row, address - mapping->table_base};
-	u32 rule = ts_search_rows(mapping->first_row, mapping->row_count, key.address);
-	const u32 *hint = rule ? NULL : bpf_map_lookup_elem(&ts_hints, &key);
+	struct ts_hint_key key = {mapping->first_row, address - mapping->table_base, 0};
+	const struct ts_row *row =
+		element(&ts_rows, ts_search_rows(mapping->first_row, mapping->row_count, key.address));
 
-	return hint ? *hint | HINTED : rule;
+	if (!row || row->rule)
+		return row ? row->rule : 0;
+	const u32 *hint = bpf_map_lookup_elem(&ts_hints, &key);
+
+	if (!hint) {
+		key = (struct ts_hint_key){mapping->first_row, row->address, 1};
+		hint = bpf_map_lookup_elem(&ts_hints, &key);
+	}
+	return hint ? *hint | HINTED : 0;
 }
 
 /* Notes the cursor's frame and moves it to the caller. Nonzero when the walk is over. */

@@ -86,7 +86,11 @@ class Cursor(ctypes.Structure):
 
 
 class Hint(ctypes.Structure):
-    _fields_ = (("address", c_uint64), ("rule", c_uint8 * RULE.itemsize))
+    _fields_ = (
+        ("address", c_uint64),
+        ("is_for_stretch", c_uint64),
+        ("rule", c_uint8 * RULE.itemsize),
+    )
 
 
 class Walk(ctypes.Structure):

@@ -54,6 +54,9 @@ struct unknown_frame {
 /* How well the call before a word on the stack fits the frame that it would return from. */
 enum fit { NO_CALL, ANY_CALL, FITTING_CALL };
 
+/* Where else a guessed rule is worth trying. */
+enum reach { THIS_ADDRESS, FUNCTION };
+
 static int walk_from(struct ts_cursor cursor, u32 depth, bool on_trial);
 
 static const struct ts_region *find_region(u64 address)
@@ -140,7 +143,7 @@ static bool holds_up(int end)
 	return end == TS_END_ROOT || end == TS_END_DEPTH || end == TS_END_COPY || end == TS_NEED_TABLE;
 }
 
-static int try_rule(const struct unknown_frame *frame, const struct ts_rule *rule)
+static int try_rule(const struct unknown_frame *frame, const struct ts_rule *rule, enum reach reach)
 {
 	struct ts_walk *walk = state.walk;
 	struct ts_cursor caller;
@@ -148,10 +151,13 @@ static int try_rule(const struct unknown_frame *frame, const struct ts_rule *rul
 
 	if (end == TS_CONTINUE)
 		end = walk_from(caller, frame->depth, true);
-	if (end == TS_END_ROOT && walk->hint_count < TS_MAX_HINTS &&
-	    frame->region->state == TS_REGION_READ)
-		walk->hints[walk->hint_count++] =
-			(struct ts_hint){.address = ts_lookup_address(frame->cursor), .rule = *rule};
+	/* BPF needs no copy, so it can finish a walk that only the copy's end stopped here. */
+	bool is_confirmed = end == TS_END_ROOT || (holds_up(end) && walk->depth >= frame->depth + 2);
+
+	if (is_confirmed && walk->hint_count < TS_MAX_HINTS && frame->region->state == TS_REGION_READ)
+		walk->hints[walk->hint_count++] = (struct ts_hint){
+			reach == FUNCTION ? frame->code_start : ts_lookup_address(frame->cursor),
+			reach == FUNCTION, *rule};
 	return end;
 }
 
@@ -176,7 +182,26 @@ static int try_frame_pointer(const struct unknown_frame *frame)
 		return TS_END_NO_RULE;
 	rule.how[TS_FP_COLUMN] = TS_AT_CFA;
 	rule.offset[TS_FP_COLUMN] = -16;
-	return try_rule(frame, &rule);
+	return try_rule(frame, &rule, FUNCTION);
+}
+
+/* Assumes that the function's opening made its whole frame, before parking the stack pointer. */
+static int try_prologue(const struct unknown_frame *frame, int parked)
+{
+	struct ts_rule rule = guessed_rule(parked < 0 ? TS_SP : (u32)parked, 8);
+	u64 executed = frame->cursor->pc - frame->code_start, base, return_address;
+	u8 code[PROLOGUE_BYTES];
+
+	if (!read_code(frame->region, frame->code_start, code, sizeof(code)))
+		return TS_END_NO_RULE;
+	memset(rule.how, TS_SAME, TS_RETURN_COLUMN);
+	u32 size = read_prologue(code, executed < sizeof(code) ? (u32)executed : sizeof(code), &rule);
+
+	if (ts_register_value(frame->cursor, rule.cfa_register, &base) ||
+	    ts_read(base + (u64)rule.cfa_offset - 8, &return_address) ||
+	    fit_of(return_address, frame) != FITTING_CALL)
+		return TS_END_NO_RULE;
+	return try_rule(frame, &rule, size < executed ? FUNCTION : THIS_ADDRESS);
 }
 
 /*
@@ -186,7 +211,7 @@ static int try_frame_pointer(const struct unknown_frame *frame)
 static int try_return_slot(const struct unknown_frame *frame, u32 base_register, u64 base, u64 cfa)
 {
 	struct ts_rule rule = guessed_rule(base_register, (s32)(cfa - base));
-	int end = try_rule(frame, &rule);
+	int end = try_rule(frame, &rule, THIS_ADDRESS);
 
 	for (u64 floor = cfa; end == TS_END_BAD_FRAME;) {
 		u64 lowest = cfa + PLAUSIBLE_STACK_BYTES, value;
@@ -205,7 +230,7 @@ static int try_return_slot(const struct unknown_frame *frame, u32 base_register,
 		}
 		if (lowest == cfa + PLAUSIBLE_STACK_BYTES)
 			break;
-		end = try_rule(frame, &rule);
+		end = try_rule(frame, &rule, THIS_ADDRESS);
 		end = holds_up(end) ? end : TS_END_BAD_FRAME;
 		floor = lowest + 1;
 	}
@@ -252,9 +277,11 @@ static int guess(const struct unknown_frame *frame)
 
 	/* musl's signal trampoline has no unwind data. */
 	if (returns_from_signal(frame->cursor->pc))
-		end = try_rule(frame, &(struct ts_rule){.kind = TS_RULE_SIGNAL});
+		end = try_rule(frame, &(struct ts_rule){.kind = TS_RULE_SIGNAL}, THIS_ADDRESS);
 	if (!holds_up(end) && parked == TS_FP)
 		end = try_frame_pointer(frame);
+	if (!holds_up(end))
+		end = try_prologue(frame, parked);
 	/* Stale return addresses fill the space below a parked stack pointer, so start above it. */
 	if (!holds_up(end) && parked >= 0)
 		end = scan(frame, (u32)parked, PARKED_SCAN_WORDS, FITTING_CALL);
@@ -268,6 +295,12 @@ static int guess(const struct unknown_frame *frame)
 		return end;
 	state.walk->depth = frame->depth;
 	return TS_END_NO_RULE;
+}
+
+static bool lacks_base(const struct ts_cursor *cursor, const struct ts_rule *rule)
+{
+	return (rule->kind == TS_RULE_OFFSET || rule->kind == TS_RULE_LOAD) &&
+	       !(cursor->known >> rule->cfa_register & 1);
 }
 
 static int walk_from(struct ts_cursor cursor, u32 depth, bool on_trial)
@@ -292,7 +325,8 @@ static int walk_from(struct ts_cursor cursor, u32 depth, bool on_trial)
 		}
 		const struct ts_row *row = find_row(region, address);
 
-		if (!row || !row->rule) {
+		/* After a guess of BPF's, the register that a frame is based on may be unknown. */
+		if (!row || !row->rule || (!on_trial && lacks_base(&cursor, &region->rules[row->rule]))) {
 			u64 start = row ? region->table_base + row->address : region->start;
 
 			return guess(&(struct unknown_frame){

@@ -21,9 +21,10 @@ struct ts_region {
 	u32 padding;
 };
 
-/* A guess that led to the root. BPF can use it for later samples at the same address. */
+/* A guess that held up, for BPF to use on later samples. */
 struct ts_hint {
-	u64 address;
+	u64 address; /* the one that it holds at, or the start of a stretch without unwind data */
+	u64 is_for_stretch;
 	struct ts_rule rule;
 };
 

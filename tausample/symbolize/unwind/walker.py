@@ -11,7 +11,7 @@ from tausample.tables import Array
 class Walked(NamedTuple):
     frames: list[int]  # innermost first
     end: int
-    hints: list[tuple[int, bytes]]  # address and rule of each guess that held up
+    hints: list[tuple[int, bool, bytes]]  # the fields of each struct ts_hint
 
 
 def cursor_at(registers: Sequence[int], pc: int) -> bytes:
@@ -44,5 +44,8 @@ class Walker:
             if end != native.NEED_TABLE:
                 break
             read_region(walk.wanted_region)
-        hints = [(hint.address, bytes(hint.rule)) for hint in walk.hints[: walk.hint_count]]
+        hints = [
+            (h.address, bool(h.is_for_stretch), bytes(h.rule))
+            for h in walk.hints[: walk.hint_count]
+        ]
         return Walked([*frames, *walk.frames[len(frames) : walk.depth]], end, hints)
