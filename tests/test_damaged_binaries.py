@@ -13,7 +13,7 @@ from support import LIBRARIES, PROGRAMS, ROOT, is_whole
 from tausample.symbolize.batch import Batch, Request
 from tausample.symbolize.binary import Binary
 from tausample.symbolize.debug_files import DebugSearch
-from tausample.symbolize.elf import ElfError, ElfFile, memory_file
+from tausample.symbolize.elf import SHT_NOBITS, ElfError, ElfFile, memory_file
 
 
 def sections_of(path):
@@ -24,7 +24,7 @@ def sections_of(path):
 def damaged_copies(path, count, seed):
     data, chance = path.read_bytes(), random.Random(seed)
     spans = [
-        (s.offset, s.size) for s in sections_of(path).values() if s.size and s.type != "SHT_NOBITS"
+        (s.offset, s.size) for s in sections_of(path).values() if s.size and s.type != SHT_NOBITS
     ]
     table = int.from_bytes(data[40:48], "little")
     spans += [(0, 64), (64, 700), (table, len(data) - table)] * 5

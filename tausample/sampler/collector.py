@@ -130,9 +130,9 @@ class Collector:
                 self.probes.uncover(process)
         for image in processes.old_images:
             self._unwinding.drop(image)
-        for process in processes.changed:
-            self._unwinding.publish(process)
-            if self.probes:
+        self._unwinding.publish(processes.changed, processes.by_pid.values())
+        if self.probes:
+            for process in processes.changed:
                 self.probes.cover(process)
         processes.changed, processes.ended, processes.old_images = set(), [], []
 

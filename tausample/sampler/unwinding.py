@@ -1,6 +1,7 @@
 """Finishes late samples, and gives BPF the tables that they showed to be missing."""
 
 from collections import OrderedDict
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -58,6 +59,7 @@ class Unwinding:
         self._maps = maps
         self._walker = Walker()
         self._last_generation = 0
+        self._has_new_tables = False
         self._generations: OrderedDict[int, list[Mapping]] = OrderedDict()
         self._published: dict[int, tuple[int, list[Mapping]]] = {}
         by_frame_pointer = frame_pointer_table()
@@ -92,6 +94,7 @@ class Unwinding:
         file.table = file.binary.unwind_table
         if self._maps:
             file.loaded_table = self._maps.load(file.table.rows, file.table.rules)
+            self._has_new_tables = True
 
     def sound_depth(self, space: AddressSpace, generation: int, frames: list[int]) -> int | None:
         """If BPF left one of `frames` by another library's table: how many are right."""
@@ -105,7 +108,13 @@ class Unwinding:
                 return depth
         return None
 
-    def publish(self, process: Process) -> None:
+    def publish(self, changed: Iterable[Process], everyone: Iterable[Process]) -> None:
+        """Ranks run the same code, so a table that one needed goes to all that map its file."""
+        for process in everyone if self._has_new_tables else changed:
+            self._publish(process)
+        self._has_new_tables = False
+
+    def _publish(self, process: Process) -> None:
         if self._maps is None or process.image is None or not process.live_threads:
             return
         walkable, used = [], []

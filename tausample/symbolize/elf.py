@@ -1,18 +1,19 @@
 """The structure of an ELF file. It is read with pread, so a file cut meanwhile cannot crash us."""
 
 import functools
-import io
 import os
 import struct
 import zlib
-from typing import Any, NamedTuple
-
-from elftools.common.exceptions import ELFError
-from elftools.construct import ConstructError
-from elftools.elf.structs import ELFStructs
+from typing import NamedTuple
 
 # Limits what a damaged size field or a compression bomb can make us allocate.
 MAX_SECTION_BYTES = 1 << 30
+PT_LOAD, PT_INTERP, PT_NOTE, PT_GNU_EH_FRAME = 1, 3, 4, 0x6474E550
+SHT_SYMTAB, SHT_RELA, SHT_NOTE, SHT_NOBITS, SHT_DYNSYM = 2, 4, 7, 8, 11
+# The fields that we use of Elf64_Ehdr, Elf64_Phdr and Elf64_Shdr (elf(5)).
+_HEADER = struct.Struct("<24xQQQ8xH2xHH")
+_SEGMENT = struct.Struct("<IIQQ8xQ16x")
+_SECTION = struct.Struct("<IIQQQQI20x")
 _SHF_EXECINSTR, _SHF_COMPRESSED, _PF_X = 0x4, 0x800, 0x1
 _NT_GNU_BUILD_ID = 3
 _MAX_NOTE_BYTES = 1 << 16
@@ -24,7 +25,7 @@ class ElfError(Exception):
 
 class Section(NamedTuple):
     name: str
-    type: str | int
+    type: int
     flags: int
     address: int
     offset: int
@@ -37,19 +38,11 @@ class Section(NamedTuple):
 
 
 class Segment(NamedTuple):
-    type: str | int
+    type: int
     is_code: bool
     offset: int
     address: int
     size: int  # in the file
-
-
-@functools.cache
-def _structs() -> ELFStructs:
-    structs = ELFStructs(little_endian=True, elfclass=64)
-    structs.create_basic_structs()
-    structs.create_advanced_structs(e_machine="EM_X86_64")
-    return structs
 
 
 def decode(text: bytes) -> str:
@@ -66,21 +59,13 @@ class ElfFile:
         self.problems: list[str] = []
         if os.pread(fd, 6, 0) != b"\x7fELF\x02\x01":
             raise ElfError("not a 64-bit ELF file")
-        (self._header,) = self._parse(_structs().Elf_Ehdr, 0, 1)
-        self.entry: int = self._header.e_entry
-        headers = self._parse(_structs().Elf_Phdr, self._header.e_phoff, self._header.e_phnum)
+        self.entry, segments_at, sections_at, *counts = _HEADER.unpack(self.read(0, _HEADER.size))
+        self._section_table = (sections_at, *counts[1:])
+        headers = _SEGMENT.iter_unpack(self.read(segments_at, counts[0] * _SEGMENT.size))
         self.segments = [
-            Segment(h.p_type, bool(h.p_flags & _PF_X), h.p_offset, h.p_vaddr, h.p_filesz)
-            for h in headers
+            Segment(kind, bool(flags & _PF_X), *rest) for kind, flags, *rest in headers
         ]
-        self.loads = [segment for segment in self.segments if segment.type == "PT_LOAD"]
-
-    def _parse(self, layout: Any, offset: int, count: int) -> list[Any]:
-        stream = io.BytesIO(self.read(offset, count * layout.sizeof()))
-        try:
-            return [layout.parse_stream(stream) for _ in range(count)]
-        except (ConstructError, ELFError) as error:
-            raise ElfError("its headers are damaged") from error
+        self.loads = [segment for segment in self.segments if segment.type == PT_LOAD]
 
     def read(self, offset: int, size: int) -> bytes:
         fits = size <= MAX_SECTION_BYTES and offset + size <= self.size
@@ -92,27 +77,23 @@ class ElfFile:
     @functools.cached_property
     def sections(self) -> list[Section]:
         """Empty if the table is gone or damaged: a program runs without it."""
-        header, layout = self._header, _structs().Elf_Shdr
-        if not header.e_shoff:
+        offset, count, names_index = self._section_table
+        if not offset:
             return []
         try:
-            headers = self._parse(layout, header.e_shoff, header.e_shnum)
-            table = headers[header.e_shstrndx]
-            names = self.read(table.sh_offset, table.sh_size)
+            headers = list(_SECTION.iter_unpack(self.read(offset, count * _SECTION.size)))
+            names = self.read(*headers[names_index][4:6])
         except (ElfError, IndexError):
             self.problems.append("its section table is cut short or damaged")
             return []
         return [
-            Section(
-                decode(names[h.sh_name : h.sh_name + 256].partition(b"\0")[0]),
-                *(h.sh_type, h.sh_flags, h.sh_addr, h.sh_offset, h.sh_size, h.sh_link),
-            )
-            for h in headers
+            Section(decode(names[name : name + 256].partition(b"\0")[0]), *rest)
+            for name, *rest in headers
         ]
 
     def section(self, name: str) -> Section | None:
         """The section of that name, if its contents are in this file."""
-        found = (s for s in self.sections if s.name == name and s.type != "SHT_NOBITS" and s.size)
+        found = (s for s in self.sections if s.name == name and s.type != SHT_NOBITS and s.size)
         return next(found, None)
 
     def contents(self, section: Section) -> bytes:
@@ -130,11 +111,11 @@ class ElfFile:
 
     @functools.cached_property
     def build_id(self) -> str | None:
-        notes = [(s.offset, s.size) for s in self.segments if s.type == "PT_NOTE"]
+        notes = [(s.offset, s.size) for s in self.segments if s.type == PT_NOTE]
         found = self._build_id_in(notes)
         # In a separate debug file the segments no longer say where the notes are.
         return found or self._build_id_in(
-            [(s.offset, s.size) for s in self.sections if s.type == "SHT_NOTE"]
+            [(s.offset, s.size) for s in self.sections if s.type == SHT_NOTE]
         )
 
     def _build_id_in(self, places: list[tuple[int, int]]) -> str | None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tausample.symbolize import symbols
-from tausample.symbolize.elf import ElfError, ElfFile
+from tausample.symbolize.elf import SHT_RELA, ElfError, ElfFile
 
 SUFFIX = "@plt"
 _SECTIONS = (".plt", ".plt.sec", ".plt.got", ".iplt")
@@ -13,7 +13,7 @@ _JUMP_THROUGH_SLOT = b"\xff\x25"
 
 def _target(elf: ElfFile, table: symbols.SymbolTable, slot: int) -> str | None:
     for section in elf.sections:
-        if section.type != "SHT_RELA":
+        if section.type != SHT_RELA:
             continue
         data = elf.contents(section)
         relocations = np.frombuffer(data, _RELOCATION, len(data) // _RELOCATION.itemsize)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tausample.symbolize.elf import ElfError, ElfFile, Section, decode
+from tausample.symbolize.elf import SHT_DYNSYM, SHT_SYMTAB, ElfError, ElfFile, Section, decode
 from tausample.tables import Array
 
 ELF_SYMBOL = np.dtype(
@@ -71,7 +71,7 @@ class SymbolTable:
         self.has_locals = False  # so that no function is missing between two symbols
         for elf in files:
             for section in elf.sections:
-                if section.type not in ("SHT_SYMTAB", "SHT_DYNSYM"):
+                if section.type not in (SHT_SYMTAB, SHT_DYNSYM):
                     continue
                 try:
                     entries, strings = read_table(elf, section)
@@ -81,7 +81,7 @@ class SymbolTable:
                 parts.append(_functions(elf, entries, strings))
                 parts[-1]["name"] += len(self._strings)
                 self._strings += strings
-                self.has_locals |= section.type == "SHT_SYMTAB"
+                self.has_locals |= section.type == SHT_SYMTAB
         entries = np.concatenate(parts)
         self._entries = entries[np.argsort(entries["address"], kind="stable")]
         self.addresses = self._entries["address"].astype(np.int64)

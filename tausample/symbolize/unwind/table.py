@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tausample.symbolize.elf import ElfError, ElfFile
+from tausample.symbolize.elf import PT_GNU_EH_FRAME, ElfError, ElfFile
 from tausample.symbolize.unwind import native
 from tausample.symbolize.unwind.native import RuleKind, Saved
 from tausample.tables import Array
@@ -82,7 +82,7 @@ def _parse(elf: ElfFile, section: native.CfiSection) -> _Parsed:
 def _eh_frame_by_segment(elf: ElfFile) -> tuple[bytes, int]:
     """For a file with no section table: .eh_frame_hdr points to .eh_frame."""
     for segment in elf.segments:
-        if segment.type != "PT_GNU_EH_FRAME":
+        if segment.type != PT_GNU_EH_FRAME:
             continue
         try:
             header = elf.read(segment.offset, 8)
