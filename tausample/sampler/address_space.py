@@ -1,6 +1,7 @@
 """A process's executable mappings at the moment up to which events have been applied."""
 
 import bisect
+import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -30,6 +31,7 @@ class AddressSpace:
 
     def __init__(self, mappings: Sequence[Mapping] = ()) -> None:
         self.mappings = list(mappings)
+        self.replaced_at: dict[int, int] = {}  # by the new mapping's start
         self.regions: Array | None = None  # the later walk's view of `mappings`
         # These three hold until an address changes its meaning.
         self.frames: dict[int, int] = {}
@@ -47,6 +49,7 @@ class AddressSpace:
     def add(self, new: Mapping) -> None:
         if self.is_replaced_by(new):
             self.frames, self.chains, self.sound_generations = {}, {}, set()
+            self.replaced_at[new.start] = time.monotonic_ns()
         span = self._overlapping(new)
         before, after = [], []
         for old in self.mappings[span]:

@@ -1,7 +1,8 @@
 """Finishes late samples, and gives BPF the tables that they showed to be missing."""
 
+import time
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from tausample.recording.schema import End
 from tausample.sampler import address_space
 from tausample.sampler.address_space import AddressSpace, Mapping
 from tausample.sampler.files import MappedFile
+from tausample.sampler.guesses import Guesses
 from tausample.sampler.processes import Process
 from tausample.symbolize.unwind import native
 from tausample.symbolize.unwind.native import GUESSED, RegionState
@@ -19,6 +21,8 @@ from tausample.symbolize.unwind.walker import Walker
 
 # A sample names a generation that is at most moments old, or one that is still sound.
 _REMEMBERED_GENERATIONS = 4096
+# Where libraries take turns at an address BPF's copy would always be stale, so it gets none.
+_SETTLING = 200_000_000
 
 
 def _table_base(mapping: Mapping) -> int | None:
@@ -52,12 +56,38 @@ def _region(mapping: Mapping) -> tuple[int, ...]:
     )
 
 
+def _own_address(mapping: Mapping, address: int) -> int:
+    binary = mapping.file.binary
+    return (binary.elf.address_of(address - mapping.start + mapping.offset) or 0) if binary else 0
+
+
+class _Code:
+    """An address space as the walker sees it."""
+
+    def __init__(
+        self, space: AddressSpace, read_table: Callable[[MappedFile], None], guesses: Guesses
+    ) -> None:
+        if space.regions is None:
+            space.regions = np.array(list(map(_region, space.mappings)), native.REGION)
+        self.regions = space.regions
+        self._mappings, self._read_table, self._guesses = space.mappings, read_table, guesses
+
+    def read_table(self, region: int) -> None:
+        self._read_table(self._mappings[region].file)
+        self.regions[region] = _region(self._mappings[region])
+
+    def derive_rule(self, region: int, pc: int) -> bytes | None:
+        mapping = self._mappings[region]
+        return self._guesses.derive(mapping.file, _own_address(mapping, pc))
+
+
 class Unwinding:
     """Tables are read when a walk first needs them. Most of a program's libraries never are."""
 
     def __init__(self, maps: UnwindMaps | None) -> None:
         self._maps = maps
         self._walker = Walker()
+        self._guesses = Guesses(maps)
         self._last_generation = 0
         self._has_new_tables = False
         self._generations: OrderedDict[int, list[Mapping]] = OrderedDict()
@@ -66,22 +96,13 @@ class Unwinding:
         self._generated_table = maps and maps.load(by_frame_pointer.rows, by_frame_pointer.rules)
 
     def finish(self, space: AddressSpace, sample: LateSample) -> tuple[list[int], End]:
-        if space.regions is None:
-            space.regions = np.array(list(map(_region, space.mappings)), native.REGION)
-        regions = space.regions
-
-        def read_region(index: int) -> None:
-            self._read_table(space.mappings[index].file)
-            regions[index] = _region(space.mappings[index])
-
+        code = _Code(space, self._read_table, self._guesses)
         frames, end, hints = self._walker.walk(
-            sample.cursor, sample.stack, sample.stack_is_cut, regions, read_region, sample.frames
+            sample.cursor, sample.stack, sample.stack_is_cut, code, sample.frames
         )
-        for address, is_for_stretch, rule in hints:
-            mapping = address_space.find(space.mappings, address)
-            if self._maps and mapping and (table := mapping.file.loaded_table):
-                offset = (address - (_table_base(mapping) or 0)) % (1 << 32)
-                self._maps.hint(table, offset, is_for_stretch, rule)
+        for address, rule in hints:
+            if mapping := address_space.find(space.mappings, address):
+                self._guesses.teach(mapping.file, _own_address(mapping, address), rule)
         sound = self.sound_depth(space, sample.generation, sample.frames)
         return (frames, End(end)) if sound is None else (frames[:sound], End.STALE)
 
@@ -117,11 +138,12 @@ class Unwinding:
     def _publish(self, process: Process) -> None:
         if self._maps is None or process.image is None or not process.live_threads:
             return
-        walkable, used = [], []
+        walkable, used, settled = [], [], time.monotonic_ns() - _SETTLING
         for mapping in process.space.mappings:
             is_generated = mapping.file.kind == "generated"
             table = self._generated_table if is_generated else mapping.file.loaded_table
-            if table and (base := _table_base(mapping)) is not None:
+            is_settled = process.space.replaced_at.get(mapping.start, 0) < settled
+            if table and is_settled and (base := _table_base(mapping)) is not None:
                 walkable.append(WalkableMapping(mapping.start, mapping.end, base, table))
                 used.append(mapping)
         generation, published = self._published.get(process.image, (0, None))

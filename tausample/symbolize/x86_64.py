@@ -38,6 +38,7 @@ class Instruction(NamedTuple):
     register: str | None = None
     callee: int | None = None
     is_padding: bool = False
+    text: str = ""  # in Intel's syntax; empty for a vector instruction
 
 
 class UndecodableError(Exception):
@@ -71,29 +72,26 @@ def _vector_size(code: bytes, at: int) -> int | None:
 
 def _classify(address: int, size: int, mnemonic: str, operand: str) -> Instruction:
     name = mnemonic.rpartition(" ")[2]  # after bnd, notrack or repz
+    made = functools.partial(Instruction, address, size, text=f"{name} {operand}".rstrip())
     if name == "ret":
-        return Instruction(address, size, Flow.RETURN)
+        return made(Flow.RETURN)
     if name in ("ud2", "hlt", "int3"):
-        return Instruction(address, size, Flow.TRAP)
+        return made(Flow.TRAP)
     if name in _CONDITIONAL_JUMPS:
-        condition = _CONDITIONAL_JUMPS.index(name)
-        return Instruction(address, size, Flow.BRANCH, int(operand, 0), condition)
+        return made(Flow.BRANCH, int(operand, 0), _CONDITIONAL_JUMPS.index(name))
     if name in _COUNTING_JUMPS:
-        return Instruction(address, size, Flow.BRANCH, int(operand, 0))
+        return made(Flow.BRANCH, int(operand, 0))
     if name == "call" and operand[0].isdigit():
-        return Instruction(address, size, callee=int(operand, 0))
-    if name == "nop" or (name, operand) == ("xchg", "ax, ax"):
-        return Instruction(address, size, is_padding=True)
+        return made(callee=int(operand, 0))
     if name != "jmp":
-        return Instruction(address, size)
+        return made(is_padding=name == "nop" or (name, operand) == ("xchg", "ax, ax"))
     if operand[0].isdigit():
-        return Instruction(address, size, Flow.JUMP, int(operand, 0))
+        return made(Flow.JUMP, int(operand, 0))
     if "[" not in operand:
-        return Instruction(address, size, Flow.JUMP_TO_REGISTER, register=operand)
+        return made(Flow.JUMP_TO_REGISTER, register=operand)
     # An index with no base register is how a switch looks outside position-independent code.
     is_switch = "*8" in operand.partition("[")[2].partition("+")[0]
-    flow = Flow.JUMP_THROUGH_TABLE if is_switch else Flow.JUMP_THROUGH_POINTER
-    return Instruction(address, size, flow)
+    return made(Flow.JUMP_THROUGH_TABLE if is_switch else Flow.JUMP_THROUGH_POINTER)
 
 
 def decode(code: bytes, address: int) -> Iterator[Instruction]:

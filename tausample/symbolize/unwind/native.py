@@ -14,6 +14,17 @@ GUESSED = 1 << 63
 NEED_TABLE = 254
 REGISTERS = 16
 FRAME_POINTER, STACK_POINTER = 6, 7
+REGISTER_NAMES = (
+    "rax",
+    "rdx",
+    "rcx",
+    "rbx",
+    "rsi",
+    "rdi",
+    "rbp",
+    "rsp",
+    *(f"r{n}" for n in range(8, 16)),
+)
 COLUMNS = ("rbx", "rbp", "rsp", "r12", "r13", "r14", "r15", "ra")
 
 
@@ -88,9 +99,11 @@ class Cursor(ctypes.Structure):
 class Hint(ctypes.Structure):
     _fields_ = (
         ("address", c_uint64),
-        ("is_for_stretch", c_uint64),
         ("rule", c_uint8 * RULE.itemsize),
     )
+
+
+DeriveRule = ctypes.CFUNCTYPE(ctypes.c_int, c_uint32, c_uint64, c_void_p)
 
 
 class Walk(ctypes.Structure):
@@ -99,6 +112,7 @@ class Walk(ctypes.Structure):
         ("stack", c_char_p),
         ("stack_size", c_uint64),
         ("regions", c_void_p),
+        ("derive_rule", DeriveRule),
         *((name, c_uint32) for name in ("region_count", "stack_is_cut", "depth")),
         *((name, c_uint32) for name in ("wanted_region", "hint_count", "padding")),
         ("hints", Hint * MAX_HINTS),

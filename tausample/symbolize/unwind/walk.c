@@ -54,9 +54,6 @@ struct unknown_frame {
 /* How well the call before a word on the stack fits the frame that it would return from. */
 enum fit { NO_CALL, ANY_CALL, FITTING_CALL };
 
-/* Where else a guessed rule is worth trying. */
-enum reach { THIS_ADDRESS, FUNCTION };
-
 static int walk_from(struct ts_cursor cursor, u32 depth, bool on_trial);
 
 static const struct ts_region *find_region(u64 address)
@@ -124,7 +121,7 @@ static bool call_may_reach(u64 target, const struct unknown_frame *frame)
 static enum fit fit_of(u64 return_address, const struct unknown_frame *frame)
 {
 	const struct ts_region *region = find_region(return_address - 1);
-	u8 before[CALL_BYTES];
+	u8 before[2 * CALL_BYTES] = {0};
 
 	if (!region)
 		return NO_CALL;
@@ -134,8 +131,10 @@ static enum fit fit_of(u64 return_address, const struct unknown_frame *frame)
 
 	if (find_region(target))
 		return !frame || call_may_reach(target, frame) ? FITTING_CALL : ANY_CALL;
-	return ends_in_indirect_call(before) || returns_from_signal(return_address) ? FITTING_CALL
-										    : NO_CALL;
+	if (ends_in_indirect_call(before) || returns_from_signal(return_address))
+		return FITTING_CALL;
+	read_code(region, return_address, before + CALL_BYTES, CALL_BYTES);
+	return is_stack_bottom(before, before + CALL_BYTES) ? ANY_CALL : NO_CALL;
 }
 
 static bool holds_up(int end)
@@ -143,7 +142,7 @@ static bool holds_up(int end)
 	return end == TS_END_ROOT || end == TS_END_DEPTH || end == TS_END_COPY || end == TS_NEED_TABLE;
 }
 
-static int try_rule(const struct unknown_frame *frame, const struct ts_rule *rule, enum reach reach)
+static int try_rule(const struct unknown_frame *frame, const struct ts_rule *rule)
 {
 	struct ts_walk *walk = state.walk;
 	struct ts_cursor caller;
@@ -155,9 +154,7 @@ static int try_rule(const struct unknown_frame *frame, const struct ts_rule *rul
 	bool is_confirmed = end == TS_END_ROOT || (holds_up(end) && walk->depth >= frame->depth + 2);
 
 	if (is_confirmed && walk->hint_count < TS_MAX_HINTS && frame->region->state == TS_REGION_READ)
-		walk->hints[walk->hint_count++] = (struct ts_hint){
-			reach == FUNCTION ? frame->code_start : ts_lookup_address(frame->cursor),
-			reach == FUNCTION, *rule};
+		walk->hints[walk->hint_count++] = (struct ts_hint){ts_lookup_address(frame->cursor), *rule};
 	return end;
 }
 
@@ -182,26 +179,18 @@ static int try_frame_pointer(const struct unknown_frame *frame)
 		return TS_END_NO_RULE;
 	rule.how[TS_FP_COLUMN] = TS_AT_CFA;
 	rule.offset[TS_FP_COLUMN] = -16;
-	return try_rule(frame, &rule, FUNCTION);
+	return try_rule(frame, &rule);
 }
 
-/* Assumes that the function's opening made its whole frame, before parking the stack pointer. */
-static int try_prologue(const struct unknown_frame *frame, int parked)
+static int try_derived_rule(const struct unknown_frame *frame)
 {
-	struct ts_rule rule = guessed_rule(parked < 0 ? TS_SP : (u32)parked, 8);
-	u64 executed = frame->cursor->pc - frame->code_start, base, return_address;
-	u8 code[PROLOGUE_BYTES];
+	const struct ts_walk *walk = state.walk;
+	struct ts_rule rule;
 
-	if (!read_code(frame->region, frame->code_start, code, sizeof(code)))
+	if (frame->region->state != TS_REGION_READ || !walk->derive_rule ||
+	    !walk->derive_rule((u32)(frame->region - walk->regions), frame->cursor->pc, &rule))
 		return TS_END_NO_RULE;
-	memset(rule.how, TS_SAME, TS_RETURN_COLUMN);
-	u32 size = read_prologue(code, executed < sizeof(code) ? (u32)executed : sizeof(code), &rule);
-
-	if (ts_register_value(frame->cursor, rule.cfa_register, &base) ||
-	    ts_read(base + (u64)rule.cfa_offset - 8, &return_address) ||
-	    fit_of(return_address, frame) != FITTING_CALL)
-		return TS_END_NO_RULE;
-	return try_rule(frame, &rule, size < executed ? FUNCTION : THIS_ADDRESS);
+	return try_rule(frame, &rule);
 }
 
 /*
@@ -211,7 +200,7 @@ static int try_prologue(const struct unknown_frame *frame, int parked)
 static int try_return_slot(const struct unknown_frame *frame, u32 base_register, u64 base, u64 cfa)
 {
 	struct ts_rule rule = guessed_rule(base_register, (s32)(cfa - base));
-	int end = try_rule(frame, &rule, THIS_ADDRESS);
+	int end = try_rule(frame, &rule);
 
 	for (u64 floor = cfa; end == TS_END_BAD_FRAME;) {
 		u64 lowest = cfa + PLAUSIBLE_STACK_BYTES, value;
@@ -230,14 +219,23 @@ static int try_return_slot(const struct unknown_frame *frame, u32 base_register,
 		}
 		if (lowest == cfa + PLAUSIBLE_STACK_BYTES)
 			break;
-		end = try_rule(frame, &rule, THIS_ADDRESS);
+		end = try_rule(frame, &rule);
 		end = holds_up(end) ? end : TS_END_BAD_FRAME;
 		floor = lowest + 1;
 	}
 	return end;
 }
 
-static int scan(const struct unknown_frame *frame, u32 base_register, u32 words, enum fit least)
+/* Start-up code reaches the frame below it through tail calls, so no call fits there. */
+static bool returns_to_root(u64 return_address)
+{
+	const struct ts_region *region = find_region(return_address - 1);
+	const struct ts_row *row = region ? find_row(region, return_address - 1) : NULL;
+
+	return row && region->rules[row->rule].kind == TS_RULE_ROOT && fit_of(return_address, NULL);
+}
+
+static int scan(const struct unknown_frame *frame, u32 base_register, u32 words)
 {
 	u64 base, word;
 
@@ -247,7 +245,7 @@ static int scan(const struct unknown_frame *frame, u32 base_register, u32 words,
 	for (u64 slot = base; slot < base + 8 * words && state.budget-- > 0; slot += 8) {
 		if (ts_read(slot, &word))
 			break;
-		if (fit_of(word, frame) < least)
+		if (fit_of(word, frame) != FITTING_CALL && !returns_to_root(word))
 			continue;
 		int end = try_return_slot(frame, base_register, base, slot + 8);
 
@@ -271,26 +269,45 @@ static int parking_register(const struct unknown_frame *frame)
 	return register_holding_sp(state.code, (u32)size);
 }
 
+static bool is_bottom(const struct unknown_frame *frame)
+{
+	u8 code[2 * CALL_BYTES];
+
+	return !frame->cursor->exact &&
+	       read_code(frame->region, frame->cursor->pc - CALL_BYTES, code, sizeof(code)) &&
+	       is_stack_bottom(code, code + CALL_BYTES);
+}
+
 static int guess(const struct unknown_frame *frame)
 {
-	int parked = parking_register(frame), end = TS_END_NO_RULE;
+	int end = TS_END_NO_RULE;
 
-	/* musl's signal trampoline has no unwind data. */
+	/* These two have no unwind data in some C libraries, but are known by their code. */
+	if (is_bottom(frame)) {
+		state.walk->depth = frame->depth;
+		return try_rule(frame, &(struct ts_rule){.kind = TS_RULE_ROOT});
+	}
 	if (returns_from_signal(frame->cursor->pc))
-		end = try_rule(frame, &(struct ts_rule){.kind = TS_RULE_SIGNAL}, THIS_ADDRESS);
-	if (!holds_up(end) && parked == TS_FP)
-		end = try_frame_pointer(frame);
+		end = try_rule(frame, &(struct ts_rule){.kind = TS_RULE_SIGNAL});
 	if (!holds_up(end))
-		end = try_prologue(frame, parked);
+		end = try_derived_rule(frame);
+	if (holds_up(end))
+		return end;
+	/* The derived rule led to a call, so the trouble lies further out, and a scan would hide it. */
+	if (state.walk->depth > frame->depth + 1 && end != TS_END_UNMAPPED)
+		return end;
+
+	int parked = parking_register(frame);
+
+	if (parked == TS_FP)
+		end = try_frame_pointer(frame);
 	/* Stale return addresses fill the space below a parked stack pointer, so start above it. */
 	if (!holds_up(end) && parked >= 0)
-		end = scan(frame, (u32)parked, PARKED_SCAN_WORDS, FITTING_CALL);
+		end = scan(frame, (u32)parked, PARKED_SCAN_WORDS);
 	if (!holds_up(end))
-		end = scan(frame, TS_SP, SCAN_WORDS, FITTING_CALL);
+		end = scan(frame, TS_SP, SCAN_WORDS);
 	if (!holds_up(end) && parked != TS_FP)
 		end = try_frame_pointer(frame);
-	if (!holds_up(end))
-		end = scan(frame, TS_SP, PARKED_SCAN_WORDS, ANY_CALL);
 	if (holds_up(end))
 		return end;
 	state.walk->depth = frame->depth;

@@ -23,8 +23,7 @@ struct ts_region {
 
 /* A guess that held up, for BPF to use on later samples. */
 struct ts_hint {
-	u64 address; /* the one that it holds at, or the start of a stretch without unwind data */
-	u64 is_for_stretch;
+	u64 address;
 	struct ts_rule rule;
 };
 
@@ -33,6 +32,8 @@ struct ts_walk {
 	const u8 *stack; /* the copy, from the cursor's stack pointer up */
 	u64 stack_size;
 	const struct ts_region *regions; /* sorted */
+	/* May be null. Nonzero if it could work out a rule from the code of that region. */
+	int (*derive_rule)(u32 region, u64 pc, struct ts_rule *rule);
 	u32 region_count;
 	u32 stack_is_cut;
 	u32 depth;	   /* in: the frames already found; out: all frames */

@@ -10,7 +10,6 @@
 #define CALL_BYTES 8
 #define SIGRETURN_BYTES 9
 #define STUB_BYTES 12
-#define PROLOGUE_BYTES 128
 
 static inline u64 displacement(const u8 *bytes)
 {
@@ -88,50 +87,13 @@ static inline int register_holding_sp(const u8 *code, u32 size)
 	return -1;
 }
 
-static inline void note_saved(struct ts_rule *rule, u32 encoded_register, s32 offset_from_cfa)
+/* Whether the CALL_BYTES before and after a return address are the outermost code of a stack. */
+static inline bool is_stack_bottom(const u8 *before, const u8 *after)
 {
-	/* Instructions number the callee-saved registers as DWARF does, except for rbp. */
-	u32 reg = encoded_register == 5 ? TS_FP : encoded_register;
-
-	if (encoded_register != 3 && encoded_register != 5 && encoded_register < TS_R12)
-		return;
-	for (u32 column = 0; column < TS_RETURN_COLUMN; column++) {
-		if (ts_column_register(column) != reg || rule->how[column] != TS_SAME)
-			continue;
-		rule->how[column] = TS_AT_CFA;
-		rule->offset[column] = offset_from_cfa;
-	}
-}
-
-/*
- * Follows the pushes, stack allocation and register saves that hand-written functions open with,
- * over the first `size` of PROLOGUE_BYTES. Leaves them in `rule`, and returns how far it got.
- */
-static inline u32 read_prologue(const u8 *code, u32 size, struct ts_rule *rule)
-{
-	u32 at = 0;
-
-	while (at < size && at + 8 <= PROLOGUE_BYTES) {
-		const u8 *next = code + at;
-		u32 is_extended = next[0] == 0x41, mode = next[2] >> 6;
-
-		if (!memcmp(next, "\xf3\x0f\x1e\xfa", 4)) { /* endbr64 */
-			at += 4;
-		} else if ((next[is_extended] & 0xf8) == 0x50) { /* push */
-			rule->cfa_offset += 8;
-			note_saved(rule, 8 * is_extended + (next[is_extended] & 7), -rule->cfa_offset);
-			at += 1 + is_extended;
-		} else if (next[0] == 0x48 && (next[1] | 2) == 0x83 && next[2] == 0xec) { /* sub $N,%rsp */
-			rule->cfa_offset += next[1] == 0x83 ? next[3] : (s32)(displacement(next + 3) & 0xffffff);
-			at += next[1] == 0x83 ? 4 : 7;
-		} else if ((next[0] | 4) == 0x4c && next[1] == 0x89 && mode < 2 && (next[2] & 7) == 4 &&
-			   next[3] == 0x24) { /* mov REG,N(%rsp) */
-			note_saved(rule, 2 * (next[0] & 4) + (next[2] >> 3 & 7),
-				   (mode ? (signed char)next[4] : 0) - rule->cfa_offset);
-			at += 4 + mode;
-		} else {
-			break;
-		}
-	}
-	return at;
+	if (!memcmp(after, "\xf3\x0f\x1e\xfa", 4)) /* endbr64 */
+		after += 4;
+	/* musl's clone: xor %ebp,%ebp; pop %rdi; call *%r9. glibc's makecontext: mov %rbx,%rsp. */
+	return !memcmp(before + CALL_BYTES - 6, "\x31\xed\x5f\x41\xff\xd1", 6) ||
+	       (!memcmp(after, "\x48\x89\xdc", 3) && before[CALL_BYTES - 5] != 0xe8 &&
+		!ends_in_indirect_call(before));
 }

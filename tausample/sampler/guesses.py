@@ -1,0 +1,49 @@
+"""Rules for code without unwind data: derived for the later walk, and passed on to BPF."""
+
+from collections import Counter
+
+from tausample.bpf.unwind_maps import UnwindMaps
+from tausample.sampler.files import MappedFile
+from tausample.symbolize.unwind.x86_64_epilogues import Epilogues
+
+_LARGEST_FUNCTION = 256 << 10
+_MOST_EXCEPTIONS = 128
+
+
+class Guesses:
+    """Addresses are the files' own."""
+
+    def __init__(self, maps: UnwindMaps | None) -> None:
+        self._maps = maps
+        self._epilogues: dict[MappedFile, Epilogues] = {}
+        self._taught: set[tuple[MappedFile, int]] = set()
+
+    def derive(self, file: MappedFile, pc: int) -> bytes | None:
+        if file.binary is None:
+            return None
+        if file not in self._epilogues:
+            self._epilogues[file] = Epilogues(file.binary)
+        frame = self._epilogues[file].frame_at(pc)
+        return frame.as_rule() if frame else None
+
+    def teach(self, file: MappedFile, address: int, rule: bytes) -> None:
+        """Gives BPF a rule that held up, and with it those of the rest of the function."""
+        table, loaded, maps = file.table, file.loaded_table, self._maps
+        if not (maps and table and loaded and file.binary and address >= table.base):
+            return
+        maps.hint(loaded, address - table.base, False, rule)
+        function = file.binary.function_at(address)
+        if not function or (file, function.start) in self._taught or file not in self._epilogues:
+            return
+        self._taught.add((file, function.start))
+        if function.end - function.start > _LARGEST_FUNCTION or table.entry_at(function.start):
+            return
+        frames = self._epilogues[file].frames_in(function.start, function.end)
+        if not frames:
+            return
+        ((usual, _),) = Counter(frames.values()).most_common(1)
+        exceptions = {at: frame for at, frame in frames.items() if frame != usual}
+        if len(exceptions) <= _MOST_EXCEPTIONS:
+            for at, frame in exceptions.items():
+                maps.hint(loaded, at - table.base, False, frame.as_rule())
+            maps.hint(loaded, function.start - table.base, True, usual.as_rule())
