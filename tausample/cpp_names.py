@@ -1,9 +1,24 @@
-"""The short form of a demangled C++ name, which is what users type."""
+"""The short forms of a demangled C++ name, which are what users type."""
+
+import re
+
+_ABI_TAG = re.compile(r"\[abi:\w+]")
+_TEMPLATE_ARGUMENTS = re.compile(r"(?<!operator)(?<!operator<)<[^<>]*>")
+
+
+def spellings(function: str) -> list[str]:
+    """From the whole name down to `ns::f`, with no parameters, tags or template arguments."""
+    forms = [function, without_parameters(function)]
+    forms.append(_ABI_TAG.sub("", forms[-1]))
+    bare, replaced = forms[-1], 1
+    while replaced:
+        bare, replaced = _TEMPLATE_ARGUMENTS.subn("", bare)
+    return list(dict.fromkeys([*forms, bare]))
 
 
 def without_parameters(function: str) -> str:
     """`ns::f<int>` for `void ns::f<int>(int) const`."""
-    end = function.rfind(")")
+    end = 0 if function.endswith("operator()") else function.rfind(")")
     depth = 0
     for index in range(end, 0, -1):
         depth += (function[index] == ")") - (function[index] == "(")

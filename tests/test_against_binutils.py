@@ -12,22 +12,12 @@ from support import LIBRARIES
 from tausample.symbolize import demangle, resolver, x86_64
 from tausample.symbolize.binary import Binary
 from tausample.symbolize.debug_files import DebugSearch
-from tausample.symbolize.unwind.native import COLUMNS, RuleKind, Saved
+from tausample.symbolize.unwind.native import COLUMNS, REGISTER_NAMES, RuleKind, Saved
+from tausample.symbolize.unwind.x86_64_epilogues import Epilogues
 
 NAMES = ["libc.so.6", "libstdc++.so.6", "libgfortran.so.5", "libmpi.so.40", "libmvec.so.1"]
 # Of those only libc has line tables here, so a C++ library that has them is added.
 NAMES.append("debug/libstdc++.so.6")
-REGISTERS = [
-    "rax",
-    "rdx",
-    "rcx",
-    "rbx",
-    "rsi",
-    "rdi",
-    "rbp",
-    "rsp",
-    *(f"r{n}" for n in range(8, 16)),
-]
 
 
 @pytest.fixture(params=NAMES)
@@ -77,7 +67,7 @@ def test_unwind_rows_agree_with_readelf(binary):
         if cells["ra"] == "u" or rule["kind"] == RuleKind.SIGNAL:
             assert (rule["kind"], cells["ra"]) in ((RuleKind.ROOT, "u"), (RuleKind.SIGNAL, "exp"))
             continue
-        cfa = f"{REGISTERS[rule['cfa_register']]}{rule['cfa_offset']:+}"
+        cfa = f"{REGISTER_NAMES[rule['cfa_register']]}{rule['cfa_offset']:+}"
         assert (
             cells["CFA"]
             == {RuleKind.OFFSET: cfa, RuleKind.LOAD: "exp", RuleKind.PLT: "exp"}[rule["kind"]]
@@ -148,3 +138,24 @@ def test_returns_and_jumps_are_where_objdump_finds_them(binary):
             assert is_transfer == (instruction.address in theirs), hex(instruction.address)
             count += is_transfer
     assert count > 500
+
+
+def test_rules_derived_from_the_code_agree_with_the_compilers(binary):
+    """These libraries have unwind data, which is the truth for what is derived without it."""
+    table, epilogues, right, wrong, unknown = binary.unwind_table, Epilogues(binary), 0, 0, 0
+    entries = list(zip(table.entry_starts.tolist(), table.entry_ends.tolist(), strict=True))
+    for start, end in random.Random(6).sample(entries, 300):
+        if table.has_frame_at(start):  # a cold part or a stub
+            continue
+        frames = epilogues.frames_in(start, end)
+        for each in x86_64.decode(binary.elf.bytes_at(start, end - start), start):
+            rule, frame = table.rule_at(each.address), frames.get(each.address)
+            if each.is_padding or rule["kind"] != RuleKind.OFFSET:
+                continue
+            if frame is None:
+                unknown += 1
+            elif frame.base == REGISTER_NAMES[rule["cfa_register"]]:
+                right += frame.offset == rule["cfa_offset"]
+                wrong += frame.offset != rule["cfa_offset"]
+    print(right, wrong, unknown)
+    assert wrong < 0.005 * right and unknown < 0.15 * right

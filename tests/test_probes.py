@@ -52,7 +52,7 @@ def test_calls_past_the_depth_limit_are_counted_as_overflow(bpf, timed):
     recording = bpf.run(timed, "recurse", 2100, options=probes("recurse"))
     assert recording.calls()[("[timer overflow]", "recurse")] == 2100 - 2048
     assert recording.calls().total() == 2102
-    assert "52 timed calls were nested too deep" in recording.result.stderr
+    assert "timer table's end: 52." in recording.result.stderr
     tausample("export", recording.path, "--format", "tau", "-o", "deep")
     with open("deep/profile.0.0.0", "rb") as file:
         assert max(map(len, file)) < 65536
@@ -98,7 +98,7 @@ def test_exceptions_longjmp_and_exit_do_no_harm(bpf, timed):
     recording = bpf.run(timed, "escapes", options=probes("thrower", "jumper", "quitter"))
     assert recording.result.stdout == "caught 5\n"
     assert recording.calls() == {("thrower",): 10, ("jumper",): 1, ("quitter",): 1}
-    assert "7 timed calls did not return" in recording.result.stderr
+    assert "switch of stacks): 7." in recording.result.stderr
 
 
 def test_cpp_names_match_with_and_without_parameters(bpf, timed):
@@ -113,7 +113,7 @@ def test_cpp_names_match_with_and_without_parameters(bpf, timed):
 
 def test_fortran_names_match_as_written(bpf, build):
     program = build("matrices.f90", "-fno-inline", "-finline-matmul-limit=0")
-    calls = bpf.run(program, options=probes("drive", "algebra::square")).calls()
+    calls = bpf.run(program, options=probes("Drive", "algebra::square")).calls()
     assert calls[("drive",)] == 1 and calls[("drive", "algebra::square")] > 1
 
 
@@ -169,3 +169,44 @@ def test_without_privilege_the_program_runs_with_a_warning(perf, timed):
     recording = perf.run(timed, "context", options=probes("timed"))
     assert "--probe times nothing" in recording.result.stderr
     assert not recording.calls() and all(map(is_whole, recording.through("burn_inside")))
+
+
+def test_a_timer_that_an_exception_left_gets_no_later_samples(bpf, timed):
+    recording = bpf.run(timed, "after_throw", options=probes("thrower"))
+    assert contexts_of(recording, "burn_outside") == {".TAU application"}
+    timers = recording.table[recording.table["kind"] == "timer"].set_index("function")
+    assert timers["inclusive"]["thrower"] < timers["exclusive"][".TAU application"]
+
+
+def test_a_handler_on_the_signal_stack_nests_in_the_interrupted_timer(bpf, timed):
+    recording = bpf.run(timed, "signal_stack", options=probes("interrupted", "tick"))
+    assert recording.calls() == {("tick",): 1, ("interrupted",): 1, ("interrupted", "tick"): 1}
+    assert contexts_of(recording, "burn_inside") == {"interrupted"}
+    assert not recording.info["warnings"]
+
+
+def test_attaching_after_the_main_thread_has_exited(bpf, timed, start):
+    target = start(timed, "main_exits")
+    read_until(target.stdout, "ready")
+    recorder = bpf.attach(start, target.pid, "-o", "late", *probes("tick"))
+    target.communicate("\n")
+    assert recorder.wait() == 0 and Recording("late").calls() == {("tick",): 7}
+
+
+def test_a_process_that_cannot_report_in_is_marked(bpf, timed):
+    recording = bpf.run("sh", "-c", f"env -i {timed} first; true", options=probes("tick"))
+    assert "tick" in recording.info["probed_since"]
+    assert "matches no function" not in recording.result.stderr
+
+
+def test_probes_leave_a_file_that_is_overwritten(bpf, build, timed):
+    shutil.copy(build("timed.cpp", "-O0"), "app")
+    script = f"./app first; cp {timed} app; exec ./app escapes"
+    recording = bpf.run("sh", "-c", script, options=probes("./app:tick", "./app:main"))
+    assert recording.result.stdout == "caught 5\n"
+    assert recording.calls() == {("tick",): 2, ("main",): 2, ("main", "tick"): 99}
+
+
+def test_templates_and_abi_tags_need_not_be_spelt_out(bpf, timed):
+    calls = bpf.run(timed, "overloads", options=probes("physics::label")).calls()
+    assert len(calls) == 2 and calls.total() == 2

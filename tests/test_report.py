@@ -69,10 +69,10 @@ def test_inclusive_is_exclusive_plus_the_children(hybrid):
 
 def test_mean_min_and_max_over_ranks(hybrid):
     both, first, second = (
-        report(hybrid, *ranks) for ranks in ((), ("--ranks", 0), ("--ranks", "1,7-9"))
+        report(hybrid, *ranks) for ranks in ((), ("--ranks", 0), ("--ranks", "1-9"))
     )
     for name in (at("step", "stepping"), "MPI_Barrier()"):
-        times = first[name]["exclusive"], second[name]["exclusive"]
+        times = first[name]["inclusive"], second[name]["inclusive"]
         assert both[name]["exclusive"] == pytest.approx(sum(times) / 2, abs=1)
         assert (both[name]["min"], both[name]["max"]) == (min(times), max(times))
         assert "min" not in first[name]
@@ -163,7 +163,7 @@ def test_from_and_to_split_the_run(hybrid):
 
 def test_threads_and_launchers(hybrid):
     assert not named(report(hybrid, "--threads", "1-9"), "solve")
-    assert "mean of 3 ranks" in tausample("report", hybrid, "--launchers").stdout
+    assert "mean of 3 ranks and launchers" in tausample("report", hybrid, "--launchers").stdout
 
 
 @pytest.mark.parametrize("view", ["flat", "tree", "source"])
@@ -228,7 +228,24 @@ def test_the_source_view(bpf, build):
     saved_on_windows = b"\xef\xbb\xbf" + source.read_bytes().replace(b"\n", b"\r\n")
     Path("moved/shares.c").write_bytes(saved_on_windows)
     source.touch()
-    assert "changed since the run" in view()
+    assert "newer than the binary" in view()
     source.unlink()
     assert "--source-dir" in view()
     assert view("--source-dir", "moved") == clean
+
+
+def test_under_a_function_includes_its_parallel_regions(bpf, build):
+    recording = bpf.run(build("openmp.c", "-fopenmp"))
+    (spin,) = named(
+        report(recording.path, "--under", "region", "--resolution", "function"), "[SAMPLE] spin"
+    )
+    assert (
+        spin["calls"] == recording.samples["calls"][recording.samples["function"] == "spin"].sum()
+    )
+
+
+def test_python_takes_ranks_as_the_command_line_does(hybrid):
+    profile = library.load(hybrid)
+    for ranks in (1, [1], "1", "1-5"):
+        assert set(profile.select(ranks=ranks).threads["rank"]) == {1}
+    assert "--ranks names 5" in profile.select(ranks="0,5").warnings[-1]

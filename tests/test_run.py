@@ -180,3 +180,28 @@ def test_check_tells_an_ordinary_user_what_is_missing(perf):
     said = tausample("check", prefix=perf.prefix).stdout
     assert "yes recording" in said and "yes perf backend" in said
     assert re.search(r"no  bpf backend.*\n.*sudo", said)
+
+
+def test_ctrl_c_ends_a_shells_loop(bpf, start):
+    loop = f"for i in 1 2; do {' '.join(TAUSAMPLE)} run sh -c 'echo ready; read a'; done"
+    ours, theirs = pty.openpty()
+    shell = start(
+        "setsid", "--ctty", "bash", "-c", loop, stdin=theirs, stdout=theirs, stderr=theirs
+    )
+    read_terminal(ours, b"ready")
+    os.write(ours, b"\x03")
+    assert shell.wait(60) == -signal.SIGINT and os.listdir() == ["sh.tausample"]
+    assert Recording("sh.tausample").info["exit_status"] == 130
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_stopping_us_stops_the_program(bpf, start):
+    run = start(*TAUSAMPLE, "run", "sh", "-c", "echo $$; read a", process_group=0)
+    status = Path(f"/proc/{int(run.stdout.readline())}/status")
+    run.send_signal(signal.SIGTSTP)
+    assert os.WIFSTOPPED(os.waitpid(run.pid, os.WUNTRACED)[1])
+    wait_until(lambda: "(stopped)" in status.read_text(), "the program stops")
+    run.send_signal(signal.SIGCONT)
+    run.communicate("\n")
+    assert run.returncode == 0

@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -181,3 +182,20 @@ def test_ranks_come_from_the_launchers_variables(bpf, variable):
     assert recording.info["ranks"] == [3, 7] and recording.info["launcher_processes"] == 1
     metadata = recording.profile.metadata
     assert variable in set(metadata["name"]) and not {"A", "SLURM_JWT"} & set(metadata["name"])
+
+
+def test_short_processes_are_sampled_or_the_shortfall_is_shown(profiler, build):
+    script = f"for i in $(seq 300); do {build('simple.c', '-DSECONDS=0.001')}; done; times"
+    recording = undisturbed(lambda: profiler.run("bash", "-c", script, rate=None), most_stolen=0.03)
+    truth = sum(map(float, re.findall(r"0m([\d.]+)s", recording.result.stdout)))
+    assert recording.info["cpu_seconds"] == pytest.approx(truth, rel=0.2)
+    if profiler.backend == "bpf":
+        assert recording.info["samples"]["seconds"] == pytest.approx(truth, rel=0.25)
+    else:
+        assert "are in no sample" in recording.result.stderr
+
+
+def test_an_unreadable_program_is_reported(perf, build):
+    program = Path(shutil.copy(build("simple.c"), "secret")).resolve()
+    program.chmod(0o111)
+    assert "setuid or unreadable: 1" in perf.run(program).result.stderr

@@ -11,7 +11,16 @@ import threading
 from pathlib import Path
 
 import pytest
-from support import Recording, cannot_run_here, is_whole, line_of, name_of, read_until, tausample
+from support import (
+    PROGRAMS,
+    Recording,
+    cannot_run_here,
+    is_whole,
+    line_of,
+    name_of,
+    read_until,
+    tausample,
+)
 
 from tausample.symbolize import demangle
 
@@ -81,6 +90,22 @@ def test_toolchains(bpf, build, toolchain):
     recording = bpf.run(build("simple.c", *flags, compiler=compiler))
     assert_has_lines(recording)
     assert not recording.info["warnings"]
+
+
+def test_a_missing_dwo_file_is_named(bpf, folder):
+    run("gcc", "-O2", "-g", "-gsplit-dwarf", "-c", PROGRAMS / "simple.c")
+    run("gcc", "simple.o")
+    os.unlink("simple.dwo")
+    recording = bpf.run("./a.out")
+    assert "simple.dwo is missing" in recording.result.stderr
+    assert hottest(recording)[-1].function == "outer"
+
+
+def test_musl_threads_have_a_root(bpf, build):
+    stacks = bpf.run(build("frames.c", "-DNO_UCONTEXT", compiler="musl-gcc"), "thread").through(
+        "spin"
+    )
+    assert stacks and all(is_whole(stack) and "thread_body" in stack for stack in stacks)
 
 
 def test_dwz(bpf, program):

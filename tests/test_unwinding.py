@@ -19,6 +19,7 @@ CHAINS = {
     "realigned": (*START, "realigned"),
     "vfork": (*START, "vforker"),
     "cold": (*START, "mostly_warm"),
+    "coroutine": ("?",),
     "thread": (*THREAD_START, "thread_body"),
     "thread_execs": (*START, *BASED_ON_REGISTERS),
     "generated": (*START, "generated", "?"),
@@ -115,7 +116,10 @@ def test_a_broken_walk_is_never_whole(profiler, frames):
     assert recording.info["samples"]["whole"] < 0.5 * recording.info["samples"]["taken"]
 
 
-@pytest.mark.parametrize("function", ["bare_with_pointer", "bare_parked", "bare_plain"])
+@pytest.mark.parametrize(
+    "function",
+    ["bare_with_pointer", "bare_parked", "bare_plain", "bare_only_pointer", "bare_only_scan"],
+)
 def test_code_without_unwind_data_is_guessed_and_marked(profiler, frames, function):
     recording = profiler.run(frames, function, rate=1000)
     assert set(chains_to(recording, function)) == {(*START, "call_bare")}

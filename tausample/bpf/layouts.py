@@ -85,7 +85,7 @@ TIMER_ROW = np.dtype(
     [
         *_fields("u8", "context parent calls"),
         ("elapsed", "i8"),
-        ("entry_sp", "u8"),
+        *_fields("u8", "entry_sp return_address"),
         *_fields("u4", "thread timer outer_row depth"),
     ]
 )

@@ -5,7 +5,7 @@ import errno
 import os
 import struct
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -50,7 +50,7 @@ class Uprobes:
         self._site_count = 0
         self._multi = programs.program_fd("ts_probe_multi")
         self._single = programs.program_fd("ts_probe_single")
-        self._links: dict[int, list[int]] = defaultdict(list)
+        self._links: dict[tuple[int, int], list[int]] = defaultdict(list)
         # Closing a link waits for the kernel's grace periods; links closed together share them.
         self._closers = ThreadPoolExecutor(32, "close-uprobes")
         self.has_multi = self._multi_works()
@@ -77,11 +77,21 @@ class Uprobes:
         self._site_count += len(sites)
         return np.arange(self._site_count - len(sites), self._site_count)
 
-    def attach(self, pid: int, file_fd: int, offsets: Array, cookies: Array) -> list[int]:
-        """Probes file offsets in one process. Returns the cookies that the kernel refused."""
-        if self.has_multi or len(offsets) == 1:
+    def attach(self, pid: int, tid: int, file_fd: int, offsets: Array, cookies: Array) -> list[int]:
+        """Probes file offsets in one process. Returns the cookies that the kernel refused.
+
+        The kernel finds the process's memory through the live thread `tid`. uprobe_multi takes
+        only the main one.
+        """
+        at_once = self.has_multi and tid == pid
+        if at_once or len(offsets) == 1:
+            path = b"/proc/self/fd/%d" % file_fd
             try:
-                self._links[pid].append(self._link(pid, file_fd, offsets, cookies))
+                self._links[pid, file_fd].append(
+                    _multi_link(self._multi, pid, path, offsets, cookies)
+                    if at_once
+                    else _single_link(self._single, tid, path, int(offsets[0]), int(cookies[0]))
+                )
                 return []
             except OSError as error:
                 if error.errno not in _BAD_INSTRUCTION:
@@ -89,23 +99,16 @@ class Uprobes:
             if len(offsets) == 1:
                 return [int(cookies[0])]
         half = len(offsets) // 2
-        refused = self.attach(pid, file_fd, offsets[:half], cookies[:half])
-        return refused + self.attach(pid, file_fd, offsets[half:], cookies[half:])
+        refused = self.attach(pid, tid, file_fd, offsets[:half], cookies[:half])
+        return refused + self.attach(pid, tid, file_fd, offsets[half:], cookies[half:])
 
-    def _link(self, pid: int, file_fd: int, offsets: Array, cookies: Array) -> int:
-        path = b"/proc/self/fd/%d" % file_fd
-        if self.has_multi:
-            return _multi_link(self._multi, pid, path, offsets, cookies)
-        return _single_link(self._single, pid, path, int(offsets[0]), int(cookies[0]))
-
-    def detach(self, pid: int) -> None:
-        for link in self._links.pop(pid, []):
-            self._closers.submit(os.close, link)
-
-    def detach_all(self) -> None:
-        for pid in list(self._links):
-            self.detach(pid)
+    def detach(self, pid: int, file_fd: int) -> list[Future[None]]:
+        """The probes are gone once the results are done."""
+        return [
+            self._closers.submit(os.close, link) for link in self._links.pop((pid, file_fd), [])
+        ]
 
     def close(self) -> None:
-        self.detach_all()
+        for key in list(self._links):
+            self.detach(*key)
         self._closers.shutdown()

@@ -1,6 +1,7 @@
 """The tool's own words. They go to standard error, and failing to write them stops nothing."""
 
 import contextlib
+import errno
 import os
 import sys
 import traceback
@@ -11,6 +12,10 @@ from tausample.printable import printable
 
 _QUIET_SECONDS = 1.0
 _SECONDS_BETWEEN_LINES = 15.0
+_CURES: dict[int | None, str] = {
+    errno.EMFILE: " Raise the limit (ulimit -n).",
+    errno.ENOSPC: " Free some, or write elsewhere.",
+}
 
 
 def terminal_width() -> int | None:
@@ -50,7 +55,8 @@ class Console:
         if isinstance(error, TausampleError):
             self.say(f"error: {error}")
         elif isinstance(error, OSError):
-            self.say(f"error: {error}.")
+            place = f"{error.filename}: " if error.filename else ""
+            self.say(f"error: {place}{error.strerror or error}.{_CURES.get(error.errno, '')}")
         else:
             self.say(f"internal error: {error!r}. TAUSAMPLE_DEBUG=1 shows where; please report it.")
 

@@ -27,6 +27,10 @@ def command(source: Path, format_name: str, output: Path, **selected: Any) -> No
       tausample export app.tausample --format tau -o profiles      # ParaProf, pprof, Hatchet
       tausample export app.tausample --format folded -o app.folded # flame graphs
     """
+    if output.suffix == ".tsr":
+        raise click.UsageError("-o names a recording's file, which is never overwritten.")
+    if format_name == "tau" and str(output) == "-":
+        raise click.UsageError("TAU profiles are several files; give -o a folder.")
     data, _ = options.load_selected(source, selected)
     importlib.import_module(f"tausample.exporters.{format_name}").export(data, output)
     if str(output) != "-":

@@ -1,5 +1,6 @@
 """The entry point: it finds the command, and turns every failure into one message."""
 
+import io
 import os
 import signal
 import sys
@@ -28,15 +29,21 @@ for _module in (run, record, report, export, info, symbolize, check):
     tausample.add_command(_module.command)
 
 
+def _as_sentence(text: str) -> str:
+    return " ".join(text.split()) + "." * (not text.endswith((".", "?", "?)")))
+
+
 def _usage_error(error: click.ClickException) -> TausampleError:
     context = getattr(error, "ctx", None)
     command = context.command_path if context else "tausample"
-    return TausampleError(error.format_message(), f"See `{command} --help`.")
+    return TausampleError(_as_sentence(error.format_message()), f"See `{command} --help`.")
 
 
 def main() -> NoReturn:
     # numpy's BLAS threads would compete with the profiled program. It gets the original setting.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     own_failure = 125 if sys.argv[1:2] == ["run"] else 2
     try:
         arguments = sys.argv[1:] or ["--help"]
@@ -46,8 +53,14 @@ def main() -> NoReturn:
     except BrokenPipeError:
         os._exit(128 + signal.SIGPIPE)
     except (click.Abort, KeyboardInterrupt):
+        # A shell leaves its loop or script only if the command died of the signal.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
+        signal.raise_signal(signal.SIGINT)
         status = 128 + signal.SIGINT
     except Exception as error:
         Console().failure(_usage_error(error) if isinstance(error, click.ClickException) else error)
         status = getattr(error, "status", own_failure)
+        if isinstance(error, OSError):  # output that could not be written would be tried again
+            os._exit(status)
     sys.exit(status)

@@ -1,22 +1,21 @@
 """The options that several commands share."""
 
 import math
-import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from tausample.cli.console import Console
+from tausample.errors import TausampleError
+from tausample.ranges import Ranges
 from tausample.sampler.options import DEFAULT_FREQUENCY, Options
 
 if TYPE_CHECKING:
     from tausample.profile.measurements import Measurements
 
 F = TypeVar("F", bound=Callable[..., Any])
-_RANGE = re.compile(r"([0-9]{1,12})(?:-([0-9]{1,12}))?")
 
 
 class Number(click.FloatRange):
@@ -34,22 +33,11 @@ class Number(click.FloatRange):
         return "more than 0" if self.min_open else f"{self.min:g} or more"
 
 
-@dataclass(frozen=True)
-class Ranges:
-    spans: list[range]
-
-    def __contains__(self, number: object) -> bool:
-        return any(number in span for span in self.spans)
-
-
 def _ranges(context: click.Context, option: click.Parameter, text: str | None) -> Ranges | None:
-    if text is None:
-        return None
-    matches = [_RANGE.fullmatch("".join(part.split())) for part in text.strip(", ").split(",")]
-    spans = [range(int(match[1]), int(match[2] or match[1]) + 1) for match in matches if match]
-    if len(spans) < len(matches) or not all(spans):
-        raise click.BadParameter(f"'{text}' is not a list such as 0-3,7.", context, option)
-    return Ranges(spans)
+    try:
+        return None if text is None else Ranges(text)
+    except TausampleError as error:
+        raise click.BadParameter(str(error), context, option) from error
 
 
 def _together(decorators: Sequence[Callable[[F], F]]) -> Callable[[F], F]:
@@ -106,7 +94,7 @@ def to_options(given: dict[str, Any]) -> Options:
     if not given["ebs"] and not given["probes"]:
         raise click.UsageError("With --no-ebs and no --probe there is nothing to record.")
     microseconds = given["ebs_period"] or 1e6 / (given["frequency"] or DEFAULT_FREQUENCY)
-    period = max(round(min(microseconds, 1e12) * 1e3), 1) if given["ebs"] else None
+    period = max(int(min(microseconds, 1e12) * 1e3), 1) if given["ebs"] else None
     return Options(given["output"], period, given["probes"], given["backend"], given["rank_env"])
 
 

@@ -43,9 +43,14 @@ def _sample_lines(facts: dict[str, Any]) -> Iterator[Line]:
     if not facts["frequency"] and not samples["taken"]:
         yield "samples", "off"
         return
-    taken, rate = samples["taken"], f" at {facts['frequency']:.0f} Hz" if facts["frequency"] else ""
+    taken, rate = (
+        samples["taken"],
+        f" at {round(facts['frequency'], 4 if facts['frequency'] < 1 else 0):g} Hz"
+        if facts["frequency"]
+        else "",
+    )
     covered = f"; they stand for {samples['seconds']:.2f} of {cpu:.2f} CPU s" if cpu else ""
-    if kernel := samples["estimated_kernel_seconds"]:
+    if (kernel := samples["estimated_kernel_seconds"]) >= 0.005:
         covered += f", {kernel:.2f} s of it estimated as [kernel]"
     yield "samples", f"{taken:,} taken{rate}, {samples['lost']:,} lost{covered}"
     if not taken:
@@ -58,17 +63,25 @@ def _sample_lines(facts: dict[str, Any]) -> Iterator[Line]:
     yield "stacks", ", ".join(parts)
     ends = {end: samples["walk_ends"].get(end.name.lower()) for end in End if end not in WHOLE_ENDS}
     if cuts := [f"{count:,} {end_text(end)}" for end, count in ends.items() if count]:
-        yield "cut", ", ".join(cuts)
+        cure = "; the bpf backend needs no copy" * bool(
+            facts["backend"] == "perf" and ends[End.COPY]
+        )
+        yield "cut", ", ".join(cuts) + cure
 
 
 def _findings(summary: Summary) -> Iterator[Line]:
     facts = summary.facts
     yield from _sample_lines(facts)
     timers = list(facts["timer_calls"].items())
+    uncalled = sum(not calls for _, calls in timers[_MOST_TIMERS:])
     for index, (name, calls) in enumerate(timers[:_MOST_TIMERS]):
         yield "" if index else "timers", f"{_short(name)}: {counted(calls, 'call')}"
     if len(timers) > _MOST_TIMERS:
-        yield "", f"and {len(timers) - _MOST_TIMERS:,} more"
+        yield (
+            "",
+            f"and {len(timers) - _MOST_TIMERS:,} more"
+            + f", {uncalled:,} never called" * bool(uncalled),
+        )
     for index, (site, share) in enumerate(summary.hot_spots):
         name = (
             f"{_short(site.function)} ({os.path.basename(site.module or 'not sampled')})"

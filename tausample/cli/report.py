@@ -23,7 +23,8 @@ def _heading(data: "Measurements", whole: "Measurements", summary: "Summary") ->
     elif summary.rank_count == 1:
         who = f"rank {threads['rank'].min()}"
     else:
-        who = f"mean of {summary.rank_count:,} ranks"
+        kind = "ranks and launchers" if threads["launcher"].any() else "ranks"
+        who = f"mean of {summary.rank_count:,} {kind}"
     spans = data.slices[data.rows["slice"]] / 1e9
     when = f", {spans.min():.1f} to {spans.max():.1f} s" if len(spans) else ""
     lines = [printable(f"{', '.join(programs[:3])}: {who}{when}")]
@@ -65,15 +66,17 @@ def _heading(data: "Measurements", whole: "Measurements", summary: "Summary") ->
     *("-n", "--limit"),
     type=click.IntRange(0),
     default=30,
+    show_default=True,
     metavar="N",
-    help="Rows in a flat table, or functions in the source view; 0 for all.  [default: 30]",
+    help="Rows in a flat table, or functions in the source view; 0 for all.",
 )
 @click.option(
     "--min-percent",
     type=options.Number(0),
     default=0.5,
     metavar="P",
-    help="The smallest sampled share in the tree and source views.  [default: 0.5]",
+    show_default=True,
+    help="The smallest sampled share in the tree and source views.",
 )
 @click.option("--loops", is_flag=True, help="Show loops as levels.")
 @click.option(
@@ -114,9 +117,7 @@ def command(
     layout = text.Layout(terminal_width(), limit or None, sort, min_percent / 100)
     heading = [text.fitted(line, layout.width) for line in _heading(data, whole, summary)]
     if view == "source":
-        starts = whole.metadata["value"][whole.metadata["name"] == "Starting Timestamp"]
-        recorded = min(map(int, starts), default=1 << 62) / 1e6
-        body = source_view(summary, layout, source_dirs, recorded)
+        body = source_view(summary, layout, source_dirs, whole.built)
     else:
         body = (text.flat_view if view == "flat" else text.tree_view)(summary, layout)
     print(*heading, *body, sep="\n")

@@ -16,7 +16,7 @@ from tausample.printable import counted
     type=click.Path(exists=True, file_okay=False, resolve_path=True),
     multiple=True,
     metavar="DIR",
-    help="Holds debug files or unstripped copies, by name or under .build-id. Repeats.",
+    help="Holds debug files or unstripped copies, at any depth. Repeats.",
 )
 def command(recording: Path, directories: tuple[str, ...]) -> None:
     """Name a recording's addresses again, with better debug files.
@@ -47,5 +47,16 @@ def command(recording: Path, directories: tuple[str, ...]) -> None:
                 f"Cannot update {file.path}: {error.strerror}. It is unchanged.",
                 "Work on a copy that you may write to.",
             ) from error
+        names = file.names | better
+        nameless = {
+            file.frames[f][0]
+            for f in file.frames
+            if f in names and not late_names.detail(names[f])[0]
+        }
+        for lacking in (file.modules[each] for each in sorted(nameless & file.modules.keys())):
+            if lacking.kind == "file":
+                console.say(
+                    f"still unresolved in part: {lacking.path} (build id {lacking.build_id})"
+                )
         improved, total = improved + len(better), total + len(file.frames)
     console.say(f"{improved:,} of {counted(total, 'address', 'addresses')} got better names.")

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from rich.cells import cell_len, set_cell_size
 
 from tausample.cpp_names import without_parameters
-from tausample.exporters.names import row_name, site_name
+from tausample.exporters.names import function_name, row_name, site_name
 from tausample.profile.tree import CONTEXT, SAMPLE, TIMER, UNWIND, Site
 from tausample.profile.views import Row, Summary
 
-# On a narrow terminal these columns go, in this order, until names have room.
-_EXPENDABLE = (("Inclusive", "usec/call"), ("#Subrs", ""))
-_ROOM_FOR_NAMES = 48
+# On a narrow terminal these columns go, in this order, while names have less room than this.
+_EXPENDABLE = (("Inclusive usec/call", 48), ("#Subrs", 48), ("Min", 36), ("Max", 30), ("#Call", 30))
 _LEAST_ROOM = 16
 
 
@@ -51,11 +50,11 @@ def _cells(row: Row, summary: Summary, spread_of: str) -> dict[tuple[str, str], 
     return cells
 
 
-def _name(site: Site) -> str:
+def _name(site: Site, with_kind: bool = True) -> str:
     if site.group == "loop":
-        return site_name(site, whole_paths=False)
+        return f"{site_name(site, whole_paths=False)} in {without_parameters(function_name(site))}"
     marks = (" (inlined)" * (site.group == "inlined")) + (" (guessed)" * site.guessed)
-    return row_name(site, whole_paths=False) + marks
+    return (row_name if with_kind else site_name)(site, whole_paths=False) + marks
 
 
 def fitted(text: str, room: int | None) -> str:
@@ -63,16 +62,20 @@ def fitted(text: str, room: int | None) -> str:
 
 
 def _fitted_name(site: Site, room: int | None) -> str:
-    """Gives up parameters first, then the front of the function's name: its end says most."""
-    if room is None or cell_len(_name(site)) <= room or not site.function or site.group == "loop":
+    """Gives up parameters, a bare module, the kind, and last the front of the name."""
+    if room is None or cell_len(_name(site)) <= room or site.group == "loop":
         return fitted(_name(site), room)
-    function = without_parameters(site.function)
-    site = site._replace(function=function)
-    if cell_len(_name(site)) > room and not site.line:
-        site = site._replace(group="note")  # leaves the module out
-    if (excess := cell_len(_name(site)) - room) > 0 and len(function) > _LEAST_ROOM:
-        site = site._replace(function="..." + function[min(excess + 3, len(function) - 12) :])
-    return fitted(_name(site), room)
+    site = site._replace(function=site.function and without_parameters(site.function))
+    if cell_len(_name(site)) > room and site.function and not site.line:
+        site = site._replace(group="note")
+    if cell_len(_name(site)) <= room:
+        return _name(site)
+    # The Exclusive column still tells a sample from a caller.
+    name = _name(site, with_kind=site.kind == CONTEXT)
+    if cell_len(name) <= room or site.kind == CONTEXT:
+        return fitted(name, room)
+    name = function_name(site) + (f":{site.line}" if site.line else "")
+    return name if cell_len(name) <= room else fitted("..." + name[3 - room :], room)
 
 
 def _table(
@@ -84,9 +87,9 @@ def _table(
         heading: max(*map(len, heading), *(len(each[heading]) for each in cells))
         for heading in cells[0]
     }
-    for heading in _EXPENDABLE:
-        if width and width - sum(widths.values()) - len(widths) < _ROOM_FOR_NAMES:
-            del widths[heading]
+    for title, wanted in _EXPENDABLE:
+        if width and width - sum(widths.values()) - len(widths) < wanted:
+            widths = {h: size for h, size in widths.items() if not " ".join(h).startswith(title)}
     room = width and max(width - sum(widths.values()) - len(widths), _LEAST_ROOM)
 
     def line(texts: dict[tuple[str, str], str], name: str) -> str:
@@ -115,10 +118,10 @@ def flat_view(summary: Summary, layout: Layout) -> Iterator[str]:
             continue
         yield from ("", title)
         shown = [("", row) for row in chosen[: layout.limit]]
-        spread_of = "inclusive" if layout.sort == "inclusive" or title == "Loops" else "exclusive"
+        spread_of = "inclusive" if layout.sort == "inclusive" or title != "Samples" else "exclusive"
         yield from _table(shown, summary, spread_of, layout.width)
         if hidden := len(chosen) - len(shown):
-            yield fitted(f"... and {hidden:,} more rows; --limit 0 shows all.", layout.width)
+            yield fitted(f"... and {hidden:,} more; --limit 0 shows all.", layout.width)
 
 
 def tree_view(summary: Summary, layout: Layout) -> Iterator[str]:

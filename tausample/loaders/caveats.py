@@ -5,17 +5,21 @@ from collections.abc import Iterator, Sequence
 from tausample.recording.reader import CollectorFile
 
 _LOSSES = {
-    "samples_lost": "{:,} samples were lost to full buffers; use a lower -F.",
-    "events_lost": "{:,} process events were lost to full buffers.",
-    "threads_lost": "{:,} threads could not be followed: the kernel had no room for them.",
-    "mapping_records_lost": "{:,} mapping records were lost; some addresses may lack names.",
-    "clock_throttled": "The kernel throttled sampling {:,} times; use a lower -F.",
-    "timer_calls_lost": "{:,} timed calls were not counted: the timer table was full.",
-    "timer_calls_overflowed": "{:,} timed calls were nested too deep or found the timer table "
-    "full. They are counted under [timer overflow], and their time stays with their callers.",
-    "timers_abandoned": "{:,} timed calls did not return (exit, exec, longjmp or an exception), "
-    "and were closed at the thread's next probe or its end.",
+    "samples_lost": "Samples lost to full buffers: {:,}. Use a lower -F.",
+    "events_lost": "Process events lost to full buffers: {:,}.",
+    "threads_lost": "Threads that could not be followed, for lack of room or permission: {:,}.",
+    "threads_dropped": "Programs not sampled because they are setuid or unreadable: {:,}.",
+    "mapping_records_lost": "Mapping records lost: {:,}. Some addresses may have no name, or that "
+    "of a library that was there before.",
+    "clock_throttled": "Times that the kernel throttled sampling: {:,}. Use a lower -F.",
+    "timer_calls_lost": "Timed calls not counted, because the timer table was full: {:,}.",
+    "timer_calls_overflowed": "Timed calls nested too deep, or past the timer table's end: {:,}. "
+    "They are counted under [timer overflow], and their time stays with their callers.",
+    "timers_abandoned": "Timed calls not seen to return (exit, exec, longjmp, an exception or a "
+    "switch of stacks): {:,}. Each was closed when that showed, so its time is not exact.",
 }
+# Below this many periods, or share of the CPU time, a shortfall can be chance.
+_TELLING_PERIODS, _TELLING_SHARE = 30, 0.15
 _MOST_NAMES = 5
 
 
@@ -31,6 +35,26 @@ def probed_since(files: Sequence[CollectorFile]) -> dict[str, int]:
     return since
 
 
+def cpu_seconds(files: Sequence[CollectorFile]) -> float | None:
+    """By the kernel's own account. None unless every collector got as far as reading it."""
+    times: list[int | None] = []
+    for file in files:
+        total = file.status.counters.get("cpu_time")
+        times += [thread.cpu_time for thread in file.threads.values()] if total is None else [total]
+    return None if None in times else sum(filter(None, times)) / 1e9
+
+
+def _unexplained(file: CollectorFile) -> Iterator[str]:
+    cpu, header = cpu_seconds([file]), file.header
+    if not (cpu and header and header.period) or file.damaged_bytes:
+        return
+    missing = cpu - int(file.all_samples()["time"].sum()) / 1e9
+    if missing > max(_TELLING_SHARE * cpu, _TELLING_PERIODS * header.period / 1e9):
+        cause = " The perf backend misses most of a short thread; the bpf backend does not."
+        text = f"{missing:.2f} of {cpu:.2f} CPU s are in no sample."
+        yield text + cause if header.backend == "perf" else text
+
+
 def _of_file(file: CollectorFile) -> Iterator[str]:
     if file.damaged_bytes:
         yield f"{file.path.name} is damaged or cut short: {file.damaged_bytes:,} bytes skipped."
@@ -40,6 +64,7 @@ def _of_file(file: CollectorFile) -> Iterator[str]:
             "running, or was killed or ran out of disk."
         )
     yield from file.status.notes
+    yield from _unexplained(file)
     for module, problems in file.problems.items():
         if module in file.modules:
             yield from (f"{file.modules[module].path}: {problem}." for problem in problems)

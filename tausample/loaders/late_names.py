@@ -50,7 +50,7 @@ def find_names(
         module = file.modules.get(module_id)
         if module and (module.build_id or module.size):
             by_module[module_id][frame] = address
-    search, requests, problems = DebugSearch(directories, may_download=True), [], {}
+    search, requests, problems = debug_files.search_in(directories), [], {}
     with contextlib.ExitStack() as cleanup:
         for module_id, addresses in by_module.items():
             module = file.modules[module_id]

@@ -147,5 +147,6 @@ def read_measurements(source: str | os.PathLike[str], with_loops: bool = False) 
         tables.concatenate(parts),
         np.array(spans, np.int64).reshape(-1, 2),
         has_ranks,
+        {m.path: m.modified / 1e9 for file in files for m in file.modules.values() if m.modified},
         tuple(caveats(files)),
     )

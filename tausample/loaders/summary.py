@@ -10,7 +10,7 @@ import numpy as np
 
 from tausample import tables
 from tausample.loaders import late_names, numbering
-from tausample.loaders.caveats import caveats, probed_since
+from tausample.loaders.caveats import caveats, cpu_seconds, probed_since
 from tausample.loaders.sites import frame_sites
 from tausample.profile.tree import UNWIND, Site
 from tausample.recording import reader, schema
@@ -65,16 +65,21 @@ def _sample_facts(files: Sequence[CollectorFile]) -> dict[str, Any]:
 
 
 def _timer_calls(files: Sequence[CollectorFile]) -> dict[str, int]:
+    """The timers that took longest come first."""
     calls = Counter({timer.name: 0 for file in files for timer in file.timers.values()})
+    times: Counter[str] = Counter()
     for file in files:
         totals = file.all_timer_totals()
-        totals = tables.sum_by({key: totals[key] for key in ("context", "calls")}, ["context"])
-        for context, count in zip(
-            totals["context"].tolist(), totals["calls"].tolist(), strict=True
+        totals = tables.sum_by(
+            {key: totals[key] for key in ("context", "calls", "time")}, ["context"]
+        )
+        for context, count, time in zip(
+            *(column.tolist() for column in totals.values()), strict=True
         ):
             if timer := file.timers.get(file.contexts.get(context, (0, 0))[1]):
                 calls[timer.name] += count
-    return dict(calls.most_common())
+                times[timer.name] += time
+    return {name: calls[name] for name in sorted(calls, key=lambda name: -times[name])}
 
 
 def summarize(source: str | os.PathLike[str]) -> Summary:
@@ -89,7 +94,6 @@ def summarize(source: str | os.PathLike[str]) -> Summary:
     counters: Counter[str] = Counter()
     for file in files:
         counters.update(file.status.counters)
-    cpu_times = [thread.cpu_time for thread in threads if thread.cpu_time is not None]
     facts = {
         "path": os.fspath(source),
         "format_version": schema.VERSION,
@@ -107,7 +111,7 @@ def summarize(source: str | os.PathLike[str]) -> Summary:
         "processes": len(places),
         "launcher_processes": len(launchers),
         "threads": len(threads),
-        "cpu_seconds": sum(cpu_times) / 1e9 if len(cpu_times) == len(threads) else None,
+        "cpu_seconds": cpu_seconds(files),
         "samples": _sample_facts(files),
         "timer_calls": _timer_calls(files),
         "probed_since": {name: moment / 1e9 for name, moment in probed_since(files).items()},
@@ -118,7 +122,7 @@ def summarize(source: str | os.PathLike[str]) -> Summary:
                 (module.path, module.build_id) for file in files for module in file.modules.values()
             )
         ],
-        "warnings": caveats(files),
+        "warnings": [*{file.status.advice for file in files} - {None}, *caveats(files)],
     }
     times = _hot_spots(files, launchers)
     return Summary(

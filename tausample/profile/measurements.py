@@ -21,6 +21,7 @@ class Measurements:
     rows: Table
     slices: Array  # the start and end of each
     has_ranks: bool
+    built: dict[str, float]  # when each module's file was written, in seconds since the epoch
     warnings: tuple[str, ...] = ()
 
     def moved_to(self, tree: Tree, new_nodes: Array) -> "Measurements":

@@ -9,6 +9,7 @@ import pandas as pd
 from tausample.profile import selection
 from tausample.profile.measurements import Measurements
 from tausample.profile.tree import Site
+from tausample.ranges import Ranges
 
 
 class Profile:
@@ -56,8 +57,8 @@ class Profile:
     def select(
         self,
         *,
-        ranks: Iterable[int] | None = None,
-        threads: Iterable[int] | None = None,
+        ranks: str | int | Iterable[int] | None = None,
+        threads: str | int | Iterable[int] | None = None,
         under: str | None = None,
         start: float | None = None,
         end: float | None = None,
@@ -65,8 +66,8 @@ class Profile:
     ) -> "Profile":
         """The part that the command line's options of the same names select."""
         chosen = selection.Selection(
-            None if ranks is None else frozenset(ranks),
-            None if threads is None else frozenset(threads),
+            None if ranks is None else Ranges(ranks),
+            None if threads is None else Ranges(threads),
             *(under, start, end, launchers),
         )
         return Profile(selection.apply(self._data, chosen))

@@ -2,23 +2,23 @@
 
 import difflib
 import fnmatch
-from collections.abc import Container
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tausample import tables
-from tausample.cpp_names import without_parameters
+from tausample.cpp_names import spellings
 from tausample.errors import TausampleError
 from tausample.profile.measurements import Measurements
 from tausample.profile.tree import CONTEXT, ROOT, SAMPLE, TIMER, Tree
+from tausample.ranges import Ranges
 from tausample.tables import Array
 
 
 @dataclass(frozen=True)
 class Selection:
-    ranks: Container[int] | None = None
-    threads: Container[int] | None = None
+    ranks: Ranges | None = None
+    threads: Ranges | None = None
     under: str | None = None
     start: float | None = None
     end: float | None = None
@@ -27,6 +27,7 @@ class Selection:
 
 def _of_threads(data: Measurements, chosen: Selection) -> Measurements:
     threads = data.threads if chosen.launchers else data.threads[~data.threads["launcher"]]
+    warnings = data.warnings
     for option, column, wanted in (
         ("--ranks", "rank", chosen.ranks),
         ("--threads", "number", chosen.threads),
@@ -38,10 +39,13 @@ def _of_threads(data: Measurements, chosen: Selection) -> Measurements:
             raise TausampleError(
                 f"{option} selects nothing.", f"They run from {present[0]} to {present[-1]}."
             )
+        if absent := wanted.beyond(present):
+            warnings += (f"{option} names {absent}, which this profile does not have.",)
         threads = threads[threads[column].isin([number for number in present if number in wanted])]
     return replace(
         data,
         threads=threads,
+        warnings=warnings,
         metadata=data.metadata[data.metadata["thread"].isin(threads.index)],
         rows=tables.take(data.rows, np.isin(data.rows["thread"], threads.index)),
     )
@@ -63,7 +67,9 @@ def _in_time(data: Measurements, start: float, end: float) -> Measurements:
 
 def _subtrees(tree: Tree, name: str, of_timers: bool) -> Array:
     def is_meant(function: str) -> bool:
-        forms = (function, without_parameters(function))
+        # gcc names a parallel region after its function, and workers' stacks show nothing else.
+        forms = spellings(function if of_timers else function.partition("._omp_fn.")[0])
+        forms.append(function)
         return any(form == name or fnmatch.fnmatchcase(form, name) for form in forms)
 
     meant = set(filter(is_meant, {site.function for site in tree.sites if site.function}))
@@ -86,10 +92,12 @@ def _under(data: Measurements, name: str) -> Measurements:
     tree, rows = data.tree, data.rows
     is_inside = _subtrees(tree, name.removesuffix("()"), of_timers=True)[rows["node"]]
     is_timer = is_inside.any()
-    if not is_timer:
-        is_inside = _subtrees(tree, name, of_timers=False)[rows["node"]]
+    is_sampled = _subtrees(tree, name, of_timers=False)[rows["node"]] & ~is_inside
+    if is_timer:  # of its samples outside the timer, only those of other threads are wanted
+        is_sampled &= ~np.isin(rows["thread"], rows["thread"][is_inside])
+    is_inside |= is_sampled
     if not is_inside.any():
-        known = {without_parameters(site.function) for site in tree.sites if site.function}
+        known = {spellings(site.function)[-1] for site in tree.sites if site.function}
         near = [each for each in sorted(known) if each.endswith(f"::{name}")]
         near = near[:4] or difflib.get_close_matches(name, known)
         raise TausampleError(
@@ -100,18 +108,16 @@ def _under(data: Measurements, name: str) -> Measurements:
     # The timers above keep their calls, but only the time that is inside.
     above = tables.take(rows, _with_ancestors(tree, inside["node"])[rows["node"]] & ~is_inside)
     parts = [inside, above | {"exclusive": np.zeros_like(above["exclusive"])}]
-    if is_timer:
-        return replace(data, rows=tables.concatenate(parts))
     timers = [ROOT]
     for node, parent, site in tree.below_root():
         timers.append(node if site.kind == TIMER else timers[parent])
-    samples = tables.take(inside, tree.is_kind(SAMPLE)[inside["node"]])
+    samples = tables.take(rows, is_sampled & tree.is_kind(SAMPLE)[rows["node"]])
     parts.append(
         samples | {"node": np.array(timers)[samples["node"]], "calls": samples["calls"] * 0}
     )
     warning = f"{name} is sampled, so timers show sampled time here, and all their calls."
     has_timers = tree.is_kind(TIMER)[above["node"][above["node"] != ROOT]].any()
-    warnings = (*data.warnings, warning) if has_timers else data.warnings
+    warnings = (*data.warnings, warning) if has_timers and not is_timer else data.warnings
     return replace(data, rows=tables.concatenate(parts), warnings=warnings)
 
 

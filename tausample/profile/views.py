@@ -1,7 +1,7 @@
 """The rows of the flat and tree views: one rank's sums, or mean, min and max over ranks."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,19 +29,22 @@ class Row:
     inclusive_range: tuple[float, float]
 
 
-def flat_keys(tree: Tree) -> tuple[list[Site], Array, Array]:
+def _as_in_flat_view(site: Site) -> Site:
+    return site._replace(guessed=False) if site.guessed else site
+
+
+def flat_keys(tree: Tree, key: Callable[[Site], Site]) -> tuple[list[Site], Array, Array]:
     """The distinct sites, each node's index among them, and whether it is the outermost."""
     indices: dict[Site, int] = {}
-    keys = [
-        indices.setdefault(site._replace(guessed=False) if site.guessed else site, len(indices))
-        for site in tree.sites
-    ]
+    keys = [indices.setdefault(key(site), len(indices)) for site in tree.sites]
     return list(indices), np.array(keys), tree.outermost(keys)
 
 
-def flattened(tree: Tree, totals: Table) -> tuple[list[Site], Table]:
+def flattened(
+    tree: Tree, totals: Table, key: Callable[[Site], Site] = _as_in_flat_view
+) -> tuple[list[Site], Table]:
     """Sums the nodes of each site. The node column then indexes the returned sites."""
-    sites, keys, is_outermost = flat_keys(tree)
+    sites, keys, is_outermost = flat_keys(tree, key)
     nodes = totals["node"]
     flat = totals | {
         "node": keys[nodes],
@@ -82,9 +85,10 @@ class Summary:
         for rank in np.setdiff1d(ranks[is_present], ranks[is_busy]):
             is_busy[np.flatnonzero(is_present & (ranks == rank))[0]] = True
         idle_roots = is_root & ~is_busy[own["owner"]]
+        waiting = own["exclusive"][idle_roots] > sampled[own["owner"][idle_roots]]
         own["exclusive"][idle_roots] = sampled[own["owner"][idle_roots]]
         own["calls"][idle_roots] = 0
-        return int(idle_roots.sum())
+        return int(waiting.sum())
 
     def _rows(self, sites: list[Site], totals: Table) -> dict[int, Row]:
         if not tables.length(totals):
@@ -105,8 +109,9 @@ class Summary:
         columns = zip(nodes.tolist(), *means, *ranges, strict=True)
         return {node: Row(sites[node], *values) for node, *values in columns}
 
-    def flat(self) -> list[Row]:
-        return list(self._rows(*flattened(self._tree, self._totals)).values())
+    def flat(self, key: Callable[[Site], Site] = _as_in_flat_view) -> list[Row]:
+        """A row for each key."""
+        return list(self._rows(*flattened(self._tree, self._totals, key)).values())
 
     def tree(self, least_share: float) -> Iterator[tuple[int, bool, bool, Row]]:
         """Depth first, largest first: depth, whether it has siblings, whether it is the last.

@@ -130,6 +130,7 @@ class Timer:
 class Status:
     counters: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    advice: str | None = None  # what the backend lacks, and how to get it
     ended: str | None = None  # why; None while running, or if the collector was killed
     exit_status: int | None = None
 

@@ -52,7 +52,7 @@ def _check(options: Options) -> None:
         raise TausampleError(
             "/proc is not this PID namespace's.", "Mount one: unshare --mount-proc."
         )
-    if options.period and round(1e9 / options.period) > (highest := highest_frequency()):
+    if options.period and options.period < 1e9 // (highest := highest_frequency()):
         raise TausampleError(
             f"{1e9 / options.period:,.0f} samples a second is beyond the kernel's cap of "
             f"{highest:,} (kernel.perf_event_max_sample_rate).",
@@ -60,21 +60,23 @@ def _check(options: Options) -> None:
         )
 
 
-def open_backend(options: Options, pid: int) -> tuple[Backend, list[str]]:
+def open_backend(options: Options, pid: int) -> tuple[Backend, str | None]:
     """Also returns what the user should know about the choice."""
     _check(options)
     cpus = procfs.usable_cpus(pid)
     if options.backend == "perf":
-        why = TausampleError("The perf backend was asked for.", "Leave out --backend perf.")
+        why = TausampleError("The bpf backend has them.")
         if options.probes:
-            raise TausampleError("The perf backend has no uprobes for --probe.", why.cure)
+            raise TausampleError(
+                "The perf backend has no uprobes for --probe.", "Leave out --backend perf."
+            )
     else:
         try:
-            return Core(cpus, options.period, bool(options.probes)), []
+            return Core(cpus, options.period, bool(options.probes)), None
         except TausampleError as error:
             if options.backend == "bpf" or not options.period:
                 raise
             why = error
     missing = "uprobes, so --probe times nothing" if options.probes else "uprobes"
     backend = PerfBackend(cpus, options.period or 0)
-    return backend, [f"No kernel frames and no {missing}. {why}"]
+    return backend, f"No kernel frames and no {missing}. {why}"

@@ -34,7 +34,9 @@ def _try_uprobe(core: Core) -> str | None:
         cookies = core.uprobes.add_sites(np.zeros(1, layouts.SITE)) if core.uprobes else None
         try:
             if core.uprobes and cookies is not None:
-                core.uprobes.attach(os.getpid(), file.fileno(), np.array([offset]), cookies)
+                core.uprobes.attach(
+                    os.getpid(), os.getpid(), file.fileno(), np.array([offset]), cookies
+                )
         except OSError as error:
             return f"{error.strerror}. They need root and a kernel with CONFIG_UPROBE_EVENTS."
     return None

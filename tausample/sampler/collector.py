@@ -15,6 +15,7 @@ from tausample.recording.writer import SHORTEST_SLICE, Writer
 from tausample.sampler import output, procfs, ranks
 from tausample.sampler.address_space import AddressSpace
 from tausample.sampler.backend import Backend
+from tausample.sampler.links import Links
 from tausample.sampler.naming import Naming
 from tausample.sampler.options import Options
 from tausample.sampler.patterns import Pattern
@@ -35,9 +36,16 @@ class Collector:
     """`command` is empty when attaching to `pid`."""
 
     def __init__(
-        self, backend: Backend, options: Options, directory: Path, command: Sequence[str], pid: int
+        self,
+        backend: Backend,
+        options: Options,
+        directory: Path,
+        command: Sequence[str],
+        pid: int,
+        show_progress: Callable[[str, float], None],
     ) -> None:
-        self.backend = backend
+        self.backend, self._show_progress = backend, show_progress
+        self._chosen_variable = options.rank_variable
         self.status = schema.Status()
         self.origin = self._slice_start = self._named_at = time.monotonic_ns()
         variables, host = ranks.rank_variables(options.rank_variable), socket.gethostname()
@@ -62,13 +70,12 @@ class Collector:
         self._naming = Naming(stacks, self._writer)
         self._contexts: set[int] = set()
         self._unfiled: Array = np.zeros(0)
-        self.probes = None
+        self.links = None
         if backend.uprobes:
             patterns = list(map(Pattern, options.probes))
-            self.probes = Probes(
-                patterns, backend.uprobes, stacks, self._writer, self.note, self.origin
-            )
-            self.probes.open_named_files(self.processes.files)
+            probes = Probes(patterns, backend.uprobes, stacks, self._writer, show_progress)
+            probes.open_named_files(self.processes.files)
+            self.links = Links(probes, backend.uprobes, self._writer, self.note, self.origin)
 
     def note(self, text: str) -> None:
         if text not in self.status.notes and len(self.status.notes) < _MAX_NOTES:
@@ -122,18 +129,18 @@ class Collector:
 
     def _follow_processes(self) -> None:
         processes = self.processes
-        for process in processes.ended:
-            process.space = AddressSpace()
-            if process.image is not None:
-                processes.old_images.append(process.image)
-            if self.probes:
-                self.probes.uncover(process)
+        processes.old_images += [each.image for each in processes.ended if each.image is not None]
         for image in processes.old_images:
             self._unwinding.drop(image)
         self._unwinding.publish(processes.changed, processes.by_pid.values())
-        if self.probes:
+        if self.links:
+            self.links.leave_changing_files()
             for process in processes.changed:
-                self.probes.cover(process)
+                self.links.cover(process)
+        for process in processes.ended:
+            process.space = AddressSpace()
+            if self.links:
+                self.links.uncover(process)
         processes.changed, processes.ended, processes.old_images = set(), [], []
 
     def write_slice(self) -> None:
@@ -155,6 +162,8 @@ class Collector:
             self._naming.start()
             self._named_at = now
         self._naming.advance()
+        if self.links and not self.status.ended:
+            self.links.renew_orphans()
 
     def stop(self, why: str) -> None:
         """Saves everything but the names, and then lets go of the kernel."""
@@ -162,15 +171,19 @@ class Collector:
         self.take_batch()
         self.status.ended = why
         self.write_slice()
-        if self.backend.uprobes:
-            self.backend.uprobes.detach_all()
+        if self.links:
+            self.links.uncover_all()
 
-    def finish(self, show_progress: Callable[[str, float], None]) -> None:
+    def finish(self) -> None:
         try:
-            if self.probes:
-                for text in [*self.probes.refusals, *map(str, self.probes.unmatched())]:
-                    self.note(text)
+            for text in self.links.probes.warnings() if self.links else ():
+                self.note(text)
+            used = {
+                thread.process.record.rank_variable for thread in self.processes.threads.values()
+            }
+            if self._chosen_variable and self._chosen_variable not in used:
+                self.note(f"No process had a rank in {self._chosen_variable}.")
             self._writer.write_status(self.status)
-            self._naming.finish(show_progress)
+            self._naming.finish(self._show_progress)
         finally:
             self._writer.close()

@@ -11,7 +11,7 @@ import shutil
 import signal
 import socket
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -23,9 +23,12 @@ from tausample.sampler.options import Messages, Options
 from tausample.sampler.user import as_calling_user, calling_user
 
 OWN_FAILURE, CANNOT_EXECUTE, NOT_FOUND = 125, 126, 127
+# The rest are faults of our own, or the terminal's business with this process.
 _FORWARDED = {
-    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM),
-    *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM),
+    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGTSTP),
+    *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGVTALRM, signal.SIGPROF),
+    *(signal.SIGXCPU, signal.SIGURG, signal.SIGPWR, signal.SIGIO, signal.SIGWINCH),
+    *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
 }
 
 
@@ -67,7 +70,9 @@ class HeldProgram:
 def _find(program: str) -> str:
     with as_calling_user():
         folders = [""] if "/" in program else os.get_exec_path()
-        found = [path for f in folders if os.path.exists(path := os.path.join(f, program))]
+        found = [
+            path for f in folders if program and os.path.exists(path := os.path.join(f, program))
+        ]
         for path in found:
             if os.path.isfile(path) and os.stat(path).st_mode & 0o111:
                 return path
@@ -144,7 +149,13 @@ def _collect(program: HeldProgram, options: Options, directory: Path, say: Messa
         os._exit(status)
 
 
-def _wait(pid: int, only_from_terminal: bool) -> int:
+def _stop_until_continued() -> None:
+    signal.raise_signal(signal.SIGTSTP)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTSTP])
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTSTP])
+
+
+def _wait(pid: int, should_forward: Callable[[signal.struct_siginfo], bool]) -> int:
     """Passes signals on to a child until it ends. Returns its status as a shell would."""
     while True:
         ended, status = os.waitpid(pid, os.WNOHANG)
@@ -152,12 +163,13 @@ def _wait(pid: int, only_from_terminal: bool) -> int:
             code = os.waitstatus_to_exitcode(status)
             return code if code >= 0 else 128 - code
         received = signal.sigwaitinfo(_FORWARDED | {signal.SIGCHLD})
-        # The terminal signals its whole process group, so the program has that one already.
-        is_from_process = received.si_code <= 0 and received.si_pid != pid
-        if received.si_signo != signal.SIGCHLD and (
-            received.si_code > 0 if only_from_terminal else is_from_process
-        ):
+        is_forwarded = received.si_signo != signal.SIGCHLD and should_forward(received)
+        if is_forwarded:
             os.kill(pid, received.si_signo)
+        if received.si_signo == signal.SIGTSTP:
+            _stop_until_continued()
+            if is_forwarded:
+                os.kill(pid, signal.SIGCONT)
 
 
 def _let_go_of_standard_streams() -> None:
@@ -214,15 +226,27 @@ def run(command: Sequence[str], options: Options, say: Messages) -> int:
 
 
 def _supervise(pid: int, collector: int, tell_end: int, say: Messages) -> int:
-    status = _wait(pid, only_from_terminal=False)
+    typed: set[int] = set()
+
+    def is_for_the_program(received: signal.struct_siginfo) -> bool:
+        # The terminal signals its whole process group, so the program has that one already.
+        if received.si_code > 0:
+            typed.add(received.si_signo)
+        return received.si_code <= 0 and received.si_pid != pid
+
+    status = _wait(pid, is_for_the_program)
     os.write(tell_end, bytes([status]))
     # What was meant for the program must not cut the recording's last step short.
-    while signal.sigtimedwait(_FORWARDED, 0):
-        pass
-    collector_status = _wait(collector, only_from_terminal=True)
+    while received := signal.sigtimedwait(_FORWARDED, 0):
+        is_for_the_program(received)
+    collector_status = _wait(
+        collector, lambda received: received.si_code > 0 and received.si_signo == signal.SIGINT
+    )
     if collector_status in (OWN_FAILURE, CANNOT_EXECUTE, NOT_FOUND):
         return collector_status
     if collector_status > 128:
         name = signal.strsignal(collector_status - 128)
         say.say(f"the collector ended early ({name}); the recording holds what it had written.")
+    if status == 128 + signal.SIGINT and signal.SIGINT in typed:
+        raise KeyboardInterrupt
     return status

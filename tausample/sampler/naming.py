@@ -8,7 +8,7 @@ from tausample.sampler.stacks import Stacks
 from tausample.scopes import Scope
 from tausample.symbolize.batch import Batch, Request, Result
 
-_OVERWRITTEN = "it was overwritten while in use, so its addresses have no names"
+_OVERWRITTEN = "it was overwritten during the recording, so its addresses have no names"
 
 
 class Naming:

@@ -3,9 +3,9 @@
 import difflib
 import fnmatch
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
-from tausample.cpp_names import without_parameters
+from tausample.cpp_names import spellings
 from tausample.errors import TausampleError
 from tausample.module_names import names_module
 from tausample.symbolize import demangle
@@ -23,14 +23,8 @@ _ABBREVIATED = (
 _SUGGESTIONS = 4
 
 
-def _spellings(symbol: str) -> Iterator[str]:
-    yield symbol
-    readable = demangle.readable(symbol)
-    yield readable
-    if readable.endswith("_"):  # Fortran's external procedures
-        yield readable[:-1]
-    if "(" in readable:
-        yield without_parameters(readable)
+def _is_fortran(symbol: str) -> bool:
+    return symbol.endswith("_") or "_MOD_" in symbol
 
 
 class Pattern:
@@ -57,15 +51,20 @@ class Pattern:
     def covers(self, path: str) -> bool:
         return self.module is None or names_module(self.module, path)
 
+    def _matches(self, symbol: str) -> bool:
+        names = [symbol, *spellings(demangle.readable(symbol))]
+        if _is_fortran(symbol):  # which knows no case, and ends external names in an underscore
+            names.append(names[1].removesuffix("_"))
+            # MPI's Fortran entry points lead to the C ones, and would count each call twice.
+            if self._glob.lower() == names[-1] and not symbol.startswith("mpi_"):
+                return True
+        return any(name == self._glob or self._regex.match(name) for name in names)
+
     def select(self, binary: Binary) -> list[Symbol]:
-        return [
-            symbol
-            for symbol in binary.symbols.containing(self._word)
-            if not demangle.is_fragment(symbol.name)
-            and any(
-                name == self._glob or self._regex.match(name) for name in _spellings(symbol.name)
-            )
+        symbols = [
+            s for word in {self._word, self._word.lower()} for s in binary.symbols.containing(word)
         ]
+        return [s for s in symbols if not demangle.is_fragment(s.name) and self._matches(s.name)]
 
     def no_match(self, binaries: Iterable[Binary]) -> TausampleError:
         cause = f"--probe '{self.text}' matches no function."
@@ -87,7 +86,7 @@ class Pattern:
         matcher = difflib.SequenceMatcher(b=self._glob.strip("*").lower())
         likeness: dict[str, float] = {}
         for symbol in symbols:
-            name = without_parameters(demangle.readable(symbol))
+            name = spellings(demangle.readable(symbol))[-1]
             for form in {name, name.rpartition("::")[2]}:
                 matcher.set_seq1(form.lower())
                 if matcher.real_quick_ratio() >= 0.7 and (ratio := matcher.ratio()) >= 0.7:

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import mmap
 import os
 import struct
 from collections import Counter
@@ -17,13 +18,13 @@ from tausample.bpf.uprobes import Uprobes
 from tausample.errors import TausampleError
 from tausample.recording import schema
 from tausample.sampler import procfs
-from tausample.sampler.perf_reader import STACK_SIZE_OFFSET, PerfReader
+from tausample.sampler.perf_reader import NEWS_LOST, STACK_SIZE_OFFSET, PerfReader
 from tausample.sampler.perf_threads import PerfThread
 from tausample.symbolize.unwind.walker import cursor_at
 from tausample.tables import Table
 
 _USER_ONLY = Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HYPERVISOR | perf_events.TIMED
-_LARGEST_RING, _SMALLEST_RING = 4 << 20, 64 << 10
+_LARGEST_RING, _SMALLEST_RING = 2 << 20, 16 << 10
 # A record's size must fit in 16 bits.
 _LARGEST_COPY = 63 << 10
 _REGISTER_ORDER = [sorted(x86_64.PERF_REGISTER_BITS).index(b) for b in x86_64.PERF_REGISTER_BITS]
@@ -35,8 +36,8 @@ def explain(error: OSError) -> TausampleError:
     paranoid = perf_events.kernel_setting("perf_event_paranoid")
     if error.errno == errno.EMFILE:
         return TausampleError(
-            "Attaching needs a descriptor for each thread and CPU, which is past the limit.",
-            "Raise it (ulimit -n), or start the program under `tausample run`.",
+            "The perf backend needs two descriptors for each CPU and each thread that exists now.",
+            "Raise the limit (ulimit -n).",
         )
     if isinstance(error, PermissionError) and paranoid is not None and paranoid > 2:
         return TausampleError(
@@ -57,6 +58,25 @@ def _sample_time(kind: int, body: bytes) -> int:
     )
 
 
+def _ring(cleanup: contextlib.ExitStack, cpu: int, size: int, wake_after_bytes: int) -> PerfRing:
+    """It belongs to an event on ourselves, so that it outlasts any target."""
+    fd = Attributes(perf_events.DUMMY, _USER_ONLY, wake_after_bytes=wake_after_bytes).open(0, cpu)
+    cleanup.callback(os.close, fd)
+    try:
+        return cleanup.enter_context(contextlib.closing(PerfRing(fd, size)))
+    except OSError as error:
+        raise MemoryError from error
+
+
+def _has_been_dropped(tid: int) -> bool:
+    """The kernel also reports an exit when it takes our events from a program closed to us."""
+    try:
+        os.close(os.open(f"/proc/{tid}/maps", os.O_RDONLY))
+    except OSError as error:
+        return isinstance(error, PermissionError) and procfs.is_running(tid)
+    return False
+
+
 class PerfBackend:
     name = "perf"
     unwind_maps: UnwindMaps | None = None
@@ -71,14 +91,17 @@ class PerfBackend:
         self._ready: list[events.Event] = []
         self._undescribed: set[int] = set()
         self._counters = Counter(samples_seen=0, samples_lost=0)
+        self._inherited_clocks: list[int] = []
         self._is_stopped = False
         try:
-            self._rings, ring_bytes = self._open_rings(cpus)
+            ring_bytes = self._open_rings(cpus)
         except OSError as error:
             self._cleanup.close()
             raise explain(error) from error
-        self._copy_bytes = min(_LARGEST_COPY, ring_bytes // 12 // 1024 * 1024)
-        self._reader = PerfReader(list(self._rings.values()))
+        self._copy_bytes = min(_LARGEST_COPY, ring_bytes // 8 // 1024 * 1024)
+        self._reader = PerfReader(
+            list(self._sample_rings.values()), list(self._news_rings.values())
+        )
         self._cleanup.callback(self._reader.close)
 
     def _open(self, attributes: Attributes, pid: int, cpu: int) -> int:
@@ -86,21 +109,17 @@ class PerfBackend:
         self._cleanup.callback(os.close, fd)
         return fd
 
-    def _open_rings(self, cpus: Sequence[int]) -> tuple[dict[int, PerfRing], int]:
-        """As large as the limit on locked memory allows. Ours, so that they outlast any target."""
+    def _open_rings(self, cpus: Sequence[int]) -> int:
+        """As large as the limit on locked memory allows. Returns the size of those for samples."""
         size = _LARGEST_RING
         while True:
             with contextlib.ExitStack() as attempt:
-                owner = Attributes(perf_events.DUMMY, _USER_ONLY, wake_after_bytes=size // 4)
-                fds = {cpu: owner.open(0, cpu) for cpu in cpus}
-                for fd in fds.values():
-                    attempt.callback(os.close, fd)
                 try:
-                    rings = {
-                        cpu: attempt.enter_context(contextlib.closing(PerfRing(fd, size)))
-                        for cpu, fd in fds.items()
-                    }
-                except OSError as error:
+                    self._sample_rings = {cpu: _ring(attempt, cpu, size, size // 4) for cpu in cpus}
+                    # Apart from the stack copies: a lost mapping can give wrong names.
+                    small = max(size // 8, mmap.PAGESIZE)
+                    self._news_rings = {cpu: _ring(attempt, cpu, small, 1) for cpu in cpus}
+                except MemoryError as error:
                     if (size := size // 2) >= _SMALLEST_RING:
                         continue
                     raise TausampleError(
@@ -108,7 +127,7 @@ class PerfBackend:
                         "End your other profiling runs, or raise the limit (ulimit -l).",
                     ) from error
                 self._cleanup.push(attempt.pop_all())
-                return rings, size
+                return size
 
     def adopt(self, pid: int) -> None:
         """An event is inherited only by later threads, so list them until no new one shows."""
@@ -131,15 +150,20 @@ class PerfBackend:
     def _adopt_thread(self, pid: int, tid: int, parent: int) -> None:
         sampling = Attributes(
             perf_events.CPU_CLOCK,
-            _USER_ONLY | Flag.INHERIT | Flag.TASK | perf_events.REPORT_MAPPINGS,
+            _USER_ONLY | Flag.INHERIT,
             period=self._period,
             sample_type=perf_events.SAMPLE_WITH_STACK,
             user_registers=sum(1 << bit for bit in x86_64.PERF_REGISTER_BITS),
             user_stack_bytes=self._copy_bytes,
         )
         clock = self._open(Attributes(perf_events.TASK_CLOCK, _USER_ONLY), tid, -1)
-        for cpu, ring in self._rings.items():
-            ring.receive_from(self._open(sampling, tid, cpu))
+        news = Attributes(
+            perf_events.TASK_CLOCK, sampling.flags | Flag.TASK | perf_events.REPORT_MAPPINGS
+        )
+        for cpu, ring in self._news_rings.items():
+            self._inherited_clocks.append(self._open(news, tid, cpu))
+            ring.receive_from(self._inherited_clocks[-1])
+            self._sample_rings[cpu].receive_from(self._open(sampling, tid, cpu))
         name = procfs.read(f"/proc/{tid}/comm").rstrip(b"\n")
         self._start_thread(monotonic_ns(), pid, tid, parent, name, clock)
 
@@ -190,11 +214,14 @@ class PerfBackend:
         elif kind == Record.EXIT:
             if thread := self._threads.pop(struct.unpack_from("III", body)[2], None):
                 self._ready += self._account(thread, time, ended=True)
+                self._counters["threads_dropped"] += _has_been_dropped(thread.tid)
+        elif kind == NEWS_LOST:
+            self._counters["mapping_records_lost"] += struct.unpack_from("QQ", body)[1]
+            self._ready.append(events.MappingsMissed(time))
         elif kind == Record.LOST:
             lost = struct.unpack_from("QQ", body)[1]
             self._counters.update(samples_seen=lost, samples_lost=lost)
             self._unclaimed_losses += lost
-            self._ready.append(events.MappingsMissed(time))
         elif kind == Record.THROTTLE:
             self._counters["clock_throttled"] += 1
 
@@ -261,7 +288,7 @@ class PerfBackend:
             self._clocks_read_at = now
             for thread in list(self._threads.values()):
                 # Its exit record may have been among those lost.
-                is_gone = self._counters["samples_lost"] and not os.path.exists(
+                is_gone = self._counters["mapping_records_lost"] and not os.path.exists(
                     f"/proc/{thread.tid}"
                 )
                 self._ready += self._account(thread, now, ended=bool(is_gone))
@@ -275,6 +302,8 @@ class PerfBackend:
 
     def stop(self) -> None:
         self._is_stopped = True
+        clocks = (int.from_bytes(os.read(fd, 8), "little") for fd in self._inherited_clocks)
+        self._counters["cpu_time"] = sum(clocks)
 
     def counters(self) -> dict[str, int]:
         return dict(self._counters)

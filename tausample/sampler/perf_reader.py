@@ -15,7 +15,9 @@ from tausample.bpf.perf_events import PerfRing, Record
 
 # Where the stack's size stands in a sample that has 17 registers.
 STACK_SIZE_OFFSET = 32 + 17 * 8
-_POLL_SECONDS = 0.02
+# Stands for a LOST record from a ring of mappings and threads.
+NEWS_LOST = -1
+_POLL_SECONDS = 0.05
 _MOST_HELD_BYTES = 256 << 20
 _WAKE_AT_BYTES = 4 << 20
 
@@ -31,8 +33,8 @@ def _trimmed(sample: bytes) -> bytes:
 
 
 class PerfReader:
-    def __init__(self, rings: Sequence[PerfRing]) -> None:
-        self._rings = rings
+    def __init__(self, sample_rings: Sequence[PerfRing], news_rings: Sequence[PerfRing]) -> None:
+        self._rings, self._news_rings = [*sample_rings, *news_rings], set(news_rings)
         self._records: list[RawRecord] = []
         self._held_bytes = 0
         self._lock = threading.Lock()
@@ -47,18 +49,20 @@ class PerfReader:
                 poller.register(ring.fd, select.EPOLLIN | select.EPOLLET)
             while not self._is_closing:
                 poller.poll(_POLL_SECONDS)
-                # Past the limit the rings fill up, and the kernel counts what it drops.
                 with self._lock:
-                    is_urgent = self._held_bytes < _MOST_HELD_BYTES and self._read()
+                    is_urgent = self._read(self._held_bytes < _MOST_HELD_BYTES)
                 if is_urgent or self._held_bytes > _WAKE_AT_BYTES:
                     os.eventfd_write(self.wake_fd, 1)
 
-    def _read(self) -> bool:
-        """Whether there was anything but samples."""
+    def _read(self, with_samples: bool = True) -> bool:
+        """Whether there was news. Unread samples fill their rings, and the kernel counts that."""
         has_news = False
-        for ring in self._rings:
+        for ring in self._rings if with_samples else self._news_rings:
             for kind, misc, body in ring.take():
-                has_news |= kind != Record.SAMPLE
+                has_news |= ring in self._news_rings
+                if kind == Record.LOST and ring in self._news_rings:
+                    self._records.append((NEWS_LOST, misc, body))
+                    continue
                 self._records.append(
                     (kind, misc, _trimmed(body) if kind == Record.SAMPLE else body)
                 )

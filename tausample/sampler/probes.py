@@ -1,10 +1,8 @@
-"""Keeps every process's uprobes in step with the files that it maps."""
+"""Turns patterns into timers and probe sites, once for each file."""
 
 import dataclasses
-import errno
 import time
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +15,6 @@ from tausample.recording.writer import Writer
 from tausample.sampler.files import Files, MappedFile
 from tausample.sampler.patterns import Pattern
 from tausample.sampler.probe_plan import distinct_functions, make_plan
-from tausample.sampler.processes import Process
 from tausample.sampler.stacks import Stacks
 from tausample.symbolize.symbols import Symbol
 from tausample.tables import Array
@@ -25,9 +22,10 @@ from tausample.tables import Array
 MAX_FUNCTIONS_IN_A_FILE = 5000
 # Without uprobe_multi each takes a descriptor, and a tenth of a second or so to remove.
 MAX_SINGLE_SITES = 512
+_MOST_REFUSALS = 4
 
 
-class _Ready(NamedTuple):
+class Ready(NamedTuple):
     offsets: Array
     cookies: Array
     timers: list[int]  # for each site
@@ -40,13 +38,12 @@ class Probes:
         kernel: uprobes.Uprobes,
         stacks: Stacks,
         writer: Writer,
-        note: Callable[[str], None],
-        origin: int,
+        show_progress: Callable[[str, float], None],
     ) -> None:
         self._patterns, self._kernel, self._stacks = patterns, kernel, stacks
-        self._writer, self._note, self._origin = writer, note, origin
-        self._ready: dict[MappedFile, _Ready | None] = {}
-        self._linked: dict[Process, set[MappedFile]] = defaultdict(set)
+        self._writer, self._show_progress = writer, show_progress
+        self._seconds_spent = 0.0
+        self._ready: dict[MappedFile, Ready | None] = {}
         self._timers: list[schema.Timer] = []
         self._matched: set[Pattern] = set()
         self.named_files: list[MappedFile] = []
@@ -63,7 +60,7 @@ class Probes:
                     f"--probe '{pattern.text}': {pattern.module_path} is no readable ELF file.",
                     "Give the path of an executable or library, or only a library's name.",
                 )
-            self._prepare(file)
+            self.prepare(file)
             if not pattern.select(file.binary):
                 raise pattern.no_match([file.binary])
             self.named_files.append(file)
@@ -76,13 +73,17 @@ class Probes:
                 symbols += found
         return distinct_functions(symbols)
 
-    def _prepare(self, file: MappedFile) -> _Ready | None:
+    def prepare(self, file: MappedFile) -> Ready | None:
         if file not in self._ready:
+            started = time.monotonic()
             is_ours = file.path.endswith("/" + runtime.LIBRARY.name)
             self._ready[file] = self._plan(file) if file.kind == "file" and not is_ours else None
+            self._seconds_spent += time.monotonic() - started
+            if self._ready[file]:
+                self._show_progress(f"preparing {len(self._timers):,} timers", self._seconds_spent)
         return self._ready[file]
 
-    def _plan(self, file: MappedFile) -> _Ready | None:
+    def _plan(self, file: MappedFile) -> Ready | None:
         functions = self._select(file)
         if not functions or file.binary is None:
             return None
@@ -106,7 +107,7 @@ class Probes:
         if cookies is None:
             self._refuse(file, f"its functions have {len(sites):,} entries and exits", limit)
             return None
-        return _Ready(np.array(list(plan.sites)), cookies, sites["timer"].tolist())
+        return Ready(np.array(list(plan.sites)), cookies, sites["timer"].tolist())
 
     def _refuse(self, file: MappedFile, amount: str, limit: int) -> None:
         self.refusals.append(
@@ -114,44 +115,13 @@ class Probes:
             "Narrow the pattern, as in --probe 'MODULE:GLOB'."
         )
 
-    def cover(self, process: Process, also: Iterable[MappedFile] = ()) -> None:
-        """Probes what the process maps. Calls that it has made already are missed."""
-        if not process.live_threads:
-            return
-        mapped = (mapping.file for mapping in process.space.mappings)
-        for file in dict.fromkeys([*self.named_files, *also, *mapped]):
-            ready = self._prepare(file)
-            if ready is None or file.fd is None or file in self._linked[process]:
-                continue
-            self._linked[process].add(file)
-            try:
-                refused = self._kernel.attach(process.record.pid, file.fd, *ready[:2])
-            except OSError as error:
-                self._note_failure(file, error)
-                continue
-            for cookie in refused:
-                name = self._timers[ready.timers[cookie - int(ready.cookies[0])] - 1].name
-                self._note(f"The kernel cannot probe an instruction of {name}: it is not exact.")
-            if not process.is_held:
-                now = time.monotonic_ns() - self._origin
-                process.record.probed_since += [(timer, now) for timer in sorted(set(ready.timers))]
-                self._writer.define(process.record)
+    def timer_at(self, ready: Ready, cookie: int) -> str:
+        return self._timers[ready.timers[cookie - int(ready.cookies[0])] - 1].name
 
-    def _note_failure(self, file: MappedFile, error: OSError) -> None:
-        if error.errno != errno.ESRCH:  # it has exited
-            cure = " Uprobes need root." if isinstance(error, PermissionError) else ""
-            self._note(f"Cannot probe {file.path}: {error.strerror}.{cure}")
-
-    def cover_waiting(self, process: Process, is_still_waiting: Callable[[], bool]) -> None:
-        """For a process that has reported in, and so has run none of its code yet."""
-        self.cover(process)
-        if process.record.probed_since and is_still_waiting():
-            process.record.probed_since = []
-            self._writer.define(process.record)
-
-    def uncover(self, process: Process) -> None:
-        if self._linked.pop(process, None):
-            self._kernel.detach(process.record.pid)
+    def warnings(self) -> list[str]:
+        rest = len(self.refusals) - _MOST_REFUSALS
+        more = [f"{rest:,} more matches are not timed, for reasons like these."] * (rest > 0)
+        return [*self.refusals[:_MOST_REFUSALS], *more, *map(str, self.unmatched())]
 
     def unmatched(self) -> list[TausampleError]:
         binaries = [file.binary for file in self._ready if file.binary]

@@ -91,12 +91,12 @@ class Processes:
 
     def update_thread(self, event: events.ThreadStatus) -> None:
         thread = self.threads.get(event.thread)
-        if thread is None or thread.record.end is not None:
+        if thread is None:
             return
         thread.record.name = decode(event.name) or thread.record.name
         thread.record.cpu_time = event.cpu_time - thread.cpu_time_before
         self._writer.define(thread.record)
-        if not event.ended:
+        if not event.ended or thread.record.end is not None:
             return
         thread.record.end = event.time - self._origin
         process = thread.process

@@ -53,6 +53,11 @@ def cpu_time(pid: int, tid: int) -> int:
     return sum(map(int, ticks)) * 1_000_000_000 // os.sysconf("SC_CLK_TCK")
 
 
+def is_running(tid: int) -> bool:
+    flags, is_exiting = _stat(f"/proc/{tid}/stat")[6:7], 0x4
+    return bool(flags) and not int(flags[0]) & is_exiting
+
+
 def start_time(pid: int) -> float:
     """In seconds since the epoch; now, if the process is gone."""
     ticks = _stat(f"/proc/{pid}/stat")[19:20]

@@ -9,15 +9,18 @@ import socket
 import struct
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tausample.errors import TausampleError
+from tausample.printable import counted
 from tausample.sampler import closed_world, output, procfs
 from tausample.sampler.backend import open_backend
 from tausample.sampler.collector import Collector
 from tausample.sampler.launch import HeldProgram
 from tausample.sampler.options import Messages, Options
 from tausample.sampler.processes import Process
+from tausample.symbolize import x86_64
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # After the backend has woken us, it cannot again for this long: a storm then comes in batches.
@@ -88,22 +91,29 @@ def _stop_signals() -> Iterator[int]:
 
 @contextlib.contextmanager
 def _collector(
-    options: Options, directory: Path, command: Sequence[str], pid: int
+    options: Options, directory: Path, command: Sequence[str], pid: int, say: Messages
 ) -> Iterator[Collector]:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    backend, notes = open_backend(options, pid)
+    signal.signal(signal.SIGIO, lambda *_: None)  # for leases; it only has to wake the loop
+    with ThreadPoolExecutor(1) as beside:
+        beside.submit(x86_64.disassembler)  # now, and not while samples wait for a guess
+        backend, advice = open_backend(options, pid)
     with contextlib.closing(backend):
         try:
-            collector = Collector(backend, options, directory, command, pid)
+            collector = Collector(backend, options, directory, command, pid, say.progress)
         except OSError as error:
             raise TausampleError(
                 f"Cannot write to {directory}: {error.strerror}.", "Give -o another place."
             ) from error
-        collector.status.notes += notes
+        collector.status.advice = advice
         backend.adopt(pid)
         collector.take_batch()
         yield collector
+
+
+def _reason_to_stop(received: signal.Signals) -> str | None:
+    return f"stopped by {received.name}" if received in _STOP_SIGNALS else None
 
 
 def _record(
@@ -114,14 +124,14 @@ def _record(
     on_ready: Callable[[], None] = lambda: None,
 ) -> None:
     with contextlib.closing(loop), _stop_signals() as signals:
-        loop.watch(signals, lambda: f"stopped by {signal.Signals(os.read(signals, 1)[0]).name}")
+        loop.watch(signals, lambda: _reason_to_stop(signal.Signals(os.read(signals, 1)[0])))
         on_ready()
         collector.stop(loop.run(deadline, until_empty))
 
 
 def _finish(collector: Collector, directory: Path, say: Messages) -> None:
     try:
-        collector.finish(say.progress)
+        collector.finish()
     except KeyboardInterrupt:
         say.say(f"interrupted; {directory} is whole, and `tausample symbolize` can add its names.")
     else:
@@ -136,26 +146,26 @@ def _answer_report_ins(
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         collector.take_batch()  # its fork or exec is in the rings by now
         process = collector.processes.by_pid.get(struct.unpack("iII", credentials)[0])
-        if process and collector.probes:
+        if process and collector.links:
             hang_up = select.poll()
             hang_up.register(connection, select.POLLIN)
-            collector.probes.cover_waiting(process, lambda: not hang_up.poll(0))
+            collector.links.cover_waiting(process, lambda: not hang_up.poll(0))
             check(process)
         with contextlib.suppress(OSError):
             connection.shutdown(socket.SHUT_RDWR)
 
 
 def _probe_before_start(program: HeldProgram, collector: Collector, loop: _Loop) -> None:
-    probes, listener = collector.probes, program.report_in
+    links, listener = collector.links, program.report_in
     if listener is None:
         return
-    if probes is None:
+    if links is None:
         listener.close()
         return
-    first = collector.processes.by_pid[program.pid]
+    probes, first = links.probes, collector.processes.by_pid[program.pid]
     # A static program cannot report in, but a probe made now survives its exec.
     executable = collector.processes.files.at_path(program.path)
-    probes.cover(first, [executable] if executable else [])
+    links.cover(first, [executable] if executable else [])
     if executable and closed_world.is_static(executable) and closed_world.is_closed([executable]):
         probes.insist_on_matches()
     unchecked = {first} if executable and executable.binary else set()
@@ -175,7 +185,7 @@ def _probe_before_start(program: HeldProgram, collector: Collector, loop: _Loop)
 
 def record_launched(program: HeldProgram, options: Options, directory: Path, say: Messages) -> None:
     """Raises TausampleError only while the program has not started."""
-    with _collector(options, directory, program.command, program.pid) as collector:
+    with _collector(options, directory, program.command, program.pid, say) as collector:
         if program.pid not in collector.processes.by_pid:
             raise TausampleError("The program was ended before it could start.")
 
@@ -187,20 +197,21 @@ def record_launched(program: HeldProgram, options: Options, directory: Path, say
         loop = _Loop(collector)
         loop.watch(program.ended_fd, on_end)
         _probe_before_start(program, collector, loop)
-        if options.probes and not collector.probes:  # worth knowing before a long run
-            say.say(f"warning: {collector.status.notes[0]}")
+        if options.probes and not collector.links:  # worth knowing before a long run
+            say.say(f"warning: {collector.status.advice}")
         program.release()
         try:
             _record(collector, loop, None, until_empty=False)
             if program.report_in:
                 program.report_in.close()
             if left := len(collector.processes.by_pid):
-                collector.note(f"{left} of its processes were still running at the end.")
+                collector.note(f"It left {counted(left, 'process', 'processes')} running.")
             _finish(collector, directory, say)
         except _RefusedError:
             raise
         except (TausampleError, OSError) as error:
-            say.say(f"recording stopped: {error}. {directory} holds what came before.")
+            cause = getattr(error, "strerror", None) or error
+            say.say(f"recording stopped ({cause}); {directory} holds what came before.")
 
 
 def _check_target(pid: int) -> int:
@@ -229,11 +240,11 @@ def record_attached(pid: int, duration: float | None, options: Options, say: Mes
     directory = output.create(options.output, name)
     with contextlib.ExitStack() as cleanup:
         try:
-            collector = cleanup.enter_context(_collector(options, directory, [], pid))
+            collector = cleanup.enter_context(_collector(options, directory, [], pid, say))
             if not collector.processes.threads:
                 raise TausampleError(f"Process {pid} ended before it could be attached to.")
-            if collector.probes:
-                collector.probes.insist_on_matches()
+            if collector.links:
+                collector.links.probes.insist_on_matches()
         except BaseException:
             output.discard(directory)
             raise

@@ -67,6 +67,8 @@ def _answer(request: Request) -> tuple[list[tuple[int, list[Scope]]], list[str]]
         return list(scopes.items()), binary.problems
     except ElfError as error:
         return [], [str(error)]
+    except OSError as error:
+        return [], [f"it could not be read ({error.strerror})"]
 
 
 class _Child:

@@ -3,8 +3,8 @@
 import os
 import stat
 import zlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from tausample.symbolize import debuginfod
 from tausample.symbolize.elf import MAX_SECTION_BYTES, ElfError, ElfFile, memory_file
@@ -17,6 +17,7 @@ class DebugSearch:
     directories: Sequence[str] = ()
     root: str = ""  # of the container or chroot that the binary was seen in
     may_download: bool = False  # never while samples are waiting
+    by_build_id: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
 
 def open_elf(path: str) -> ElfFile | None:
@@ -34,15 +35,26 @@ def open_elf(path: str) -> ElfFile | None:
     return None
 
 
+def search_in(directories: Sequence[str]) -> DebugSearch:
+    """Files are known by their build ids, whatever they are called and however deep they lie."""
+    paths: dict[str, list[str]] = {}
+    for folder, _, names in (entry for top in directories for entry in os.walk(top)):
+        for path in (os.path.join(folder, name) for name in sorted(names)):
+            if elf := open_elf(path):
+                paths.setdefault(elf.build_id or "", []).append(path)
+                os.close(elf.fd)
+    return DebugSearch(directories, may_download=True, by_build_id=paths)
+
+
 def candidates(build_id: str | None, path: str, link: str, search: DebugSearch) -> Iterator[str]:
-    folder, name = os.path.split(path)
+    folder = os.path.dirname(path)
     roots = list(dict.fromkeys([search.root, ""]))
     trees = [*search.directories, *(root + SYSTEM_DEBUG_DIRECTORY for root in roots)]
     if build_id:
         yield from (f"{tree}/.build-id/{build_id[:2]}/{build_id[2:]}.debug" for tree in trees)
-    for directory in search.directories:
-        yield from (f"{directory}/{file}" for file in (link, f"{name}.debug", name) if file)
+        yield from search.by_build_id.get(build_id, ())
     if link:
+        yield from (f"{directory}/{link}" for directory in search.directories)
         for root in roots:
             yield f"{root}{folder}/{link}"
             yield f"{root}{folder}/.debug/{link}"
@@ -75,13 +87,14 @@ def embedded_symbols(elf: ElfFile) -> ElfFile | None:
 def find(elf: ElfFile, path: str, search: DebugSearch) -> ElfFile | None:
     link = elf.named_contents(".gnu_debuglink")
     link_name = os.fsdecode(link.partition(b"\0")[0])
-    for candidate in candidates(elf.build_id, path, link_name, search):
-        found = open_elf(candidate)
-        if found is None:
-            continue
+    symbols_only = None
+    for found in filter(None, map(open_elf, candidates(elf.build_id, path, link_name, search))):
         # A debug file from another build would give wrong names.
         belongs = found.build_id == elf.build_id if elf.build_id else _checksum(found) == link[-4:]
-        if belongs and (found.section(".debug_info") or found.section(".symtab")):
+        if belongs and found.section(".debug_info"):
             return found
-        os.close(found.fd)
-    return None
+        if belongs and found.section(".symtab") and symbols_only is None:
+            symbols_only = found
+        else:
+            os.close(found.fd)
+    return symbols_only

@@ -105,11 +105,31 @@ def _read_with_tool(tool: str, elf: ElfFile) -> Iterator[Reader]:
         yield read
 
 
+def _note_missing_dwo_files(elf: ElfFile) -> None:
+    path = os.path.realpath(f"/proc/self/fd/{elf.fd}")
+    texts = elf.named_contents(".debug_str") + elf.named_contents(".debug_line_str")
+    strings = [os.fsdecode(text) for text in texts.split(b"\0")]
+    folders = {os.path.dirname(path), *(text for text in strings if text.startswith("/"))}
+    for name in () if os.path.exists(f"{path}.dwp") else strings:
+        if name.endswith(".dwo") and not any(
+            os.path.exists(os.path.join(f, name)) for f in folders
+        ):
+            elf.problems.append(f"{name} is missing, and with it the inlined frames")
+            return
+
+
+def _sees_discarded_code(elf: ElfFile, read: Reader) -> bool:
+    """Linkers move discarded functions to address 0, and the tools let them cover real code."""
+    first = min((section.address for section in elf.sections if section.is_code), default=0)
+    return first > 0 and any(frame.line for frame in read(first - 1))
+
+
 def _tool_for(elf: ElfFile) -> str | None:
     """symbolic reads one file only, but split DWARF and dwz keep inlined calls in others."""
     if elf.section(".gnu_debugaltlink"):
         name, kind, package = "eu-addr2line", "shared by dwz", "elfutils"
     elif elf.section(".debug_addr") and b".dwo\0" in elf.named_contents(".debug_str"):
+        _note_missing_dwo_files(elf)
         name, kind, package = "llvm-addr2line", "split", "LLVM"
     else:
         return None
@@ -126,6 +146,10 @@ def open_line_table(binary: Binary | None) -> Iterator[LineTable]:
         yield LineTable(lambda address: [])
     elif tool := _tool_for(elf):
         with _read_with_tool(tool, elf) as read:
-            yield LineTable(read)
+            if _sees_discarded_code(elf, read):
+                elf.problems.append("discarded code overlaps its DWARF, so lines are left out")
+                yield LineTable(lambda address: [])
+            else:
+                yield LineTable(read)
     else:
         yield LineTable(_read_with_symbolic(elf))

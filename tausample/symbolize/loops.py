@@ -6,12 +6,13 @@ entries leaves its inner loops; unlike dominators, that also copes with several 
 
 import bisect
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tausample.symbolize.x86_64 import Flow, Instruction
 
 Graph = dict[int, list[int]]
 _MAX_DEPTH = 16
+_MOST_EDGES = 8
 _SWITCHES = (Flow.JUMP_TO_REGISTER, Flow.JUMP_THROUGH_TABLE)
 
 
@@ -19,7 +20,8 @@ _SWITCHES = (Flow.JUMP_TO_REGISTER, Flow.JUMP_THROUGH_TABLE)
 class Loop:
     head: int
     block_ends: list[int]  # the address of the last instruction of each of its blocks
-    deciders: list[int]  # those of its own that go round again or leave
+    inner: list["Loop"] = field(default_factory=list)
+    deciders: list[int] = field(default_factory=list)  # its jumps that go round again or leave
 
 
 def _components(graph: Graph) -> Iterator[set[int]]:
@@ -101,16 +103,44 @@ class LoopNests:
     def _find(self, graph: Graph, outer: list[Loop]) -> None:
         for blocks in _components(graph):
             entries = {block for block in blocks if self._is_entered_at(block, blocks)}
-            entries = entries or {min(blocks)}
-            loop = Loop(min(entries), [self._last[block].address for block in sorted(blocks)], [])
+            loop = Loop(min(entries or blocks), [self._last[b].address for b in sorted(blocks)])
             nest = [*outer, loop]
             self._nests.update(dict.fromkeys(blocks, nest))
+            if outer:
+                outer[-1].inner.append(loop)
+            inside = {b: [t for t in graph[b] if t in blocks] for b in sorted(blocks)}
+            closing = self._closing_edges(inside, entries or {min(blocks)})
             if len(nest) < _MAX_DEPTH:
-                inner = blocks - entries
-                self._find({b: [t for t in graph[b] if t in inner] for b in sorted(inner)}, nest)
-            deciding = [b for b in sorted(blocks) if self._decides(b, blocks, entries)]
+                self._find(
+                    {b: [t for t in inside[b] if (b, t) not in closing] for b in inside}, nest
+                )
+            deciding = [b for b in inside if self._decides(b, blocks, {at for at, _ in closing})]
             own = [block for block in deciding if self._nests[block] is nest] or deciding
             loop.deciders.extend(self._last[block].address for block in own)
+
+    def _closing_edges(self, inside: Graph, entries: set[int]) -> set[tuple[int, int]]:
+        """The edges that make a loop go round. Without them its inner loops are left.
+
+        A loop is often entered at the head of an inner one, whose own edge must then stay.
+        """
+        edges = {
+            (block, target) for block in inside for target in inside[block] if target in entries
+        }
+        if 1 < len(edges) <= _MOST_EDGES:
+            sources = _reversed(inside)
+            inner = {edge for edge in edges if self._closes_inner_loop(edge, inside, sources)}
+            edges = edges - inner or edges
+        return edges
+
+    def _closes_inner_loop(self, edge: tuple[int, int], inside: Graph, sources: Graph) -> bool:
+        """Whether it is a conditional jump back, whose other way leads on in the outer loop."""
+        latch, head = edge
+        body, reached = {head}, [latch]
+        for block in reached:
+            if block not in body:
+                body.add(block)
+                reached += sources[block]
+        return self._last[latch].flow == Flow.BRANCH and not body.issuperset(inside[latch])
 
     def _is_entered_at(self, block: int, blocks: set[int]) -> bool:
         # The padding in front of an aligned block falls into it, but never runs.
@@ -119,10 +149,10 @@ class LoopNests:
             self._sources[source] or source == self._starts[0] for source in outside
         )
 
-    def _decides(self, block: int, blocks: set[int], entries: set[int]) -> bool:
+    def _decides(self, block: int, blocks: set[int], latches: set[int]) -> bool:
         last = self._last[block]
         leaves = last.flow == Flow.BRANCH and not blocks.issuperset(self._graph[block])
-        return leaves or (last.flow != Flow.NEXT and not entries.isdisjoint(self._graph[block]))
+        return leaves or (last.flow != Flow.NEXT and block in latches)
 
     def around(self, address: int) -> list[Loop]:
         """Outermost first."""

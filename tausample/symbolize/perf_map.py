@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tausample.scopes import Scope
 from tausample.symbolize.elf import decode
 
-_LINE = re.compile(rb"\s*(?:0x)?([0-9a-f]+)\s+(?:0x)?([0-9a-f]+)\s+(.*\S)\s*\n", re.IGNORECASE)
+_LINE = re.compile(rb"\s*(?:0x)?([0-9a-f]+)\s+(?:0x)?([0-9a-f]+)\s+(.*\S)\s*", re.IGNORECASE)
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -46,4 +46,5 @@ class PerfMap(NamedTuple):
             os.close(fd)
             return
         with open(fd, "rb") as file:
-            yield from file
+            for lines in file:
+                yield from lines.splitlines()

@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from tausample.scopes import Scope
 from tausample.symbolize import demangle, exits, x86_64
@@ -28,8 +28,14 @@ def _shared_levels(first: Sequence[SourceFrame], second: Sequence[SourceFrame]) 
     return level
 
 
-def _place(loop: Loop, lines: LineTable) -> tuple[list[SourceFrame], Scope]:
-    """The frames down to the function that a loop is written in, and its line there."""
+def _place(
+    loop: Loop, lines: LineTable, taken: Container[tuple[str | None, int]]
+) -> tuple[list[SourceFrame], Scope]:
+    """The frames down to the function that a loop is written in, and its line there.
+
+    `taken` are lines that compilers also put on a loop's jumps: the function's first, and those
+    of inner loops, whose entry tests lie in the outer one.
+    """
     chains = [chain for address in loop.block_ends if (chain := lines.frames_at(address))]
     deciders = [chain for address in loop.deciders if (chain := lines.frames_at(address))]
     if not (deciders := deciders or chains):
@@ -39,7 +45,8 @@ def _place(loop: Loop, lines: LineTable) -> tuple[list[SourceFrame], Scope]:
     level = min(level, max(len(chain) - 1 for chain in chains))
     while level and 2 * sum(_shared_levels(deciders[0], c) >= level for c in chains) <= len(chains):
         level -= 1
-    _, file, line = min((chain[level] for chain in deciders), key=lambda f: f.line or 1 << 32)
+    places = (chain[level][1:] for chain in deciders)
+    file, line = min(places, key=lambda place: (not place[1], place in taken, place[1]))
     return deciders[0][: level + 1], Scope("loop", None, file, line, None if line else loop.head)
 
 
@@ -49,7 +56,15 @@ class _Resolver:
         self._budget = _LOOP_BUDGET_BYTES
         self._readable = functools.cache(demangle.readable)
         self._never_returns = functools.cache(functools.partial(exits.never_returns, binary))
-        self._place = functools.cache(lambda loop: _place(loop, lines))
+        self._place = functools.cache(self._place_loop)
+
+    def _place_loop(self, function: Function, loop: Loop) -> tuple[list[SourceFrame], Scope]:
+        inner = (self._place(function, each)[1] for each in loop.inner)
+        taken = {(scope.file, scope.line) for scope in inner}
+        return _place(loop, self._lines, taken | self._first_line(function))
+
+    def _first_line(self, function: Function) -> set[tuple[str | None, int]]:
+        return {(frame.file, frame.line) for frame in self._lines.frames_at(function.start)[:1]}
 
     def loops_in(self, function: Function) -> LoopNests | None:
         size = function.end - function.start
@@ -65,10 +80,12 @@ class _Resolver:
     def scopes(self, function: Function, loops: Sequence[Loop], address: int) -> list[Scope]:
         frames = self._lines.frames_at(address) or [SourceFrame(None, None, 0)]
         loops_at: dict[int, list[Scope]] = defaultdict(list)
-        level = 0
-        for home, scope in map(self._place, loops):
+        level, first_line = 0, self._first_line(function)
+        for home, scope in (self._place(function, loop) for loop in loops):
             level = max(level, _shared_levels(home, frames))
-            if scope not in loops_at[level]:  # the compiler may split one loop into a nest
+            # The compiler may split one loop into a nest, and give the parts no line of their own.
+            is_made_up = loops_at[level] and scope.line and (scope.file, scope.line) in first_line
+            if scope not in loops_at[level] and not is_made_up:
                 loops_at[level].append(scope)
         scopes = []
         for level, (symbol, file, line) in enumerate(frames):

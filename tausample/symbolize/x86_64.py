@@ -46,7 +46,7 @@ class UndecodableError(Exception):
 
 
 @functools.cache
-def _capstone() -> Any:
+def disassembler() -> Any:
     import capstone
 
     return capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
@@ -104,10 +104,13 @@ def decode(code: bytes, address: int) -> Iterator[Instruction]:
             at += size
             continue
         batch = code[at : at + _BATCH_BYTES]
-        for _, size, mnemonic, operand in _capstone().disasm_lite(batch, address + at):
-            if (_vector_size(code, at) or size) != size:
+        for _, size, mnemonic, operand in disassembler().disasm_lite(batch, address + at):
+            if (vector_size := _vector_size(code, at)) is None:
+                yield _classify(address + at, size, mnemonic, operand)
+            elif vector_size == size:
+                yield Instruction(address + at, size)
+            else:
                 break
-            yield _classify(address + at, size, mnemonic, operand)
             at += size
         if at == batch_start:
             raise UndecodableError(f"unknown instruction at {address + at:#x}")

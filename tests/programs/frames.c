@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
+#include <ucontext.h>
 
 #define SECONDS 0.2
 static volatile int sink;
@@ -38,6 +39,10 @@ FUNCTION(bare_parked, "sub $96,%rsp\nmov %rbx,(%rsp)\nmov %rbp,8(%rsp)\nmov %rsp
 	 "sub $20000,%rsp\nand $-4096,%rsp\nxor %ebp,%ebp\n" LOOP
 	 "mov %rbx,%rsp\nmov (%rsp),%rbx\nmov 8(%rsp),%rbp\nadd $96,%rsp\nret")
 FUNCTION(bare_plain, "sub $520,%rsp\n" LOOP "add $520,%rsp\nret")
+/* Their way out cannot be followed, which leaves the frame pointer for one and a scan for the other. */
+#define HIDDEN_JUMP "lea 2f(%rip),%rax\njmp *%rax\n2: "
+FUNCTION(bare_only_pointer, "push %rbp\nmov %rsp,%rbp\nsub $4096,%rsp\n" LOOP HIDDEN_JUMP "leave\nret")
+FUNCTION(bare_only_scan, "sub $520,%rsp\n" LOOP HIDDEN_JUMP "add $520,%rsp\nret")
 /* Its unwind data is wrong, and the return address is nowhere on the stack. */
 FUNCTION(liar, ".cfi_startproc\npop %r11\npush $4660\n" LOOP "mov %r11,(%rsp)\nret\n.cfi_endproc")
 
@@ -58,6 +63,8 @@ KEEP void call_bare(const char *name, int size)
 		litter(2000);
 		if (!strcmp(name, "bare_with_pointer")) bare_with_pointer();
 		else if (!strcmp(name, "bare_parked")) bare_parked();
+		else if (!strcmp(name, "bare_only_pointer")) bare_only_pointer();
+		else if (!strcmp(name, "bare_only_scan")) bare_only_scan();
 		else bare_plain();
 	}
 }
@@ -127,6 +134,19 @@ KEEP void mostly_warm(int rare)
 	sink = 1;
 }
 
+KEEP void on_coroutine(void)
+{
+#ifndef NO_UCONTEXT
+	static ucontext_t coroutine, back;
+
+	getcontext(&coroutine);
+	coroutine.uc_stack = (stack_t){.ss_sp = calloc(1, 1 << 15), .ss_size = 1 << 15};
+	coroutine.uc_link = &back;
+	makecontext(&coroutine, leaf, 0);
+	swapcontext(&back, &coroutine);
+#endif
+}
+
 KEEP void *thread_body(void *unused) { leaf(); return NULL; }
 KEEP void *short_body(void *unused) { BURN(0.0002); return NULL; }
 
@@ -180,6 +200,7 @@ int main(int argc, char **argv)
 	CASE("alternate_stack") signalled(SA_ONSTACK);
 	CASE("huge") huge();
 	CASE("vfork") vforker();
+	CASE("coroutine") on_coroutine();
 	CASE("cold") mostly_warm(argc);
 	CASE("generated") generated();
 	CASE("recurse") recurse(atoi(argv[2]));

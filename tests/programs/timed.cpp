@@ -2,6 +2,7 @@
 #include "spin.h"
 #include <pthread.h>
 #include <setjmp.h>
+#include <signal.h>
 #include <string>
 #include <sys/wait.h>
 
@@ -19,6 +20,17 @@ KEEP void nap() { usleep(100000); NO_TAIL_CALL; }
 KEEP void thrower(int count) { if (count % 2) throw count; }
 KEEP void jumper() { longjmp(landing, 1); }
 KEEP void quitter() { exit(0); }
+KEEP void handler(int) { tick(); burn_inside(); NO_TAIL_CALL; }
+KEEP void interrupted() { raise(SIGUSR1); burn_inside(); NO_TAIL_CALL; }
+KEEP void *survivor(void *main_thread)
+{
+	pthread_join((pthread_t)main_thread, nullptr);
+	puts("ready");
+	fflush(stdout);
+	getchar();
+	ticks(7);
+	return nullptr;
+}
 KEEP void *worker(void *) { ticks(10); return nullptr; }
 
 /* Shapes that compilers make but cannot be told to. Each burns inside only if it is open. */
@@ -37,6 +49,7 @@ asm(".text\n"
 
 namespace physics {
 struct Grid { KEEP int advance(int steps); KEEP int advance(double time); };
+template <class T> KEEP std::string label() { return "x"; }
 int Grid::advance(int steps) { return sink = steps; }
 int Grid::advance(double time) { return sink = int(time) + 1; }
 }
@@ -88,7 +101,23 @@ int main(int argc, char **argv)
 		if (!setjmp(landing)) jumper();
 		printf("caught %d\n", caught);
 		quitter();
+	} else if (name == "after_throw") {
+		try { thrower(1); } catch (int) {}
+		for (int i = 0; i < 10; i++) burn_outside();
+	} else if (name == "signal_stack") {
+		char above_the_timer[1 << 16];
+		stack_t stack = {above_the_timer, 0, sizeof(above_the_timer)};
+		struct sigaction action = {};
+		action.sa_handler = handler, action.sa_flags = SA_ONSTACK;
+		sigaltstack(&stack, nullptr);
+		sigaction(SIGUSR1, &action, nullptr);
+		interrupted();
+	} else if (name == "main_exits") {
+		pthread_t thread;
+		pthread_create(&thread, nullptr, survivor, (void *)pthread_self());
+		pthread_exit(nullptr);
 	} else if (name == "overloads") {
+		physics::label<int>(), physics::label<char>();
 		physics::Grid grid;
 		grid.advance(1), grid.advance(2), grid.advance(0.5);
 	} else if (name == "hot") {

@@ -36,7 +36,7 @@ struct uprobe_task {
 struct task_struct {
 	unsigned int flags;
 	int pid, tgid;
-	u64 self_exec_id;
+	unsigned long sas_ss_sp, sas_ss_size;
 	char comm[16];
 	struct sched_entity se;
 	struct thread_struct thread;

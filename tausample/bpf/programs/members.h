@@ -41,9 +41,11 @@ static void announce(u32 kind, const struct task_struct *task, const struct memb
 	};
 
 	bpf_probe_read_kernel(record.name, sizeof(record.name), task->comm);
-	/* Only a new program is urgent: its files must be opened while they are still there. */
+	/* A new program's files must be opened while they are there, and an end may be the last. */
+	int is_urgent = kind == TS_EXECUTED || kind == TS_THREAD_ENDED;
+
 	if (bpf_ringbuf_output(&ts_events, &record, sizeof(record),
-			       kind == TS_THREAD_STARTED ? BPF_RB_NO_WAKEUP : BPF_RB_FORCE_WAKEUP))
+			       is_urgent ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP))
 		COUNT(events_lost);
 }
 
@@ -63,7 +65,7 @@ INLINE void admit(u32 kind, const struct task_struct *task, const struct member 
 		  int same_process)
 {
 	struct ts_state *state = element(&ts_state, 0);
-	struct member fresh = {.exec_id = task->self_exec_id, .ended = !!(task->flags & PF_EXITING)};
+	struct member fresh = {.memory = (u64)task->mm, .ended = !!(task->flags & PF_EXITING)};
 	u64 key = (u64)task, now = bpf_ktime_get_ns();
 
 	if (!state)
@@ -97,7 +99,7 @@ INLINE void end_member(const struct task_struct *task, struct member *member)
 	if (member->ended)
 		return;
 	member->ended = 1;
-	close_timers(member, ~0ULL, now, NO_TIMER);
+	close_timers(member, ALL_FRAMES, now, NO_TIMER);
 	announce(TS_THREAD_ENDED, task, member, now);
 	member->slot = 0;
 	COUNT(threads_ended);
@@ -154,7 +156,7 @@ SECTION("tp_btf/sched_process_exec") int ts_exec(u64 *arguments)
 
 	if (!member || !state)
 		return 0;
-	close_timers(member, ~0ULL, bpf_ktime_get_ns(), NO_TIMER);
+	close_timers(member, ALL_FRAMES, bpf_ktime_get_ns(), NO_TIMER);
 	reset_slot(member, visible_id(task, state->pid_level));
 	/* A short process is gone before the collector could read its rank from /proc. */
 	struct text_copy copy = {task->mm->arg_start, task->mm->arg_end, TS_ARGUMENTS, member->id};
@@ -165,7 +167,7 @@ SECTION("tp_btf/sched_process_exec") int ts_exec(u64 *arguments)
 	ONCE(member->inherited_image) = 0;
 	ONCE(member->image) = __sync_add_and_fetch(&state->last_image, 1);
 	announce(TS_EXECUTED, task, member, bpf_ktime_get_ns());
-	ONCE(member->exec_id) = task->self_exec_id;
+	ONCE(member->memory) = (u64)task->mm;
 	return 0;
 }
 
@@ -188,6 +190,8 @@ SECTION("tp_btf/sched_process_free") int ts_free(u64 *arguments)
 
 	if (member) {
 		end_member(task, member); /* if it was adopted in the act of exiting */
+		/* Only now is its CPU time complete. */
+		announce(TS_THREAD_STATUS, task, member, bpf_ktime_get_ns());
 		bpf_map_delete_elem(&ts_members, &key);
 	}
 	return 0;
@@ -203,7 +207,7 @@ SECTION("iter/task") int ts_adopt(struct bpf_iter__task *iterator)
 		return 0;
 	const struct member *member = member_of(task);
 
-	if (member && !member->ended && state->census)
+	if (member && state->census)
 		announce(TS_THREAD_STATUS, task, member, bpf_ktime_get_ns());
 	if (member || state->census)
 		return 0;

@@ -149,6 +149,7 @@ struct ts_timer_row {
 	/* 2 * (sum of exit times - sum of entry times) + open: one word, so no reader sees it torn. */
 	s64 elapsed;
 	u64 entry_sp;
+	u64 return_address; /* what stood at entry_sp */
 	u32 thread; /* written last; 0 in a free row */
 	u32 timer;
 	u32 outer_row;

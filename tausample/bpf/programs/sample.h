@@ -177,13 +177,15 @@ INLINE int take_user_stack(struct task_struct *task, const struct member *member
 
 	/* In exit, and in exec once the old program is gone, the saved registers mean nothing. */
 	sample->end = TS_END_NO_USER_STACK;
-	if (!task->mm || task->flags & PF_EXITING || task->self_exec_id != member->exec_id)
+	if (!task->mm || task->flags & PF_EXITING || (u64)task->mm != member->memory)
 		return 1;
 	bpf_probe_read_kernel(&registers, sizeof(registers), (void *)bpf_task_pt_regs(task));
 	/* Nor has a thread that is being born any stack yet, or one of io_uring's workers ever. */
 	if (!registers.ip || (task->pid != task->tgid && is_new_from_clone(&registers)))
 		return 1;
 	start_cursor(&scratch->late.cursor, &registers);
+	/* A new program is about to run its first instruction; it did not make this system call. */
+	scratch->late.cursor.exact |= registers.sp == task->mm->start_stack;
 	if (sample->kernel_chain)
 		undo_probe_trap(member, &scratch->late.cursor);
 	undo_probe_step(task, &scratch->late.cursor);
@@ -191,6 +193,8 @@ INLINE int take_user_stack(struct task_struct *task, const struct member *member
 	sample->end = TS_END_NO_RULE;
 	if (!is_supported_mode(&registers))
 		return 1;
+	if (member->open_row)
+		sample->context = ts_context_at(sample->context, member->open_row, registers.sp);
 
 	walk_user_stack(scratch, member);
 	sample->end = scratch->end;
@@ -209,7 +213,7 @@ INLINE int take_user_stack(struct task_struct *task, const struct member *member
 SECTION("perf_event") int ts_sample(struct sample_context *context)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	const struct member *member = member_of(task);
+	struct member *member = member_of(task);
 
 	if (!member)
 		return 0;
@@ -222,6 +226,9 @@ SECTION("perf_event") int ts_sample(struct sample_context *context)
 	int is_kernel = in_kernel(&context->registers);
 
 	COUNT(samples_seen);
+	/* In user mode no probe's program is halfway through this thread's timers. */
+	if (!is_kernel)
+		close_timers(member, 0, bpf_ktime_get_ns(), NO_TIMER);
 	*sample = (struct ts_sample){
 		.time = bpf_ktime_get_ns(),
 		.context = timer_context ? *timer_context : TS_ROOT_CONTEXT,

@@ -6,7 +6,7 @@
 #include "x86_64.h"
 
 struct member {
-	u64 exec_id;
+	u64 memory; /* its mm_struct; the task has another in the middle of an exec */
 	u32 id;
 	u32 image; /* new at each fork and exec */
 	u32 inherited_image;

@@ -11,6 +11,26 @@ KEYLESS_MAP(ts_free_rows, QUEUE, sizeof(u32), 1);
 
 #define NO_TIMER 0xffffffff
 
+#define ALL_FRAMES (~0ULL)
+#define MOST_FRAMES_SKIPPED 32
+
+/* Whether another call has used the frame's place, as one does after an exception or longjmp. */
+INLINE int is_overwritten(const struct ts_timer_row *row)
+{
+	u64 found;
+
+	return !bpf_probe_read_user(&found, sizeof(found), row->entry_sp) && found != row->return_address;
+}
+
+/* A handler on the signal stack runs inside the timers that it interrupted, wherever that lies. */
+INLINE int is_interrupted(const struct ts_timer_row *row, u64 sp)
+{
+	const struct task_struct *task = bpf_get_current_task_btf();
+	u64 start = task->sas_ss_sp, size = task->sas_ss_size;
+
+	return sp - start < size && row->entry_sp - start >= size;
+}
+
 struct closing {
 	struct member *member;
 	u64 sp, now;
@@ -23,7 +43,9 @@ static long close_innermost(u32 iteration, struct closing *closing)
 	struct ts_timer_row *row = member->open_row ? element(&ts_timer_rows, member->open_row) : NULL;
 	u64 *context = context_of(member);
 
-	if (!row || !context || row->entry_sp > closing->sp)
+	if (!row || !context)
+		return 1;
+	if ((row->entry_sp > closing->sp || is_interrupted(row, closing->sp)) && !is_overwritten(row))
 		return 1;
 	ONCE(*context) = row->parent;
 	ONCE(row->elapsed) = row->elapsed + 2 * closing->now - 1;
@@ -33,13 +55,27 @@ static long close_innermost(u32 iteration, struct closing *closing)
 	return 0;
 }
 
-/* Closes the timers whose frames are at or below `sp`. */
+/* Closes the timers whose frames are gone, or are at or below `sp`. */
 INLINE void close_timers(struct member *member, u64 sp, u64 now, u32 returning_timer)
 {
 	struct closing closing = {member, sp, now, returning_timer};
 
 	if (member->open_row)
 		bpf_loop(TS_MAX_TIMER_DEPTH, close_innermost, &closing, 0);
+}
+
+/* The context of a sample with this user stack pointer: open timers that it is outside of are not. */
+GLOBAL u64 ts_context_at(u64 context, u32 open_row, u64 sp)
+{
+	for (u32 step = 0; step < MOST_FRAMES_SKIPPED && open_row; step++) {
+		const struct ts_timer_row *row = element(&ts_timer_rows, open_row);
+
+		if (!row || ((row->entry_sp >= sp || is_interrupted(row, sp)) && !is_overwritten(row)))
+			break;
+		context = row->parent;
+		open_row = row->outer_row;
+	}
+	return context;
 }
 
 /* The row for `timer` under `parent`, made on first use. 0 when there is no room. */
@@ -94,11 +130,12 @@ INLINE void enter_timer(struct member *member, const struct ts_site *site, u64 s
 		COUNT(timer_calls_overflowed);
 		return;
 	}
-	row->entry_sp = sp;
-	row->outer_row = member->open_row;
+	ONCE(row->entry_sp) = sp;
+	bpf_probe_read_user(&row->return_address, sizeof(row->return_address), sp);
+	ONCE(row->outer_row) = member->open_row;
 	row->depth = outer->depth + 1;
-	member->open_row = index;
 	ONCE(row->elapsed) = row->elapsed - 2 * now + 1;
+	ONCE(member->open_row) = index;
 	ONCE(*context) = row->context;
 }
 

@@ -23,6 +23,7 @@ _CHUNK_BYTES = 1024
 _SAVED = frozenset(native.COLUMNS) - {"rsp", "ra"}
 _MEMORY = re.compile(r"(?:qword ptr )?\[(\w+)(?: ([+-]) (\w+))?\]")
 _NUMBER = re.compile(r"-?(0x[0-9a-f]+|\d+)")
+_LAST_IN_A_FUNCTION = ("call", "nop", "xchg ax", "jmp")
 _READ_ONLY = ("cmp", "test", "push", "call", "jmp", "bt")
 
 
@@ -77,6 +78,8 @@ def _place(operand: str) -> tuple[str, int] | None:
 
 def _before(text: str, after: Frame) -> Frame | None:
     """The frame before an instruction, or None if that does not follow from the one after."""
+    if not text:
+        return after
     name, _, operands = text.partition(" ")
     target, _, source = operands.partition(", ")
     if name == "leave":
@@ -105,7 +108,6 @@ class Epilogues:
         self._binary = binary
         self._instructions: dict[int, Instruction] = {}
         self._frames: dict[int, Frame | None] = {}
-        self._function_starts = set(binary.symbols.addresses.tolist())
         self._never_returns = functools.cache(functools.partial(exits.never_returns, binary))
 
     def _instruction(self, address: int) -> Instruction | None:
@@ -113,29 +115,45 @@ class Epilogues:
             with contextlib.suppress(ElfError, x86_64.UndecodableError):
                 code = self._binary.elf.bytes_at(address, _CHUNK_BYTES + 16)
                 for each in x86_64.decode(code, address):
-                    if each.address >= address + _CHUNK_BYTES:
+                    if each.address >= address + _CHUNK_BYTES or each.address in self._instructions:
                         break
                     self._instructions[each.address] = each
         return self._instructions.get(address)
 
     def _successors(self, instruction: Instruction) -> list[int]:
         following = instruction.address + instruction.size
-        goes_on = instruction.flow in (Flow.NEXT, Flow.BRANCH)
+        # All of a switch's cases have the same frame, and as a rule one comes next.
+        goes_on = instruction.flow in (Flow.NEXT, Flow.BRANCH) or self._is_switch(instruction)
         if instruction.callee is not None and goes_on:
             goes_on = not self._never_returns(instruction.callee)
-        # Only a call that does not return is followed by another function.
-        if goes_on and following in self._function_starts:
+        # A call that does not return, or the padding after it, may run into another function.
+        if (
+            goes_on
+            and instruction.text.startswith(_LAST_IN_A_FUNCTION)
+            and self._binary.symbols.starting_at(following)
+        ):
             goes_on = False
         return [following] * goes_on + [instruction.target or 0] * (instruction.target is not None)
+
+    def _is_switch(self, instruction: Instruction) -> bool:
+        if instruction.flow != Flow.JUMP_TO_REGISTER:
+            return instruction.flow == Flow.JUMP_THROUGH_TABLE
+        # Position-independent code adds the table's address to an offset from it just before.
+        before = (self._instructions.get(instruction.address - size) for size in range(1, 32))
+        return any(
+            each and each.text.startswith(f"add {instruction.register}, r") for each in before
+        )
 
     def _is_end(self, instruction: Instruction) -> bool:
         if instruction.flow == Flow.RETURN:
             return True
-        # A tail call, into a stub or a function that has unwind data.
-        is_stub = instruction.flow == Flow.JUMP_THROUGH_POINTER and "[rip" in instruction.text
+        # A tail call, through a pointer or into a function that has unwind data.
+        is_indirect = instruction.flow == Flow.JUMP_THROUGH_POINTER
         target = instruction.target if instruction.flow == Flow.JUMP else None
         table = self._binary.unwind_table
-        return is_stub or bool(target and table.entry_at(target) and not table.has_frame_at(target))
+        return is_indirect or bool(
+            target and table.entry_at(target) and not table.has_frame_at(target)
+        )
 
     def _analyse(self, start: int) -> None:
         sources: dict[int, list[Instruction]] = defaultdict(list)

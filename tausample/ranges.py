@@ -1,0 +1,28 @@
+"""A list of ranks or threads, as in `0-3,7`."""
+
+import re
+from collections.abc import Collection, Iterable
+
+from tausample.errors import TausampleError
+
+_RANGE = re.compile(r"([0-9]{1,12})(?:-([0-9]{1,12}))?")
+
+
+class Ranges:
+    def __init__(self, given: str | int | Iterable[int]) -> None:
+        if not isinstance(given, str):
+            numbers = given if isinstance(given, Iterable) else [given]
+            self._spans = [range(number, number + 1) for number in numbers]
+            return
+        matches = [_RANGE.fullmatch("".join(part.split())) for part in given.strip(", ").split(",")]
+        self._spans = [range(int(m[1]), int(m[2] or m[1]) + 1) for m in matches if m]
+        if len(self._spans) < len(matches) or not all(self._spans):
+            raise TausampleError(f"'{given}' is not a list such as 0-3,7.")
+
+    def __contains__(self, number: int) -> bool:
+        return any(number in span for span in self._spans)
+
+    def beyond(self, present: Collection[int]) -> str:
+        """The parts of the list that hold none of `present`."""
+        empty = (span for span in self._spans if not any(number in span for number in present))
+        return ",".join(f"{s[0]}-{s[-1]}" if len(s) > 1 else str(s[0]) for s in empty)
