@@ -4,12 +4,13 @@ import contextlib
 import sys
 import tempfile
 
-from benchmarks import sample_cost, size_and_report, start_up, whole_stacks
+from benchmarks import sample_cost, size_and_report, start_up, unwind_tables, whole_stacks
 
 BENCHMARKS = {
     "sample-cost": sample_cost.measure,
     "start-up": start_up.measure,
     "size-and-report": size_and_report.measure,
+    "unwind-tables": unwind_tables.measure,
     "whole-stacks": whole_stacks.measure,
 }
 

@@ -18,3 +18,8 @@ def printable(text: str) -> str:
 
 def counted(count: int, one: str, many: str | None = None) -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def encodable(path: str) -> str:
+    """A path's undecodable bytes as \\xNN, so that pandas and its writers can hold it."""
+    return path.encode(errors="surrogateescape").decode(errors="backslashreplace")

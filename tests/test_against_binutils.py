@@ -147,9 +147,8 @@ def test_rules_derived_from_the_code_agree_with_the_compilers(binary):
     for start, end in random.Random(6).sample(entries, 300):
         if table.has_frame_at(start):  # a cold part or a stub
             continue
-        frames = epilogues.frames_in(start, end)
         for each in x86_64.decode(binary.elf.bytes_at(start, end - start), start):
-            rule, frame = table.rule_at(each.address), frames.get(each.address)
+            rule, frame = table.rule_at(each.address), epilogues.frame_at(each.address)
             if each.is_padding or rule["kind"] != RuleKind.OFFSET:
                 continue
             if frame is None:
@@ -158,4 +157,5 @@ def test_rules_derived_from_the_code_agree_with_the_compilers(binary):
                 right += frame.offset == rule["cfa_offset"]
                 wrong += frame.offset != rule["cfa_offset"]
     print(right, wrong, unknown)
+    # Nothing follows for code that only throws or aborts.
     assert wrong < 0.005 * right and unknown < 0.15 * right

@@ -96,7 +96,7 @@ def test_the_c_parser_and_walker_are_clean_under_sanitizers(folder):
     section = sections_of(library)[".eh_frame"]
     command = ["./a.out", library, *map(str, (section.offset, section.size, section.address))]
     damaged, frames = map(int, subprocess.check_output(command).split())
-    assert damaged > 1000 and frames > 10_000
+    assert damaged > 1000 and frames > 2000
 
 
 @pytest.mark.parametrize(

@@ -130,7 +130,9 @@ def test_a_static_program_is_exact_when_launched_directly(bpf, build):
 @pytest.mark.parametrize("compiler, flags", [("musl-gcc", ()), ("gcc", ("-fsanitize=address",))])
 def test_preloading_suits_other_runtimes(bpf, build, compiler, flags):
     program = build("simple.c", *flags, compiler=compiler)
-    recording = bpf.run("env", program, options=probes("outer"))
+    # The leak checker would start a task of its own, which cannot report in.
+    settings = ("env", "ASAN_OPTIONS=detect_leaks=0")
+    recording = bpf.run("env", program, options=probes("outer"), prefix=settings)
     assert recording.calls() == {("outer",): 1} and not recording.info["probed_since"]
 
 

@@ -204,7 +204,7 @@ def test_loops_and_inlined_functions_are_levels(bpf, build):
             "dot",
         ]
         assert rows[: len(expected)] == expected, text
-        assert report(recording.path, "--loops")[loop["innermost"]]["share"] > 50
+        assert report(recording.path, "--loops")[f"{loop['innermost']} in dot"]["share"] > 50
         assert "loop at" not in tausample("report", recording.path, "--view", "tree").stdout
 
 

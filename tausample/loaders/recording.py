@@ -14,6 +14,7 @@ from tausample import tables
 from tausample.loaders import late_names, numbering
 from tausample.loaders.caveats import caveats
 from tausample.loaders.sites import Nodes
+from tausample.printable import encodable
 from tausample.profile.measurements import Measurements
 from tausample.profile.tree import ROOT, Tree
 from tausample.recording import reader, schema
@@ -50,7 +51,7 @@ def _thread_rows(files: Sequence[CollectorFile]) -> tuple[dict[tuple[int, int], 
             rows[index, thread.id] = (
                 *(place.rank, place.process, counts[process.id], place.is_launcher),
                 file.header.host if file.header else "unknown",
-                *(process.pid, thread.tid, thread.name, process.executable),
+                *(process.pid, thread.tid, thread.name, encodable(process.executable)),
                 *((offset + moment) / 1e9 for moment in (thread.start, end)),
                 None if thread.cpu_time is None else thread.cpu_time / 1e9,
             )
@@ -62,7 +63,7 @@ def _metadata(file: CollectorFile, thread: schema.Thread) -> Iterator[tuple[str,
     process, header = file.processes[thread.process], file.header
     yield from process.environment.items()
     yield "Command Line", shlex.join(process.command)
-    yield "Executable", process.executable
+    yield "Executable", encodable(process.executable)
     yield "Thread Name", thread.name
     yield "pid", str(process.pid)
     yield "tid", str(thread.tid)
@@ -147,6 +148,11 @@ def read_measurements(source: str | os.PathLike[str], with_loops: bool = False) 
         tables.concatenate(parts),
         np.array(spans, np.int64).reshape(-1, 2),
         has_ranks,
-        {m.path: m.modified / 1e9 for file in files for m in file.modules.values() if m.modified},
+        {
+            encodable(m.path): m.modified / 1e9
+            for file in files
+            for m in file.modules.values()
+            if m.modified
+        },
         tuple(caveats(files)),
     )

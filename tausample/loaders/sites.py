@@ -2,6 +2,7 @@
 
 import functools
 
+from tausample.printable import encodable
 from tausample.profile.tree import ROOT, SAMPLE, TIMER, UNWIND, Site, Tree
 from tausample.recording import names, schema
 from tausample.recording.reader import CollectorFile
@@ -17,20 +18,19 @@ def frame_sites(file: CollectorFile, frame: int, with_loops: bool = False) -> li
     if module is None:
         return [Site(UNWIND, "note", _DAMAGED)]
     sites: list[Site] = []
+    path = encodable(module.path)
     for kind, function, source, line, start in file.names.get(frame) or [names.NAMELESS]:
         if kind != "loop":
             group = "kernel" if module.kind == "kernel" else _GROUPS[kind]
             is_guessed = bool(guessed) and not sites
-            sites.append(
-                Site(UNWIND, group, function, source, line, module.path, start, is_guessed)
-            )
+            sites.append(Site(UNWIND, group, function, source, line, path, start, is_guessed))
         elif with_loops:
             # A loop stands between its function as a whole and the line within it.
             within = sites.pop()
             if not sites or sites[-1].group != "loop" or sites[-1].function != within.function:
                 sites.append(within._replace(line=0))
             sites += [
-                Site(UNWIND, "loop", within.function, source, line, module.path, start),
+                Site(UNWIND, "loop", within.function, source, line, path, start),
                 within,
             ]
     return sites

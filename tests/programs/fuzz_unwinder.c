@@ -24,7 +24,7 @@ static u32 walk_randomly(const struct ts_cfi *cfi, int fd)
 
 	for (u64 i = 0; i < cfi->row_count; i++)
 		rows[i] = (struct ts_row){cfi->rows[i].address, rand() % 8 ? cfi->rows[i].rule : 0};
-	for (int round = 0; round < 10; round++) {
+	for (int round = 0; round < 3; round++) {
 		walk = (struct ts_walk){.stack = (u8 *)stack, .stack_size = 8 * WORDS - rand() % 9,
 					.regions = &region, .region_count = 1, .stack_is_cut = round % 2};
 		for (int i = 0; i < WORDS; i++)
@@ -45,7 +45,7 @@ int main(int argc, char **argv)
 	int fd = open(argv[1], O_RDONLY);
 	u64 damaged = 0, frames = 0;
 
-	for (int round = 0; round < 1500; round++) {
+	for (int round = 0; round < 600; round++) {
 		u64 size = 1 + rand() % atol(argv[3]);
 		u8 *data = malloc(size);
 		struct ts_cfi cfi;

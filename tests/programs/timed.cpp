@@ -22,6 +22,17 @@ KEEP void jumper() { longjmp(landing, 1); }
 KEEP void quitter() { exit(0); }
 KEEP void handler(int) { tick(); burn_inside(); NO_TAIL_CALL; }
 KEEP void interrupted() { raise(SIGUSR1); burn_inside(); NO_TAIL_CALL; }
+KEEP void with_signal_stack()
+{
+	char above_the_timer[1 << 15];
+	stack_t stack = {above_the_timer, 0, sizeof(above_the_timer)};
+	struct sigaction action = {};
+
+	action.sa_handler = handler, action.sa_flags = SA_ONSTACK;
+	sigaltstack(&stack, nullptr);
+	sigaction(SIGUSR1, &action, nullptr);
+	interrupted();
+}
 KEEP void *survivor(void *main_thread)
 {
 	pthread_join((pthread_t)main_thread, nullptr);
@@ -105,13 +116,7 @@ int main(int argc, char **argv)
 		try { thrower(1); } catch (int) {}
 		for (int i = 0; i < 10; i++) burn_outside();
 	} else if (name == "signal_stack") {
-		char above_the_timer[1 << 16];
-		stack_t stack = {above_the_timer, 0, sizeof(above_the_timer)};
-		struct sigaction action = {};
-		action.sa_handler = handler, action.sa_flags = SA_ONSTACK;
-		sigaltstack(&stack, nullptr);
-		sigaction(SIGUSR1, &action, nullptr);
-		interrupted();
+		with_signal_stack();
 	} else if (name == "main_exits") {
 		pthread_t thread;
 		pthread_create(&thread, nullptr, survivor, (void *)pthread_self());

@@ -49,7 +49,7 @@ class UnwindTable:
         rule = self.rule_at(address)
         bare = (RuleKind.OFFSET, native.STACK_POINTER, 8)
         found = (rule["kind"], rule["cfa_register"], rule["cfa_offset"])
-        return bool(rule["kind"] != RuleKind.NONE and found != bare)
+        return bool(rule["kind"] not in (RuleKind.NONE, RuleKind.PLT) and found != bare)
 
 
 @dataclass
