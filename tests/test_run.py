@@ -12,6 +12,9 @@ from pathlib import Path
 import pytest
 from support import NOBODY, TAUSAMPLE, Recording, cannot_run_here, read_until, tausample, wait_until
 
+# A test run started in the background would otherwise pass on that it ignores Ctrl-C.
+ON_THE_TERMINAL = ("env", "--default-signal=INT", "setsid", "--ctty")
+
 
 @pytest.mark.parametrize(
     "script, status", [("exit 0", 0), ("exit 7", 7), ("exit 127", 127), ("kill -SEGV $$", 139)]
@@ -76,8 +79,7 @@ def test_the_program_keeps_the_terminal_and_gets_one_ctrl_c(bpf, start):
     script += "read a || read a; echo got $a"
     ours, theirs = pty.openpty()
     run = start(
-        "setsid",
-        "--ctty",
+        *ON_THE_TERMINAL,
         *TAUSAMPLE,
         "run",
         "sh",
@@ -185,9 +187,7 @@ def test_check_tells_an_ordinary_user_what_is_missing(perf):
 def test_ctrl_c_ends_a_shells_loop(bpf, start):
     loop = f"for i in 1 2; do {' '.join(TAUSAMPLE)} run sh -c 'echo ready; read a'; done"
     ours, theirs = pty.openpty()
-    shell = start(
-        "setsid", "--ctty", "bash", "-c", loop, stdin=theirs, stdout=theirs, stderr=theirs
-    )
+    shell = start(*ON_THE_TERMINAL, "bash", "-c", loop, stdin=theirs, stdout=theirs, stderr=theirs)
     read_terminal(ours, b"ready")
     os.write(ours, b"\x03")
     assert shell.wait(60) == -signal.SIGINT and os.listdir() == ["sh.tausample"]

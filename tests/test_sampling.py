@@ -196,6 +196,9 @@ def test_short_processes_are_sampled_or_the_shortfall_is_shown(profiler, build):
 
 
 def test_an_unreadable_program_is_reported(perf, build):
-    program = Path(shutil.copy(build("simple.c"), "secret")).resolve()
+    program = Path(shutil.copy(build("simple.c", "-DSECONDS=2"), "secret")).resolve()
     program.chmod(0o111)
-    assert "setuid or unreadable: 1" in perf.run(program).result.stderr
+    assert (
+        "setuid or unreadable: 1"
+        in perf.run("setpriv", "--ambient-caps=-all", program).result.stderr
+    )

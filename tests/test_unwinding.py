@@ -192,7 +192,9 @@ def test_openblas_kernels(profiler, build):
     settings = ("OPENBLAS_NUM_THREADS=1", "OPENBLAS_CORETYPE=Haswell")
     recording = profiler.run("env", *settings, build("numerics.c"), "blas", rate=1000)
     chains = chains_to(recording, "dgemm_kernel_HASWELL")
-    assert set(chains) == {(*START, "blas", "dgemm_", "dgemm_nn")}
+    whole = (*START, "blas", "dgemm_", "dgemm_nn")
+    # In the first call the kernel's copy stops at the pages of the frame that are not touched yet.
+    assert set(chains) <= {whole, (PAST_THE_COPY,)} and chains[whole] >= 0.995 * chains.total()
     assert profiler.backend == "perf" or share_in_bpf(recording) > 0.5
 
 

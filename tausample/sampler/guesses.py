@@ -8,6 +8,7 @@ from tausample.symbolize.unwind.x86_64_epilogues import Epilogues
 
 _LARGEST_FUNCTION = 256 << 10
 _MOST_EXCEPTIONS = 128
+_LONGEST_AVERAGE_INSTRUCTION = 10
 
 
 class Guesses:
@@ -39,7 +40,8 @@ class Guesses:
         if function.end - function.start > _LARGEST_FUNCTION or table.entry_at(function.start):
             return
         frames = self._epilogues[file].frames_in(function.start, function.end)
-        if not frames:
+        # The usual rule will stand for the whole function, so most of it must be understood.
+        if len(frames) * _LONGEST_AVERAGE_INSTRUCTION < function.end - function.start:
             return
         ((usual, _),) = Counter(frames.values()).most_common(1)
         exceptions = {at: frame for at, frame in frames.items() if frame != usual}

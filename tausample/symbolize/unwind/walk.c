@@ -190,6 +190,12 @@ static int try_derived_rule(const struct unknown_frame *frame)
 	if (frame->region->state != TS_REGION_READ || !walk->derive_rule ||
 	    !walk->derive_rule((u32)(frame->region - walk->regions), frame->cursor->pc, &rule))
 		return TS_END_NO_RULE;
+	struct ts_cursor caller;
+
+	/* With the return address beyond the copy, a scan could only find a stale one. */
+	state.ran_past_copy = false;
+	if (ts_step(frame->cursor, &rule, &caller) != TS_CONTINUE && state.ran_past_copy)
+		return TS_END_COPY;
 	return try_rule(frame, &rule);
 }
 
