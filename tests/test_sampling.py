@@ -200,5 +200,5 @@ def test_an_unreadable_program_is_reported(perf, build):
     program.chmod(0o111)
     assert (
         "setuid or unreadable: 1"
-        in perf.run("setpriv", "--ambient-caps=-all", program).result.stderr
+        in perf.run("setpriv", "--ambient-caps=-all", "env", program).result.stderr
     )

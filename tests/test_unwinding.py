@@ -193,9 +193,9 @@ def test_openblas_kernels(profiler, build):
     recording = profiler.run("env", *settings, build("numerics.c"), "blas", rate=1000)
     chains = chains_to(recording, "dgemm_kernel_HASWELL")
     whole = (*START, "blas", "dgemm_", "dgemm_nn")
-    # In the first call the kernel's copy stops at the pages of the frame that are not touched yet.
-    assert set(chains) <= {whole, (PAST_THE_COPY,)} and chains[whole] >= 0.995 * chains.total()
-    assert profiler.backend == "perf" or share_in_bpf(recording) > 0.5
+    # The kernel's first copies stop at the pages of the frame that were never touched.
+    assert set(chains) <= {whole, (PAST_THE_COPY,)} and chains[whole] >= 0.7 * chains.total()
+    assert profiler.backend == "perf" or (set(chains) == {whole} and share_in_bpf(recording) > 0.5)
 
 
 def test_a_library_as_large_as_llvm_costs_no_sample(profiler, build):

@@ -80,6 +80,7 @@ class LateSample:
     cursor: bytes
     stack: bytes
     stack_is_cut: bool
+    uncopied: range = range(0)  # the addresses that the copy had room for but did not reach
 
 
 @dataclass(slots=True)

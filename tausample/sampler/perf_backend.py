@@ -20,6 +20,7 @@ from tausample.recording import schema
 from tausample.sampler import procfs
 from tausample.sampler.perf_reader import NEWS_LOST, STACK_SIZE_OFFSET, PerfReader
 from tausample.sampler.perf_threads import PerfThread
+from tausample.symbolize.unwind.native import STACK_POINTER
 from tausample.symbolize.unwind.walker import cursor_at
 from tausample.tables import Table
 
@@ -249,13 +250,14 @@ class PerfBackend:
         thread.cpus.add(cpu)
         values = struct.unpack_from(f"{len(_REGISTER_ORDER)}Q", body, 32)
         *registers, pc = (values[index] for index in _REGISTER_ORDER)
-        stack = body[STACK_SIZE_OFFSET + 8 :]
+        stack, sp = body[STACK_SIZE_OFFSET + 8 :], registers[STACK_POINTER]
         self._ready.append(
             events.LateSample(
                 *(time, thread.id, schema.ROOT_CONTEXT, self._period, 0, 0, []),
                 cursor=cursor_at(registers, pc),
                 stack=stack,
                 stack_is_cut=True,  # also by a page that was never touched
+                uncopied=range(sp + len(stack), sp + self._copy_bytes),
             )
         )
 

@@ -10,6 +10,7 @@ from tausample.recording import schema
 from tausample.recording.schema import End, SampleFlag
 from tausample.sampler.processes import Process, Processes
 from tausample.sampler.stacks import EMPTY_STACK, Stacks
+from tausample.sampler.untouched_pages import make_present
 from tausample.sampler.unwinding import Unwinding
 from tausample.symbolize.unwind.native import GUESSED
 from tausample.tables import Array, Table
@@ -102,6 +103,9 @@ class Samples:
             return
         frames, end = self._unwinding.finish(process.space, sample)
         self._processes.changed.add(process)
+        if end == End.COPY and sample.uncopied and sample.thread in process.live_threads:
+            tid = process.live_threads[sample.thread]
+            make_present(tid, sample.uncopied.start, len(sample.uncopied))
         stack = self._stacks.user_stack(process.space, frames)
         if sample.kernel_chain:
             stack = self._with_kernel(stack, sample.kernel_chain)
