@@ -93,7 +93,7 @@ def test_signal_frames(bpf, perf, frames):
     "case, outer, inner", [("alternate_stack", "signalled", SIGNAL), ("huge", "huge", ("huge",))]
 )
 def test_past_the_copy_the_later_walk_is_cut_and_bpf_goes_on(bpf, perf, frames, case, outer, inner):
-    in_bpf, later = bpf.run(frames, case), perf.run(frames, case, rate=1000)
+    in_bpf, later = bpf.run(frames, case, rate=700), perf.run(frames, case, rate=700)
     ((whole, _),) = chains_to(in_bpf, "spin").most_common(1)
     assert whole[:5] == (*START, outer) and has_run(whole, *inner, "leaf")
     (cut,) = chains_to(later, "spin")
@@ -190,7 +190,7 @@ def test_libmvec(profiler, build):
 
 def test_openblas_kernels(profiler, build):
     settings = ("OPENBLAS_NUM_THREADS=1", "OPENBLAS_CORETYPE=Haswell")
-    recording = profiler.run("env", *settings, build("numerics.c"), "blas", rate=1000)
+    recording = profiler.run("env", *settings, build("numerics.c"), "blas", rate=None)
     chains = chains_to(recording, "dgemm_kernel_HASWELL")
     whole = (*START, "blas", "dgemm_", "dgemm_nn")
     # The kernel's first copies stop at the pages of the frame that were never touched.

@@ -34,7 +34,7 @@ def _map_sizes(cpu_count: int, period: int | None, with_probes: bool) -> dict[st
     rows = timer_rows.MAX_ROWS if with_probes else 1
     return {
         "ts_samples": _power_of_two(sample_bytes * _BUFFERED_SECONDS, 1 << 18, 1 << 28),
-        "ts_events": _power_of_two(cpu_count * (1 << 20), 8 << 20, 1 << 28),
+        "ts_events": _power_of_two(cpu_count * (1 << 20), 16 << 20, 1 << 28),
         "ts_scratch": libbpf.possible_cpus(),
         "ts_rows": unwind_maps.MAX_ROWS if period else 1,
         "ts_rules": unwind_maps.MAX_RULES,
