@@ -1,5 +1,6 @@
 """Samples against what the programs themselves measure."""
 
+import contextlib
 import ctypes
 import re
 import shutil
@@ -82,7 +83,9 @@ def test_attaching_follows_old_and_new_threads_and_nothing_else(profiler, build,
 def _kernel_objects(pid):
     found = set()
     for info in Path(f"/proc/{pid}/fdinfo").iterdir():
-        found |= set(re.findall(r"^(prog|map|link)_id:\s+(\d+)", info.read_text(), re.MULTILINE))
+        with contextlib.suppress(FileNotFoundError):  # the collector opens and closes others
+            text = info.read_text()
+            found |= set(re.findall(r"^(prog|map|link)_id:\s+(\d+)", text, re.MULTILINE))
     return found
 
 
