@@ -84,6 +84,11 @@ class Links:
             fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
             self._leased.add(file)
 
+    def _end_lease(self, file: MappedFile) -> None:
+        self._leased.remove(file)
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(file.fd or -1, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+
     def _unlink(self, pairs: Iterable[tuple[Process, MappedFile]], wait: bool = True) -> None:
         closing = []
         for process, file in list(pairs):
@@ -102,9 +107,7 @@ class Links:
             self._unlink((process, file) for process, links in self._links.items() if file in links)
             self.probes.named_files[:] = [f for f in self.probes.named_files if f is not file]
             if file in self._leased:
-                self._leased.remove(file)
-                with contextlib.suppress(OSError):
-                    fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+                self._end_lease(file)
 
     def renew_orphans(self) -> None:
         """A single uprobe goes silent when the thread that it was made on exits."""
@@ -133,7 +136,5 @@ class Links:
     def uncover_all(self) -> None:
         for process in list(self._links):
             self.uncover(process)
-        for file in self._leased:
-            with contextlib.suppress(OSError):
-                fcntl.fcntl(file.fd or -1, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-        self._leased.clear()
+        for file in list(self._leased):
+            self._end_lease(file)
