@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -11,6 +12,8 @@ PACKAGE = Path(__file__).resolve().parent / "tausample"
 BPF_OBJECT = PACKAGE / "bpf/tausample.bpf.o"
 UNWINDER = PACKAGE / "symbolize/unwind/libtausample_unwind.so"
 RUNTIME = PACKAGE / "runtime/libtausample.so"
+EMPTY_DEFAULTS = PACKAGE / "runtime/tausample_defaults.o"
+_EXPORTED = re.compile(r"^(?:EXPORT\([^,]+, |NEEDLESS\(|UNSUPPORTED\()(\w+)", re.MULTILINE)
 
 
 def _bpf_command() -> list[str]:
@@ -29,14 +32,26 @@ def _bpf_command() -> list[str]:
     ]
 
 
-def _library_command(output: Path, *flags: str) -> list[str]:
+def _compiler() -> list[str]:
+    return shlex.split(os.environ.get("CC", "gcc"))
+
+
+def library_command(sources: Path, output: Path, *flags: str) -> list[str]:
     return [
-        *shlex.split(os.environ.get("CC", "gcc")),
+        *_compiler(),
         *("-std=gnu11", "-O2", "-g", "-fPIC", "-shared", f"-ffile-prefix-map={PACKAGE.parent}=."),
         *flags,
-        *sorted(str(source) for source in output.parent.glob("*.c")),
+        *sorted(str(source) for source in sources.glob("*.c")),
         *("-o", str(output)),
     ]
+
+
+def _empty_defaults() -> str:
+    """Assembly that defines TAU's functions weakly, as returning 0."""
+    sources = "".join(path.read_text() for path in sorted(RUNTIME.parent.glob("*.c")))
+    names = [name for name in _EXPORTED.findall(sources) if "tau" in name.lower()]
+    labels = "".join(f".weak {name}\n.type {name},@function\n{name}:\n" for name in names)
+    return f'.text\n{labels}xor %eax,%eax\nret\n.section .note.GNU-stack,"",@progbits\n'
 
 
 def build(warnings_are_errors: bool = False) -> list[Path]:
@@ -46,13 +61,16 @@ def build(warnings_are_errors: bool = False) -> list[Path]:
         warnings.append("-Werror")
     # The runtime starts first, so that calls from other libraries' constructors are timed too.
     runtime_flags = ("-nostdlib", "-ffreestanding", "-fno-stack-protector", "-Wl,-z,initfirst")
+    runtime_link = f"-Wl,-z,now,-z,nodelete,-Bsymbolic-functions,-soname,{RUNTIME.name}"
     for command in (
         _bpf_command(),
-        _library_command(UNWINDER),
-        _library_command(RUNTIME, *runtime_flags, "-Wl,-z,now"),
+        library_command(UNWINDER.parent, UNWINDER),
+        library_command(RUNTIME.parent, RUNTIME, *runtime_flags, runtime_link),
     ):
         subprocess.run([*command, *warnings], check=True)
-    return [BPF_OBJECT, UNWINDER, RUNTIME]
+    assemble = [*_compiler(), "-c", "-x", "assembler", "-", "-o", str(EMPTY_DEFAULTS)]
+    subprocess.run(assemble, input=_empty_defaults(), text=True, check=True)
+    return [BPF_OBJECT, UNWINDER, RUNTIME, EMPTY_DEFAULTS]
 
 
 if __name__ == "__main__":

@@ -5,13 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tausample.errors import TausampleError
+from tausample.runtime.api import event, pause, resume, timer
 
 if TYPE_CHECKING:
     import os
 
     from tausample.profile.model import Profile
 
-__all__ = ["TausampleError", "load"]
+__all__ = ["TausampleError", "event", "load", "pause", "resume", "timer"]
 __version__ = "0.1.0"
 
 

@@ -1,6 +1,7 @@
 """Text for people."""
 
 import re
+from collections.abc import Sequence
 
 # Controls, and the stand-ins that Python uses for a path's undecodable bytes.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
@@ -18,6 +19,10 @@ def printable(text: str) -> str:
 
 def counted(count: int, one: str, many: str | None = None) -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
 def encodable(path: str) -> str:

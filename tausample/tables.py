@@ -22,16 +22,21 @@ def concatenate(tables: Sequence[Table]) -> Table:
     return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
 
 
-def sum_by(table: Table, keys: Sequence[str]) -> Table:
-    """One row for each distinct value of `keys`, in their order, with the other columns summed."""
-    if not length(table):
-        return table
+def grouped(table: Table, keys: Sequence[str]) -> tuple[Table, Array]:
+    """A table with rows, sorted by `keys`, and the row at which each value of them starts."""
     table = take(table, np.lexsort([table[key] for key in reversed(keys)]))
     is_first = np.zeros(length(table), bool)
     is_first[0] = True
     for key in keys:
         is_first[1:] |= table[key][1:] != table[key][:-1]
-    starts = np.flatnonzero(is_first)
+    return table, np.flatnonzero(is_first)
+
+
+def sum_by(table: Table, keys: Sequence[str]) -> Table:
+    """One row for each distinct value of `keys`, in their order, with the other columns summed."""
+    if not length(table):
+        return table
+    table, starts = grouped(table, keys)
     return {
         name: column[starts] if name in keys else np.add.reduceat(column, starts)
         for name, column in table.items()

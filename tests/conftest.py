@@ -1,4 +1,5 @@
 import os
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -30,8 +31,10 @@ def folder(open_folder, monkeypatch):
 def environment():
     os.environ.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
     os.environ.update(OMPI_MCA_btl="self,vader", OMPI_MCA_oob_tcp_if_include="lo")
-    for name in ("DEBUGINFOD_URLS", "TAUSAMPLE_DEBUG", "SUDO_UID", "COLUMNS"):
+    for name in ("DEBUGINFOD_URLS", "TAUSAMPLE_DEBUG", "SUDO_UID", "COLUMNS", "PROFILEDIR"):
         os.environ.pop(name, None)
+    for name in [name for name in os.environ if name.startswith(("TAU_", "KOKKOS_"))]:
+        del os.environ[name]
 
 
 @pytest.fixture(scope="session")
@@ -52,6 +55,19 @@ def build(open_folder):
         return built[key]
 
     return build
+
+
+@pytest.fixture(scope="session")
+def tau_flags():
+    """What `tausample config` prints, by option."""
+    options = ("cflags", "libs", "defaults")
+    return {name: shlex.split(tausample("config", f"--{name}").stdout) for name in options}
+
+
+@pytest.fixture(scope="session")
+def manual(build, tau_flags):
+    """Timed by hand, and not linked with the runtime. See programs/manual.c."""
+    return build("manual.c", *tau_flags["cflags"])
 
 
 @pytest.fixture(scope="session")

@@ -3,11 +3,13 @@
 import functools
 import json
 import os
+import re
 import subprocess
 import sys
 import time
 from collections import Counter
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -120,6 +122,49 @@ class Recording:
         for node, calls in zip(timers["node"], timers["calls"], strict=True):
             counts[tuple(each.function for each in self.ancestry(node)[1:])] += calls
         return counts
+
+    def times(self, column="inclusive"):
+        """Seconds by timer name, over all paths and threads."""
+        return self.table[self.table["kind"] == "timer"].groupby("function")[column].sum()
+
+    def contexts_of(self, function):
+        """Samples in a function, by the innermost timer."""
+        samples, counts = self.samples[self.samples["function"] == function], Counter()
+        for node, calls in zip(samples["node"], samples["calls"], strict=True):
+            counts[next(e.function for e in self.ancestry(node) if e.kind == "context")] += calls
+        return counts
+
+    def warning(self, text):
+        (found,) = (each for each in self.info["warnings"] if text in each)
+        return found
+
+    def tau_profile(self, *options):
+        folder = Path(f"{self.path.name}-tau")
+        tausample("export", self.path, "--format", "tau", "-o", folder, *options)
+        return TauProfile(folder / "profile.0.0.0")
+
+
+class TauProfile:
+    """One profile.N.C.T file, read by the rules that pprof has."""
+
+    def __init__(self, path):
+        first, heading, *lines = Path(path).read_text().splitlines()
+        count = int(first.split()[0])
+        self.metadata = {
+            each.findtext("name"): each.findtext("value")
+            for each in ElementTree.fromstring(heading.rpartition(" # ")[2])
+        }
+        rows = [re.fullmatch(r'"(.*)" (.*) 0 GROUP="(.*)" ', line) for line in lines[:count]]
+        self.values = {row[1]: list(map(int, row[2].split())) for row in rows}
+        self.groups = {row[1]: row[3] for row in rows}
+        assert len(self.values) == count and lines[count] == "0 aggregates"
+        events = [re.fullmatch(r'"(.*)" (.*)', line) for line in lines[count + 3 :]]
+        self.events = {event[1]: list(map(float, event[2].split())) for event in events}
+        assert lines[count + 1 : count + 2] == [f"{len(self.events)} userevents"] * bool(events)
+
+
+def probes(*patterns):
+    return [word for pattern in patterns for word in ("--probe", pattern)]
 
 
 def name_of(frame):

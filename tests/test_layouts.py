@@ -8,6 +8,7 @@ from support import ROOT
 
 from tausample.bpf import layouts
 from tausample.recording import schema
+from tausample.runtime import layouts as arena
 from tausample.symbolize.unwind import native
 
 STRUCTURES = [
@@ -19,7 +20,10 @@ STRUCTURES = [
     ("ts_cfi_row", native.CFI_ROW), ("ts_cfi_entry", native.CFI_ENTRY),
     ("ts_region", native.REGION),
     ("ts_cfi_section", native.CfiSection), ("ts_cfi", native.Cfi), ("ts_cursor", native.Cursor),
-    ("ts_hint", native.Hint), ("ts_walk", native.Walk),
+    ("ts_hint", native.Hint), ("ts_walk", native.Walk), ("ts_slot", layouts.SLOT),
+    ("ts_marker", layouts.MARKER), ("ts_slot", arena.SLOT), ("ts_frame", arena.FRAME),
+    ("ts_total", arena.TOTAL), ("ts_entry", arena.ENTRY), ("ts_settings", arena.SETTINGS),
+    ("ts_counts", arena.COUNTS), ("ts_toggle", arena.TOGGLE), ("ts_arena", arena.ARENA),
 ]  # fmt: skip
 OPEN_ENDED = [
     ("ts_text", layouts.TEXT, "text"),
@@ -31,10 +35,17 @@ ENUMS = {
     "TS_RULE_": native.RuleKind,
     "TS_REGION_": native.RegionState,
     "TS_END_": schema.End,
+    "TS_KIND_": arena.Kind,
+    "TS_FLAT_": arena.FlatState,
+    "TS_ENTRY_": arena.EntryState,
 }
 CONSTANTS = {
     layouts: ("MAX_FRAMES", "MAX_MAPPINGS"),
     native: ("MAX_FRAMES", "MAX_HINTS", "GUESSED", "NEED_TABLE", "REGISTERS"),
+    arena: (
+        *("MAX_THREADS", "PAGES", "ROWS_IN_PAGE", "NAME_BYTES", "TOGGLES"),
+        *("LOGS", "LOG_ENTRIES", "LOG_ROW_BITS", "INDEX_PAGE"),
+    ),
     schema: ("ROOT_CONTEXT", "OVERFLOW_CONTEXT"),
 }
 
@@ -69,6 +80,7 @@ def claims():
 
 def test_layouts_match_the_headers():
     headers = ("bpf/programs/records.h", "symbolize/unwind/cfi.h", "symbolize/unwind/walk.h")
+    headers += ("runtime/arena.h",)
     lines = [
         "#include <stddef.h>",
         *(f'#include "{ROOT}/tausample/{header}"' for header in headers),

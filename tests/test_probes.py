@@ -4,11 +4,7 @@ import re
 import shutil
 
 import pytest
-from support import MPIRUN, Recording, is_whole, line_of, read_until, tausample
-
-
-def probes(*patterns):
-    return [word for pattern in patterns for word in ("--probe", pattern)]
+from support import MPIRUN, Recording, is_whole, line_of, probes, read_until, tausample
 
 
 @pytest.fixture
@@ -58,18 +54,10 @@ def test_calls_past_the_depth_limit_are_counted_as_overflow(bpf, timed):
         assert max(map(len, file)) < 65536
 
 
-def contexts_of(recording, function):
-    samples = recording.samples[recording.samples["function"] == function]
-    return {
-        next(each.function for each in recording.ancestry(node) if each.kind == "context")
-        for node in samples["node"]
-    }
-
-
 def test_a_context_holds_only_the_samples_from_inside_its_timer(bpf, timed):
     recording = bpf.run(timed, "context", options=probes("timed:timed"))
-    assert contexts_of(recording, "burn_inside") == {"timed"}
-    assert contexts_of(recording, "burn_outside") == {".TAU application"}
+    assert recording.contexts_of("burn_inside").keys() == {"timed"}
+    assert recording.contexts_of("burn_outside").keys() == {".TAU application"}
     for node in recording.samples["node"]:
         if recording.ancestry(node)[1].function == "timed":
             assert "timed" in [frame.function for frame in recording.frames(node)]
@@ -89,8 +77,8 @@ def test_jumps_end_a_timer_only_when_they_leave_the_function(bpf, timed):
     recording = bpf.run(timed, "shapes", options=probes("tail_*", "jump_within", "loop_at_entry"))
     once = ("tail_jump", "tail_register", "jump_within", "loop_at_entry")
     assert recording.calls() == {("tail_branch",): 6} | {(name,): 3 for name in once}
-    assert contexts_of(recording, "burn_inside") == {"tail_branch", "jump_within"}
-    assert contexts_of(recording, "burn_outside") == {".TAU application"}
+    assert recording.contexts_of("burn_inside").keys() == {"tail_branch", "jump_within"}
+    assert recording.contexts_of("burn_outside").keys() == {".TAU application"}
     assert not recording.info["warnings"]
 
 
@@ -175,7 +163,7 @@ def test_without_privilege_the_program_runs_with_a_warning(perf, timed):
 
 def test_a_timer_that_an_exception_left_gets_no_later_samples(bpf, timed):
     recording = bpf.run(timed, "after_throw", options=probes("thrower"))
-    assert contexts_of(recording, "burn_outside") == {".TAU application"}
+    assert recording.contexts_of("burn_outside").keys() == {".TAU application"}
     timers = recording.table[recording.table["kind"] == "timer"].set_index("function")
     assert timers["inclusive"]["thrower"] < timers["exclusive"][".TAU application"]
 
@@ -183,7 +171,7 @@ def test_a_timer_that_an_exception_left_gets_no_later_samples(bpf, timed):
 def test_a_handler_on_the_signal_stack_nests_in_the_interrupted_timer(bpf, timed):
     recording = bpf.run(timed, "signal_stack", options=probes("interrupted", "tick"))
     assert recording.calls() == {("tick",): 1, ("interrupted",): 1, ("interrupted", "tick"): 1}
-    assert contexts_of(recording, "burn_inside") == {"interrupted"}
+    assert recording.contexts_of("burn_inside").keys() == {"interrupted"}
     assert not recording.info["warnings"]
 
 

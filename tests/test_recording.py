@@ -102,8 +102,8 @@ def test_twelve_hours_stay_small_and_keep_a_time_axis(folder):
     assert largest < 100_000 and [path.name for path in folder.iterdir()] == ["host.tsr"]
     assert writer.KEPT_SLICES // 2 <= len(read.slices) <= writer.KEPT_SLICES
     assert [piece.start for piece in read.slices[1:]] == [piece.end for piece in read.slices[:-1]]
-    assert read.all_samples()["count"].sum() == 150 * length // step
-    assert read.all_timer_totals()["calls"].sum() == 2 * length // step
+    assert read.whole("samples")["count"].sum() == 150 * length // step
+    assert read.whole("timers")["calls"].sum() == 2 * length // step
     assert (
         read.slices[0].samples["stack"].max() < 100 <= 300 <= read.slices[-1].samples["stack"].min()
     )

@@ -41,7 +41,16 @@ def test_environment_descriptors_signals_and_limits_are_unchanged(bpf):
         "-",
     ]
     plain = subprocess.check_output([*setting, "sh", "-c", script], text=True)
-    assert bpf.run("sh", "-c", script, prefix=setting).result.stdout == plain
+    for options, added in (
+        ((), ["ASAN_OPTIONS", "KOKKOS_TOOLS_LIBS", "LD_PRELOAD", "TAUSAMPLE_COLLECTOR"]),
+        (("--no-preload",), ["TAUSAMPLE_COLLECTOR"]),
+    ):
+        lines = bpf.run("sh", "-c", script, prefix=setting, options=options).result.stdout.split(
+            "\n"
+        )
+        new = [line for line in lines if line not in plain.split("\n")]
+        assert sorted(line.partition("=")[0] for line in new) == added
+        assert sorted(line for line in lines if line not in new) == sorted(plain.split("\n"))
 
 
 def test_a_script_without_an_interpreter_line_runs_as_in_a_shell(bpf):

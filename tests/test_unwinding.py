@@ -52,7 +52,7 @@ def share_in_bpf(recording):
 def raw_chains(recording, function):
     """Module and address of each caller, innermost first, by whether BPF finished the walk."""
     (file,) = reader.read(recording.path)
-    samples, chains = file.all_samples(), {True: set(), False: set()}
+    samples, chains = file.whole("samples"), {True: set(), False: set()}
     for stack, flags in zip(samples["stack"].tolist(), samples["flags"].tolist(), strict=True):
         path = []
         while stack:

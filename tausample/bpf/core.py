@@ -21,6 +21,7 @@ from tausample.tables import Table
 
 _MEMBERSHIP_PROGRAMS = ("ts_free", "ts_exit", "ts_exec", "ts_fork")
 _MAPPING_RING_BYTES = 256 << 10
+_MARKER_RING_BYTES = 16 << 20
 _BUFFERED_SECONDS = 8
 PRIVILEGE_CURE = "Run as root (sudo tausample ...), or with CAP_BPF and CAP_PERFMON."
 
@@ -38,8 +39,9 @@ def _map_sizes(cpu_count: int, period: int | None, with_probes: bool) -> dict[st
         "ts_scratch": libbpf.possible_cpus(),
         "ts_rows": unwind_maps.MAX_ROWS if period else 1,
         "ts_rules": unwind_maps.MAX_RULES,
-        "ts_slots": timer_rows.MAX_SLOTS if with_probes else 1,
-        "ts_free_slots": timer_rows.MAX_SLOTS if with_probes else 1,
+        "ts_slots": timer_rows.MAX_SLOTS,
+        "ts_free_slots": timer_rows.MAX_SLOTS,
+        "ts_markers": _MARKER_RING_BYTES if with_probes else 1 << 16,
         "ts_sites": uprobes.MAX_SITES if with_probes else 1,
         "ts_timer_rows": rows,
         "ts_timer_index": rows,
@@ -69,6 +71,7 @@ class Core:
     name = "bpf"
     unwind_maps: unwind_maps.UnwindMaps | None
     uprobes: uprobes.Uprobes | None
+    slots_fd: int | None
 
     def __init__(self, cpus: Sequence[int], period: int | None, with_probes: bool) -> None:
         self._cleanup = contextlib.ExitStack()
@@ -107,6 +110,9 @@ class Core:
         self._cleanup.callback(self._samples.close)
         self._events = Ring(programs.map("ts_events"))
         self._cleanup.callback(self._events.close)
+        self._markers = Ring(programs.map("ts_markers"))
+        self._cleanup.callback(self._markers.close)
+        self.slots_fd = programs.map("ts_slots").fd
         self._timers = timer_rows.TimerRows(programs, self._state)
         self.unwind_maps = unwind_maps.UnwindMaps(programs) if period else None
         self.uprobes = uprobes.Uprobes(programs) if with_probes else None
@@ -129,6 +135,11 @@ class Core:
             ring.receive_from(clock)  # only to hear of throttling: the program drops the samples
         return ring
 
+    def configure_timers(self, begin: int, starts_paused: bool, by_call_site: bool) -> None:
+        """Nothing is measured before `begin`."""
+        self._state["starts_paused"], self._state["by_call_site"] = starts_paused, by_call_site
+        self._timers.begin_at(begin)
+
     def adopt(self, pid: int) -> None:
         """Makes a process and all its descendants members."""
         self._state["root_pid"], self._state["collector_pid"] = pid, os.getpid()
@@ -141,7 +152,8 @@ class Core:
 
     @property
     def wake_fds(self) -> list[int]:
-        return [self._samples.fd, self._events.fd, *(ring.fd for ring in self._mapping_rings)]
+        rings = (self._samples, self._events, self._markers)
+        return [ring.fd for ring in rings] + [ring.fd for ring in self._mapping_rings]
 
     @property
     def has_members(self) -> bool:
@@ -163,6 +175,7 @@ class Core:
             samples[:due],
             self._decoder.chains,
             self._decoder.kernel_chains,
+            self._markers.take_fixed(layouts.MARKER),
         )
         self._decoder.chains, self._decoder.kernel_chains = {}, {}
         return batch
@@ -190,9 +203,12 @@ class Core:
         elif isinstance(event, events.ThreadStatus) and event.ended:
             pid = self._pid_of_thread.pop(event.thread, 0)
             self._thread_counts[pid] -= 1
+            slots = list(self._decoder.slots.pop(event.thread, ()))
             if self._thread_counts[pid] <= 0:
                 del self._thread_counts[pid]
-            self._timers.thread_ended(event.thread, self._decoder.slots.pop(event.thread, 0))
+            self._timers.thread_ended(
+                event.thread, slots[:1] if self._thread_counts[pid] else slots
+            )
         return True
 
     def read_timers(self) -> Table:

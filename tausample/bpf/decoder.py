@@ -14,7 +14,7 @@ class Decoder:
         self._kernel_symbols = kernel_symbols
         self.chains: dict[int, events.Chain] = {}
         self.kernel_chains: dict[int, list[events.KernelFunction]] = {}
-        self.slots: dict[int, int] = {}
+        self.slots: dict[int, tuple[int, int]] = {}  # by thread: its own, and its process's
         self._texts: dict[tuple[int, int], bytes] = defaultdict(bytes)
 
     def decode(self, record: bytes) -> events.Event | None:
@@ -41,7 +41,9 @@ class Decoder:
 
     def _thread_event(self, record: bytes) -> events.Event:
         fields = np.frombuffer(record, layouts.THREAD_EVENT)[0].item()
-        (kind, thread, time), pid, tid, parent_pid, image, slot, _, cpu_time, name = fields
+        (kind, thread, time), pid, tid, parent_pid, image, slot, process_slot, cpu_time, name = (
+            fields
+        )
         name = name.partition(b"\0")[0]
         if kind == EventKind.EXECUTED:
             arguments = self._texts.pop((EventKind.ARGUMENTS, thread), b"")
@@ -49,7 +51,7 @@ class Decoder:
             return events.Executed(time, thread, image, name, arguments, environment)
         if kind in (EventKind.THREAD_ENDED, EventKind.THREAD_STATUS):
             return events.ThreadStatus(time, thread, name, cpu_time, kind == EventKind.THREAD_ENDED)
-        self.slots[thread] = slot
+        self.slots[thread] = slot, process_slot
         existed = kind == EventKind.THREAD_ADOPTED
         return events.ThreadStarted(
             time, thread, pid, tid, parent_pid, image, name, cpu_time, existed
@@ -58,11 +60,14 @@ class Decoder:
 
 def _late_sample(record: bytes) -> events.LateSample:
     late = np.frombuffer(record, layouts.LATE_SAMPLE, 1)[0]
-    time, context, _, kernel_chain, _, weight, thread, generation, _, _ = late["sample"].item()
+    time, context, _, kernel_chain, _, weight, thread, generation, _, in_probe = late[
+        "sample"
+    ].item()
     return events.LateSample(
         *(time, thread, context, weight, kernel_chain, generation),
         frames=late["frames"][: late["depth"]].tolist(),
         cursor=late["cursor"].tobytes(),
         stack=record[layouts.LATE_SAMPLE.itemsize :],
         stack_is_cut=bool(late["stack_is_cut"]),
+        is_in_probe=bool(in_probe),
     )

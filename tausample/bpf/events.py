@@ -81,6 +81,7 @@ class LateSample:
     stack: bytes
     stack_is_cut: bool
     uncopied: range = range(0)  # the addresses that the copy had room for but did not reach
+    is_in_probe: bool = False
 
 
 @dataclass(slots=True)
@@ -91,6 +92,7 @@ class KernelTime:
     thread: int
     count: int
     period: int
+    context: int = 0
 
 
 Event: TypeAlias = (
@@ -126,6 +128,7 @@ class Batch:
     samples: Array  # of layouts.SAMPLE, in time order
     chains: dict[int, Chain]
     kernel_chains: dict[int, list[KernelFunction]]
+    markers: Array | None = None  # of layouts.MARKER
 
 
 class EventQueue:

@@ -27,6 +27,9 @@ class SiteFlag(enum.IntFlag):
     LEAVES = 4
     IF_TAKEN = 8
     IF_TARGET_OUTSIDE = 16
+    SETTLES = 32
+    MARKS = 64
+    READS_MEMORY = 128
 
 
 def _fields(kind: str, names: str) -> list[tuple[str, str]]:
@@ -40,22 +43,24 @@ LOSS_COUNTERS = (
     "threads_lost",
     "timer_calls_lost",
     "timer_calls_overflowed",
-    "timers_abandoned",
+    "markers_lost",
+    "samples_paused",
 )
 STATE = np.dtype(
-    _fields("u4", "root_pid collector_pid census pid_level")
+    _fields("u8", "begin")
+    + _fields("u4", "starts_paused by_call_site root_pid collector_pid census pid_level")
     + _fields("u4", "last_thread last_image last_slot last_timer_row")
     + _fields("u8", "threads_started threads_ended " + " ".join(LOSS_COUNTERS))
 )
 SAMPLE = np.dtype(
     _fields("u8", "time context callers kernel_chain leaf weight")
-    + _fields("u4", "thread generation end padding")
+    + _fields("u4", "thread generation end is_in_probe")
 )
 EVENT = np.dtype([("kind", "u4"), ("thread", "u4"), ("time", "u8")])
 THREAD_EVENT = np.dtype(
     [
         ("event", EVENT),
-        *_fields("u4", "pid tid parent_pid image slot padding"),
+        *_fields("u4", "pid tid parent_pid image slot process_slot"),
         ("cpu_time", "u8"),
         ("name", "S16"),
     ]
@@ -80,12 +85,15 @@ RULE = np.dtype("V56")
 SITE = np.dtype(
     [("timer", "u4"), *_fields("u2", "flags operand"), *_fields("u4", "bytes_before bytes_after")]
 )
+SLOT = np.dtype({"names": ["clock"], "formats": ["u8"], "offsets": [56], "itemsize": 128})
+MARKER = np.dtype(_fields("u8", "context value") + _fields("u4", "thread site is_paused padding"))
+# Not in C: where in a file a site is probed.
+PROBE = np.dtype(_fields("u8", "offset semaphore site"))
 TIMER_KEY = np.dtype(_fields("u8", "context thread"))
 TIMER_ROW = np.dtype(
-    [
-        *_fields("u8", "context parent calls"),
-        ("elapsed", "i8"),
-        *_fields("u8", "entry_sp return_address"),
-        *_fields("u4", "thread timer outer_row depth"),
-    ]
+    _fields("u8", "context parent")
+    + _fields("i8", "calls hits elapsed")
+    + _fields("u8", "entry_sp return_address")
+    + _fields("u4", "thread timer outer_row process_slot")
+    + [("unreturned", "i8"), ("overlapped", "u8")]
 )

@@ -7,6 +7,7 @@ import struct
 from collections import defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,38 +20,48 @@ _LINK_CREATE = 28
 _PERF_EVENT_ATTACH_TYPE = 41
 # What the kernel answers for an instruction that it cannot step over; 524 is its own ENOTSUPP.
 _BAD_INSTRUCTION = {524, errno.EOPNOTSUPP, errno.ENOEXEC}
+_SEMAPHORE_SHIFT = 32  # uprobe/format/ref_ctr_offset
 _SINGLE_TYPE = Path("/sys/bus/event_source/devices/uprobe/type")
 
 
-def _multi_link(program: int, pid: int, path: bytes, offsets: Array, cookies: Array) -> int:
+def _multi_link(program: int, pid: int, path: bytes, probes: Array, cookies: Array) -> int:
     name = ctypes.create_string_buffer(path)
-    offsets, cookies = offsets.astype(np.uint64), cookies.astype(np.uint64)
+    columns = [
+        np.ascontiguousarray(each) for each in (probes["offset"], probes["semaphore"], cookies)
+    ]
     attributes = struct.pack(
         "IIIIQQQQIIi4x",
-        *(program, 0, MULTI_ATTACH_TYPE, 0, ctypes.addressof(name), offsets.ctypes.data, 0),
-        *(cookies.ctypes.data, len(offsets), 0, pid),
+        *(program, 0, MULTI_ATTACH_TYPE, 0, ctypes.addressof(name)),
+        *(*(column.ctypes.data for column in columns), len(probes), 0, pid),
     )
     return syscalls.bpf(_LINK_CREATE, attributes)
 
 
-def _single_link(program: int, pid: int, path: bytes, offset: int, cookie: int) -> int:
-    kind = int(_SINGLE_TYPE.read_text())
+def _single_link(program: int, pid: int, path: bytes, probes: Array, cookies: Array) -> int:
+    (offset, semaphore, _), kind = probes[0].item(), int(_SINGLE_TYPE.read_text())
     # Never inherited: that makes the target's fork and pthread_create fail.
-    event = perf_events.Attributes(0, type=kind, probe_path=path, probe_offset=offset).open(pid, -1)
+    event = perf_events.Attributes(
+        semaphore << _SEMAPHORE_SHIFT, type=kind, probe_path=path, probe_offset=offset
+    ).open(pid, -1)
     try:
-        attributes = struct.pack("IIIIQ", program, event, _PERF_EVENT_ATTACH_TYPE, 0, cookie)
+        attributes = struct.pack("IIIIQ", program, event, _PERF_EVENT_ATTACH_TYPE, 0, cookies[0])
         return syscalls.bpf(_LINK_CREATE, attributes)
     finally:
         os.close(event)  # the link holds it
 
 
+class _Link(NamedTuple):
+    fd: int
+    probes: Array
+
+
 class Uprobes:
     def __init__(self, programs: libbpf.Object) -> None:
         self._sites = programs.map("ts_sites")
-        self._site_count = 0
+        self._site_count = self._link_count = 0
         self._multi = programs.program_fd("ts_probe_multi")
         self._single = programs.program_fd("ts_probe_single")
-        self._links: dict[tuple[int, int], list[int]] = defaultdict(list)
+        self._links: dict[tuple[int, int], list[_Link]] = defaultdict(list)
         # Closing a link waits for the kernel's grace periods; links closed together share them.
         self._closers = ThreadPoolExecutor(32, "close-uprobes")
         self.has_multi = self._multi_works()
@@ -58,9 +69,11 @@ class Uprobes:
     def _multi_works(self) -> bool:
         """Tries two requests that must fail, and tells kernels apart by how they do."""
 
+        nothing = np.zeros(1, layouts.PROBE)
+
         def refusal(pid: int) -> int | None:
             try:
-                os.close(_multi_link(self._multi, pid, b"/", np.zeros(1), np.zeros(1)))
+                os.close(_multi_link(self._multi, pid, b"/", nothing, nothing["site"]))
             except OSError as error:
                 return error.errno
             return None
@@ -70,43 +83,59 @@ class Uprobes:
         return refusal(0) == errno.EBADF and refusal(-1) == errno.EINVAL
 
     def add_sites(self, sites: Array) -> Array | None:
-        """Stores an array of layouts.SITE. Returns their cookies, or None if they do not fit."""
+        """Stores an array of layouts.SITE. Returns their indices, or None if they do not fit."""
         if self._site_count + len(sites) > MAX_SITES:
             return None
         self._sites.write(self._site_count, sites.tobytes(), layouts.SITE.itemsize)
         self._site_count += len(sites)
         return np.arange(self._site_count - len(sites), self._site_count)
 
-    def attach(self, pid: int, tid: int, file_fd: int, offsets: Array, cookies: Array) -> list[int]:
-        """Probes file offsets in one process. Returns the cookies that the kernel refused.
+    def change_site(self, index: int, site: Array) -> None:
+        self._sites.write(index, site.tobytes(), layouts.SITE.itemsize)
+
+    def attach(self, pid: int, tid: int, file_fd: int, probes: Array) -> list[int]:
+        """Puts an array of layouts.PROBE into one process. Returns the sites that were refused.
 
         The kernel finds the process's memory through the live thread `tid`. uprobe_multi takes
         only the main one.
         """
         at_once = self.has_multi and tid == pid
-        if at_once or len(offsets) == 1:
+        if at_once or len(probes) == 1:
             path = b"/proc/self/fd/%d" % file_fd
+            self._link_count += 1
+            cookies = probes["site"] | np.uint64(self._link_count << 32)
             try:
-                self._links[pid, file_fd].append(
-                    _multi_link(self._multi, pid, path, offsets, cookies)
+                fd = (
+                    _multi_link(self._multi, pid, path, probes, cookies)
                     if at_once
-                    else _single_link(self._single, tid, path, int(offsets[0]), int(cookies[0]))
+                    else _single_link(self._single, tid, path, probes, cookies)
                 )
+                self._links[pid, file_fd].append(_Link(fd, probes))
                 return []
             except OSError as error:
                 if error.errno not in _BAD_INSTRUCTION:
                     raise
-            if len(offsets) == 1:
-                return [int(cookies[0])]
-        half = len(offsets) // 2
-        refused = self.attach(pid, tid, file_fd, offsets[:half], cookies[:half])
-        return refused + self.attach(pid, tid, file_fd, offsets[half:], cookies[half:])
+            if len(probes) == 1:
+                return [int(probes["site"][0])]
+        halves = np.array_split(probes, 2)
+        return [site for half in halves for site in self.attach(pid, tid, file_fd, half)]
+
+    def remove_sites(self, pid: int, file_fd: int, sites: list[int]) -> None:
+        """A link detaches only whole, so one with the sites that stay is made before it goes."""
+        links = self._links[pid, file_fd]
+        for link in list(links):
+            staying = link.probes[~np.isin(link.probes["site"], sites)]
+            if len(staying) == len(link.probes):
+                continue
+            if len(staying):
+                self.attach(pid, pid, file_fd, staying)
+            links[:] = [each for each in links if each is not link]
+            self._closers.submit(os.close, link.fd)
 
     def detach(self, pid: int, file_fd: int) -> list[Future[None]]:
         """The probes are gone once the results are done."""
-        return [
-            self._closers.submit(os.close, link) for link in self._links.pop((pid, file_fd), [])
-        ]
+        links = self._links.pop((pid, file_fd), [])
+        return [self._closers.submit(os.close, link.fd) for link in links]
 
     def close(self) -> None:
         for key in list(self._links):

@@ -1,5 +1,7 @@
 """All that the core's Python knows about x86-64."""
 
+import re
+
 MACHINE = "x86_64"
 SYS_PERF_EVENT_OPEN = 298
 SYS_BPF = 321
@@ -9,6 +11,17 @@ SAVED_REGISTERS = (
     *("r15", "r14", "r13", "r12", "rbp", "rbx", "r11", "r10"),
     *("r9", "r8", "rax", "rcx", "rdx", "rsi", "rdi"),
 )
+_STACK_POINTER_WORD = 19
 
 # perf's bit for each register in DWARF's order, then for the pc (asm/perf_regs.h).
 PERF_REGISTER_BITS = (0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23, 8)
+
+
+def saved_register(name: str) -> int | None:
+    """The word of struct pt_regs whose low bytes a register is, as %edi is of %rdi."""
+    if match := re.fullmatch(r"(r\d+)[dwb]?|[re]?([abcd])[xl]|[re]?(si|di|bp|sp)l?", name):
+        whole = match[1] or (f"r{match[2]}x" if match[2] else f"r{match[3]}")
+        if whole in SAVED_REGISTERS:
+            return SAVED_REGISTERS.index(whole)
+        return _STACK_POINTER_WORD if whole == "rsp" else None
+    return None

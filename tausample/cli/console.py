@@ -60,7 +60,15 @@ class Console:
         else:
             self.say(f"internal error: {error!r}. TAUSAMPLE_DEBUG=1 shows where; please report it.")
 
-    def receipt(self, recording: Path) -> None:
+    def conclude(self, recording: Path, profile_directory: Path | None) -> None:
+        from tausample.cli.profile_directory import write
         from tausample.cli.receipt import receipt
 
         self.write(receipt(recording))
+        if profile_directory:
+            try:
+                write(recording, profile_directory)
+            except TausampleError as error:
+                self.failure(error)
+            else:
+                self.say(f"wrote TAU profiles to {profile_directory}")

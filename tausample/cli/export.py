@@ -1,5 +1,6 @@
 """tausample export"""
 
+import dataclasses
 import importlib
 from pathlib import Path
 from typing import Any
@@ -19,8 +20,11 @@ from tausample.cli.console import Console
     required=True,
     help="A folder for tau; a file, or - for standard output, for folded.",
 )
+@click.option(
+    "--whole", is_flag=True, help="Ignore the TAU_CALLPATH and TAU_EBS settings of the run."
+)
 @options.selection_options
-def command(source: Path, format_name: str, output: Path, **selected: Any) -> None:
+def command(source: Path, format_name: str, output: Path, whole: bool, **selected: Any) -> None:
     """Write a profile for another tool.
 
     \b
@@ -32,6 +36,8 @@ def command(source: Path, format_name: str, output: Path, **selected: Any) -> No
     if format_name == "tau" and str(output) == "-":
         raise click.UsageError("TAU profiles are several files; give -o a folder.")
     data, _ = options.load_selected(source, selected)
+    if whole:
+        data = dataclasses.replace(data, presentation={})
     importlib.import_module(f"tausample.exporters.{format_name}").export(data, output)
     if str(output) != "-":
         Console().say(f"wrote {output}")

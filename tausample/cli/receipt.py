@@ -10,7 +10,7 @@ from typing import Any
 from tausample.cpp_names import without_parameters
 from tausample.exporters.names import function_name
 from tausample.loaders.summary import Summary, summarize
-from tausample.printable import counted, printable
+from tausample.printable import counted, listed, printable
 from tausample.recording.schema import WHOLE_ENDS, End, end_text
 
 _LONGEST_NAME = 70
@@ -69,9 +69,7 @@ def _sample_lines(facts: dict[str, Any]) -> Iterator[Line]:
         yield "cut", ", ".join(cuts) + cure
 
 
-def _findings(summary: Summary) -> Iterator[Line]:
-    facts = summary.facts
-    yield from _sample_lines(facts)
+def _timer_lines(facts: dict[str, Any]) -> Iterator[Line]:
     timers = list(facts["timer_calls"].items())
     uncalled = sum(not calls for _, calls in timers[_MOST_TIMERS:])
     for index, (name, calls) in enumerate(timers[:_MOST_TIMERS]):
@@ -82,12 +80,27 @@ def _findings(summary: Summary) -> Iterator[Line]:
             f"and {len(timers) - _MOST_TIMERS:,} more"
             + f", {uncalled:,} never called" * bool(uncalled),
         )
+    if events := facts["event_counts"]:
+        yield "events", listed([f"{name}: {count:,}" for name, count in events.items()], 3)
+    if throttled := facts["throttled"]:
+        names = listed(list(map(_short, throttled)))
+        yield "throttled", f"{names}: later calls are not counted; --no-throttle keeps them"
+    if (cost := facts["probe_seconds"]) and (cpu := facts["cpu_seconds"]):
+        amount = f"{cost:.2f} s" if cost >= 0.1 else f"{cost * 1e3:.2g} ms"
+        yield "overhead", f"probes cost about {amount}, {min(cost / cpu, 1):.1%} of the CPU time"
+    if share := facts["paused_share"]:
+        yield "paused", f"{share:.1%} of the run is left out"
+
+
+def _findings(summary: Summary) -> Iterator[Line]:
+    facts = summary.facts
+    yield from _sample_lines(facts)
+    yield from _timer_lines(facts)
     for index, (site, share) in enumerate(summary.hot_spots):
-        name = (
-            f"{_short(site.function)} ({os.path.basename(site.module or 'not sampled')})"
-            if site.function
-            else ""
+        where = (
+            "not sampled" if site.function == "[kernel]" else os.path.basename(site.module or "")
         )
+        name = _short(site.function or "") + f" ({where})" * bool(where and site.function)
         yield "" if index else "hot spots", f"{share:5.1%}  {name or function_name(site)}"
     yield from (("warning", text) for text in facts["warnings"])
 

@@ -6,6 +6,7 @@ import click
 
 from tausample.cli import options
 from tausample.cli.console import Console
+from tausample.cli.recording_options import recording_options, to_options
 
 
 @click.command("record")
@@ -13,13 +14,16 @@ from tausample.cli.console import Console
 @click.option(
     "--duration", type=options.Number(0, min_open=True), metavar="SECONDS", help="Stop after this."
 )
-@options.recording_options
+@recording_options
 def command(pid: int, duration: float | None, **given: Any) -> None:
     """Profile a running process and its descendants, until they end or Ctrl-C.
 
     \b
       tausample record --ebs --pid 1234 --duration 5
     """
-    from tausample.sampler import session
+    from tausample.sampler import procfs, session
 
-    session.record_attached(pid, duration, options.to_options(given), Console())
+    chosen = to_options(given, [procfs.executable(pid)])
+    if not (chosen.is_sampling or chosen.wants_uprobes):
+        raise click.UsageError("With sampling off and no --probe there is nothing to record.")
+    session.record_attached(pid, duration, chosen, Console())

@@ -1,6 +1,8 @@
 """tausample report"""
 
+import itertools
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +13,7 @@ from tausample.cli.console import terminal_width
 from tausample.printable import counted, printable
 
 if TYPE_CHECKING:
+    from tausample.exporters.text import Layout
     from tausample.profile.measurements import Measurements
     from tausample.profile.views import Summary
 
@@ -37,18 +40,34 @@ def _heading(data: "Measurements", whole: "Measurements", summary: "Summary") ->
     return [*lines, "Left out: " + "; ".join(left_out)] if left_out else lines
 
 
+def _callers(summary: "Summary", layout: "Layout", name: str | None) -> Iterator[str]:
+    from tausample.exporters.text_callers import callers_view
+    from tausample.profile import callers, selection
+
+    tree, meant = summary.call_tree, None
+    if name:
+        meant = selection.functions_named(tree, name)
+        meant |= selection.functions_named(tree, name.removesuffix("()"))
+    subjects = callers.reversed_view(summary, meant, layout.limit, layout.least_share)
+    if name and not subjects:
+        raise selection.unknown_name(tree, "--of", name)
+    return callers_view(summary, layout, subjects)
+
+
 @click.command("report")
 @options.source_argument
 @click.option(
-    "--view", type=click.Choice(["flat", "tree", "source"]), default="flat", show_default=True
+    "--view",
+    type=click.Choice(["flat", "tree", "callers", "source"]),
+    default="flat",
+    show_default=True,
 )
 @click.option(
     "--resolution",
     type=click.Choice(["line", "function", "file", "module"]),
-    default="line",
-    show_default=True,
-    help="What one sampled row stands for.",
+    help="What one sampled row stands for.  [default: line]",
 )
+@click.option("--of", "subject", metavar="NAME", help="The timer or function for the callers view.")
 @click.option(
     "--collapse",
     multiple=True,
@@ -68,7 +87,7 @@ def _heading(data: "Measurements", whole: "Measurements", summary: "Summary") ->
     default=30,
     show_default=True,
     metavar="N",
-    help="Rows in a flat table, or functions in the source view; 0 for all.",
+    help="Rows in a flat table, or functions in the callers and source views; 0 for all.",
 )
 @click.option(
     "--min-percent",
@@ -76,7 +95,7 @@ def _heading(data: "Measurements", whole: "Measurements", summary: "Summary") ->
     default=0.5,
     metavar="P",
     show_default=True,
-    help="The smallest sampled share in the tree and source views.",
+    help="The smallest sampled share in the tree, callers and source views.",
 )
 @click.option("--loops", is_flag=True, help="Show loops as levels.")
 @click.option(
@@ -90,7 +109,8 @@ def _heading(data: "Measurements", whole: "Measurements", summary: "Summary") ->
 def command(
     source: Path,
     view: str,
-    resolution: str,
+    resolution: str | None,
+    subject: str | None,
     collapse: tuple[str, ...],
     sort: str,
     limit: int,
@@ -103,21 +123,30 @@ def command(
 
     \b
       tausample report app.tausample --view tree --under solve
+      tausample report app.tausample --view callers --of memcpy
       tausample report app.tausample --collapse libmpi --ranks 0 --from 10
     """
     from tausample.exporters import text
     from tausample.exporters.source import source_view
+    from tausample.exporters.text_events import events_table
     from tausample.profile import coarsen, views
 
+    if subject and view != "callers":
+        raise click.UsageError("--of goes with --view callers; the other views take --under.")
     data, whole = options.load_selected(source, selected, loops and view != "source")
-    if view == "source":
-        resolution = "line"
+    resolution = (
+        "line" if view == "source" else resolution or data.presentation.get("resolution") or "line"
+    )
     data = coarsen.at_resolution(coarsen.collapsed(data, collapse), resolution)
     summary = views.Summary(data)
     layout = text.Layout(terminal_width(), limit or None, sort, min_percent / 100)
     heading = [text.fitted(line, layout.width) for line in _heading(data, whole, summary)]
     if view == "source":
         body = source_view(summary, layout, source_dirs, whole.built)
+    elif view == "callers":
+        body = _callers(summary, layout, subject)
+    elif view == "tree":
+        body = text.tree_view(summary, layout)
     else:
-        body = (text.flat_view if view == "flat" else text.tree_view)(summary, layout)
+        body = itertools.chain(text.flat_view(summary, layout), events_table(data, layout))
     print(*heading, *body, sep="\n")

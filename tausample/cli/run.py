@@ -4,12 +4,18 @@ from typing import Any
 
 import click
 
-from tausample.cli import options
 from tausample.cli.console import Console
+from tausample.cli.recording_options import recording_options, to_options
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
-@options.recording_options
+@recording_options
+@click.option("--start-paused", is_flag=True, help="Measure nothing until the program resumes.")
+@click.option(
+    "--preload/--no-preload",
+    default=True,
+    help="Preload libtausample, for in-process timers.  [default: on]",
+)
 @click.argument("program", nargs=-1, required=True, metavar="-- COMMAND...")
 def command(program: tuple[str, ...], **given: Any) -> int:
     """Run a command and profile all that it starts. Exits with the command's status.
@@ -20,4 +26,4 @@ def command(program: tuple[str, ...], **given: Any) -> int:
     """
     from tausample.sampler import launch
 
-    return launch.run(program, options.to_options(given), Console())
+    return launch.run(program, to_options(given, program), Console())

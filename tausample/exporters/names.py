@@ -1,9 +1,15 @@
 """The text for a site, in TAU's forms."""
 
 import os
+from typing import TYPE_CHECKING
 
 from tausample.printable import printable
-from tausample.profile.tree import CONTEXT, TIMER, Site
+from tausample.profile.tree import CONTEXT, ROOT, TIMER, Site
+
+if TYPE_CHECKING:
+    from tausample.profile.measurements import Measurements
+
+THROTTLED = " [THROTTLED]"
 
 
 def function_name(site: Site, whole_paths: bool = False) -> str:
@@ -29,7 +35,7 @@ def site_name(site: Site, whole_paths: bool) -> str:
     name = function_name(site, whole_paths)
     if site.group == "mpi":
         return f"{name}()"
-    if site.group in ("application", "note") or not site.function:
+    if site.group in ("application", "note") or not (site.function and path):
         return name
     line = f"{site.line},0" if site.kind in (TIMER, CONTEXT) else site.line
     return f"{name} [{{{path}}} {{{line}}}]"
@@ -38,3 +44,22 @@ def site_name(site: Site, whole_paths: bool) -> str:
 def row_name(site: Site, whole_paths: bool) -> str:
     name = site_name(site, whole_paths)
     return name if site.kind == TIMER else f"[{site.kind.upper()}] {name}"
+
+
+def call_site_name(timer: str, caller: Site, whole_paths: bool) -> str:
+    place = site_name(caller, whole_paths).removeprefix(
+        function := function_name(caller, whole_paths)
+    )
+    return f"[CALLSITE] {timer} [@] [{function}]{place}"
+
+
+def event_name(
+    data: "Measurements", event: int, node: int, whole_paths: bool, most: int | None = None
+) -> str:
+    """With a node, it names the last `most` timers that the event happened under."""
+    name, timers = data.event_names[event], list[str]()
+    while node > ROOT or (node == ROOT and not timers):
+        timers.append(site_name(data.tree.sites[node], whole_paths))
+        node = data.tree.parents[node]
+    text = printable(name.text).replace("=>", "= >") + THROTTLED * name.throttled
+    return f"{text} : {' => '.join(reversed(timers[:most]))}" if timers else text

@@ -1,12 +1,12 @@
 """The flat and tree views as text, in the columns of TAU's pprof."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from rich.cells import cell_len, set_cell_size
 
 from tausample.cpp_names import without_parameters
-from tausample.exporters.names import function_name, row_name, site_name
+from tausample.exporters.names import THROTTLED, call_site_name, function_name, row_name, site_name
 from tausample.profile.tree import CONTEXT, SAMPLE, TIMER, UNWIND, Site
 from tausample.profile.views import Row, Summary
 
@@ -54,6 +54,7 @@ def _name(site: Site, with_kind: bool = True) -> str:
     if site.group == "loop":
         return f"{site_name(site, whole_paths=False)} in {without_parameters(function_name(site))}"
     marks = (" (inlined)" * (site.group == "inlined")) + (" (guessed)" * site.guessed)
+    marks += THROTTLED * (site.throttled and site.kind == TIMER)
     return (row_name if with_kind else site_name)(site, whole_paths=False) + marks
 
 
@@ -78,7 +79,7 @@ def _fitted_name(site: Site, room: int | None) -> str:
     return name if cell_len(name) <= room else fitted("..." + name[3 - room :], room)
 
 
-def _table(
+def table(
     rows: Sequence[tuple[str, Row]], summary: Summary, spread_of: str, width: int | None
 ) -> Iterator[str]:
     """`rows` have the text that goes before their names."""
@@ -104,39 +105,50 @@ def _table(
         yield line(texts, indent + _fitted_name(row.site, room and room - len(indent)))
 
 
+def _call_site_row(row: Row, caller: Site) -> Row:
+    name = call_site_name(function_name(row.site), caller, whole_paths=False)
+    return replace(row, site=Site(TIMER, "note", name))
+
+
 def flat_view(summary: Summary, layout: Layout) -> Iterator[str]:
     rows = summary.flat()
     frames = (SAMPLE,) if layout.sort == "exclusive" else (SAMPLE, UNWIND)
-    for title, kinds in (("Timers", (TIMER, CONTEXT)), ("Samples", frames), ("Loops", (UNWIND,))):
-        chosen = [
-            row
-            for row in rows
-            if row.site.kind in kinds and (row.site.group == "loop") == (title == "Loops")
-        ]
+    loops = [row for row in rows if row.site.group == "loop"]
+    for title, chosen in {
+        "Timers": [row for row in rows if row.site.kind in (TIMER, CONTEXT)],
+        "Call sites": [_call_site_row(*pair) for pair in summary.call_sites()],
+        "Samples": [row for row in rows if row.site.kind in frames and row.site.group != "loop"],
+        "Loops": loops,
+    }.items():
         chosen.sort(key=lambda row: (-getattr(row, layout.sort), -row.inclusive))
         if not chosen:
             continue
         yield from ("", title)
         shown = [("", row) for row in chosen[: layout.limit]]
         spread_of = "inclusive" if layout.sort == "inclusive" or title != "Samples" else "exclusive"
-        yield from _table(shown, summary, spread_of, layout.width)
+        yield from table(shown, summary, spread_of, layout.width)
         if hidden := len(chosen) - len(shown):
             yield fitted(f"... and {hidden:,} more; --limit 0 shows all.", layout.width)
 
 
-def tree_view(summary: Summary, layout: Layout) -> Iterator[str]:
+def with_guides(depth_first: Iterable[tuple[int, bool, bool, Row]]) -> list[tuple[str, Row]]:
     """Only a fork indents, so that a long chain of calls stays readable."""
     rows: list[tuple[str, Row]] = []
     guides = [""]
-    for depth, has_siblings, is_last, row in summary.tree(layout.least_share):
+    for depth, has_siblings, is_last, row in depth_first:
         del guides[depth + 1 :]
         mark, guide = (("`-", "  ") if is_last else ("|-", "| ")) if has_siblings else ("", "")
         rows.append((guides[depth] + mark, row))
         guides.append(guides[depth] + guide)
+    return rows
+
+
+def tree_view(summary: Summary, layout: Layout) -> Iterator[str]:
+    rows = with_guides(summary.tree(layout.least_share))
     if not rows:
         return
     yield ""
-    yield from _table(rows, summary, "inclusive", layout.width)
+    yield from table(rows, summary, "inclusive", layout.width)
     if layout.least_share:
         note = f"Samples under {layout.least_share:.2%} are left out; --min-percent 0 shows all."
         yield fitted(note, layout.width)

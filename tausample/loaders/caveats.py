@@ -1,7 +1,10 @@
 """What a reader of a recording must be told: losses, damage and estimates."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from tausample.cpp_names import without_parameters
+from tausample.printable import listed
 from tausample.recording.reader import CollectorFile
 
 _LOSSES = {
@@ -12,15 +15,19 @@ _LOSSES = {
     "mapping_records_lost": "Mapping records lost: {:,}. Some addresses may have no name, or that "
     "of a library that was there before.",
     "clock_throttled": "Times that the kernel throttled sampling: {:,}. Use a lower -F.",
-    "timer_calls_lost": "Timed calls not counted, because the timer table was full: {:,}.",
+    "timer_calls_lost": "Timed calls and events not counted, because a table was full: {:,}.",
     "timer_calls_overflowed": "Timed calls nested too deep, or past the timer table's end: {:,}. "
     "They are counted under [timer overflow], and their time stays with their callers.",
-    "timers_abandoned": "Timed calls not seen to return (exit, exec, longjmp, an exception or a "
-    "switch of stacks): {:,}. Each was closed when that showed, so its time is not exact.",
+    "timer_calls_in_signals": "Timer starts, stops and events not counted, because their signal "
+    "handler had interrupted another: {:,}.",
+    "timer_threads_lost": "Threads whose own timers could not be matched to them: {:,}.",
+    "timer_processes_lost": "Processes that could not map the memory for their own timers: {:,}. "
+    "It takes 230 MB of address space (ulimit -v), and a collector of the same user or root.",
+    "markers_lost": "USDT hits lost to a full buffer or an unreadable argument: {:,}.",
+    "values_not_finite": "Event values left out because they are NaN or beyond 1e138: {:,}.",
 }
 # Below this many periods, or share of the CPU time, a shortfall can be chance.
 _TELLING_PERIODS, _TELLING_SHARE = 30, 0.15
-_MOST_NAMES = 5
 
 
 def probed_since(files: Sequence[CollectorFile]) -> dict[str, int]:
@@ -48,7 +55,8 @@ def _unexplained(file: CollectorFile) -> Iterator[str]:
     cpu, header = cpu_seconds([file]), file.header
     if not (cpu and header and header.period) or file.damaged_bytes:
         return
-    missing = cpu - int(file.all_samples()["time"].sum()) / 1e9
+    paused = file.status.counters.get("samples_paused", 0) * header.period
+    missing = cpu - (int(file.whole("samples")["time"].sum()) + paused) / 1e9
     if missing > max(_TELLING_SHARE * cpu, _TELLING_PERIODS * header.period / 1e9):
         cause = " The perf backend misses most of a short thread; the bpf backend does not."
         text = f"{missing:.2f} of {cpu:.2f} CPU s are in no sample."
@@ -64,10 +72,44 @@ def _of_file(file: CollectorFile) -> Iterator[str]:
             "running, or was killed or ran out of disk."
         )
     yield from file.status.notes
+    yield from file.status.timer_notes
     yield from _unexplained(file)
+    yield from _of_pauses(file)
     for module, problems in file.problems.items():
         if module in file.modules:
             yield from (f"{file.modules[module].path}: {problem}." for problem in problems)
+
+
+def _of_timers(files: Sequence[CollectorFile]) -> Iterator[str]:
+    timers = [timer for file in files for timer in file.timers.values()]
+    unreturned: Counter[str] = Counter()
+    for timer in timers:
+        unreturned[without_parameters(timer.name) or "unnamed functions"] += timer.unreturned
+    if total := unreturned.total() + sum(
+        f.status.counters.get("timers_abandoned", 0) for f in files
+    ):
+        names = listed([name for name, _ in (+unreturned).most_common()]) or "uprobes"
+        yield (
+            "Timed calls not seen to return (exit, exec, longjmp, an exception or a switch of "
+            f"stacks): {total:,}. They are of {names}. Each was closed when that showed, so its "
+            "time is not exact."
+        )
+    probed = {t.name for t in timers if t.provider == "uprobe"}
+    scopes = (scope for file in files if probed for each in file.names.values() for scope in each)
+    if inlined := probed & {scope.function for scope in scopes if scope.kind == "inlined"}:
+        yield (
+            f"{listed(sorted(map(without_parameters, filter(None, inlined))))}: samples show "
+            "inlined copies too, and a probe does not see their calls."
+        )
+
+
+def _of_pauses(file: CollectorFile) -> Iterator[str]:
+    lives = sum((thread.end or file.duration) - thread.start for thread in file.threads.values())
+    paused = int(file.whole("pauses")["time"].sum())
+    if paused > 0.99 * lives and not len(file.whole("samples")["time"]) + len(
+        file.whole("timers")["time"]
+    ):
+        yield "Nothing was measured: the program ended within the delay, or never resumed."
 
 
 def caveats(files: Sequence[CollectorFile]) -> list[str]:
@@ -75,10 +117,10 @@ def caveats(files: Sequence[CollectorFile]) -> list[str]:
     for counter, text in _LOSSES.items():
         if count := sum(file.status.counters.get(counter, 0) for file in files):
             found.append(text.format(count))
+    found += _of_timers(files)
     if since := probed_since(files):
-        more = f" and {len(since) - _MOST_NAMES} more" if len(since) > _MOST_NAMES else ""
         found.append(
-            f"{', '.join(list(since)[:_MOST_NAMES])}{more}: probed since "
+            f"{listed(list(since))}: probed since "
             f"{max(since.values()) / 1e9:.3f} s; calls that began earlier may be missing."
         )
     return list(dict.fromkeys(found))

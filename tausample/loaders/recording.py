@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tausample import tables
+from tausample import moments, tables
 from tausample.loaders import late_names, numbering
+from tausample.loaders.call_sites import CallSites
 from tausample.loaders.caveats import caveats
 from tausample.loaders.sites import Nodes
 from tausample.printable import encodable
-from tausample.profile.measurements import Measurements
-from tausample.profile.tree import ROOT, Tree
+from tausample.profile.measurements import EventName, Measurements
+from tausample.profile.tree import ROOT, Site, Tree
 from tausample.recording import reader, schema
 from tausample.recording.reader import CollectorFile
 from tausample.tables import Array, Table
@@ -33,7 +34,9 @@ _THREAD_COLUMNS = {
 
 def _define_lost_threads(file: CollectorFile) -> None:
     """Damage can take a definition and leave the counts that refer to it."""
-    used = {*file.all_samples()["thread"].tolist(), *file.all_timer_totals()["thread"].tolist()}
+    used = {
+        thread for name in schema.SLICE_TABLES for thread in file.whole(name)["thread"].tolist()
+    }
     for thread in used - file.threads.keys():
         file.threads[thread] = schema.Thread(thread, 0, 0, "unknown", 0)
     for process in {thread.process for thread in file.threads.values()} - file.processes.keys():
@@ -71,6 +74,7 @@ def _metadata(file: CollectorFile, thread: schema.Thread) -> Iterator[tuple[str,
         if timer in file.timers:
             yield f"Probed Since (s): {file.timers[timer].name}", f"{moment / 1e9:.6f}"
     if header is None:
+        yield from process.metadata.items()
         return
     started = datetime.datetime.fromtimestamp(header.started, datetime.UTC)
     end = file.duration if thread.end is None else thread.end
@@ -80,11 +84,13 @@ def _metadata(file: CollectorFile, thread: schema.Thread) -> Iterator[tuple[str,
     yield "UTC Time", started.strftime("%Y-%m-%dT%H:%M:%SZ")
     yield "Starting Timestamp", str(round(header.started * 1e6 + thread.start / 1e3))
     yield "Ending Timestamp", str(round(header.started * 1e6 + end / 1e3))
+    yield from header.metadata.items()
     yield "TAU_SAMPLING", "on" if header.period else "off"
     if header.period:
         yield "TAU_EBS_PERIOD", str(round(header.period / 1e3))
     yield "tausample Backend", header.backend
     yield "tausample Version", header.tool_version
+    yield from process.metadata.items()
 
 
 def _rows(thread: Array, node: Array, calls: Array, exclusive: Array) -> Table:
@@ -94,7 +100,7 @@ def _rows(thread: Array, node: Array, calls: Array, exclusive: Array) -> Table:
 
 def _slice_rows(piece: schema.Slice, lives: Array, nodes: Nodes, tree: Tree) -> Table:
     """`lives` has a row for each thread: its id, start and end."""
-    samples, timers = piece.samples, piece.timers
+    samples, timers, pauses = piece.samples, piece.timers, piece.pauses
     keys = zip(*(samples[name].tolist() for name in ("context", "stack", "end")), strict=True)
     sampled = [nodes.sample(*key) for key in keys]
     timed = np.array(list(map(nodes.timer, timers["context"].tolist())), np.int64)
@@ -105,10 +111,25 @@ def _slice_rows(piece: schema.Slice, lives: Array, nodes: Nodes, tree: Tree) -> 
         [
             _rows(samples["thread"], np.array(sampled), samples["count"], samples["time"]),
             _rows(lives[:, 0], np.full(len(lives), ROOT), alive * 0, alive),
+            _rows(pauses["thread"], pauses["time"] * 0 + ROOT, pauses["time"] * 0, -pauses["time"]),
             _rows(timers["thread"], timed, timers["calls"], timers["time"]),
             _rows(timers["thread"], callers, timers["calls"] * 0, -timers["time"]),
         ]
     )
+
+
+def _event_rows(
+    events: Table, file: CollectorFile, nodes: Nodes, names: dict[EventName, int]
+) -> Table:
+    def index_of(event_id: int) -> int:
+        event = file.events.get(event_id) or schema.Event(0, "[lost to damage]", False)
+        name = EventName(event.name, event.has_context, event.throttled is not None)
+        return names.setdefault(name, len(names))
+
+    return {name: events[name] for name in ("thread", *moments.COLUMNS)} | {
+        "node": np.array(list(map(nodes.timer, events["context"].tolist())), np.int64),
+        "event": np.array(list(map(index_of, events["event"].tolist())), np.int64),
+    }
 
 
 def read_measurements(source: str | os.PathLike[str], with_loops: bool = False) -> Measurements:
@@ -120,20 +141,32 @@ def read_measurements(source: str | os.PathLike[str], with_loops: bool = False) 
     indices = {key: index for index, key in enumerate(thread_rows)}
     tree = Tree()
     spans: list[tuple[int, int]] = []
-    nothing = np.zeros(0, np.int64)
-    parts = [_rows(nothing, nothing, nothing, nothing) | {"slice": nothing}]
+    event_names: dict[EventName, int] = {}
+    callers: dict[Site, int] = {}
+    throttled = {t.name for file in files for t in file.timers.values() if t.throttled is not None}
+    parts: list[list[Table]] = []
     for number, (file, offset) in enumerate(
         zip(files, numbering.start_offsets(files), strict=True)
     ):
-        nodes, ids = Nodes(file, tree, with_loops), sorted(file.threads)
-        threads = [file.threads[each] for each in ids]
+        nodes, ids = Nodes(file, tree, with_loops, throttled), sorted(file.threads)
+        threads, sites = [file.threads[each] for each in ids], CallSites(file, nodes, callers)
         lives = np.array([(t.id, t.start, t.end or file.duration) for t in threads], np.int64)
         renumbered = np.array([indices[number, each] for each in ids], np.int64)
-        for piece in file.slices:
-            rows = _slice_rows(piece, lives.reshape(-1, 3), nodes, tree)
-            rows["thread"] = renumbered[np.searchsorted(ids, rows["thread"])]
-            parts.append(rows | {"slice": np.full(tables.length(rows), len(spans))})
+        # With no slice at all, an empty one gives the tables their columns.
+        for piece in file.slices or [
+            schema.Slice(0, 0, file.whole("samples"), file.whole("timers"))
+        ]:
+            found = [
+                _slice_rows(piece, lives.reshape(-1, 3), nodes, tree),
+                _event_rows(piece.events, file, nodes, event_names),
+                sites.rows(piece.timers),
+            ]
+            for table in found:
+                table["thread"] = renumbered[np.searchsorted(ids, table["thread"])]
+                table["slice"] = np.full(tables.length(table), len(spans))
+            parts.append(found)
             spans.append((offset + piece.start, offset + piece.end))
+    rows, events, call_sites = map(tables.concatenate, zip(*parts, strict=True))
 
     thread_table = pd.DataFrame(list(thread_rows.values()), columns=list(_THREAD_COLUMNS))
     described = [
@@ -145,7 +178,7 @@ def read_measurements(source: str | os.PathLike[str], with_loops: bool = False) 
         tree,
         thread_table.astype(_THREAD_COLUMNS).rename_axis("thread"),
         pd.DataFrame(described, columns=["thread", "name", "value"]),
-        tables.concatenate(parts),
+        rows,
         np.array(spans, np.int64).reshape(-1, 2),
         has_ranks,
         {
@@ -154,5 +187,7 @@ def read_measurements(source: str | os.PathLike[str], with_loops: bool = False) 
             for m in file.modules.values()
             if m.modified
         },
+        *(events, list(event_names), call_sites, list(callers)),
+        next((file.header.presentation for file in files if file.header), {}),
         tuple(caveats(files)),
     )

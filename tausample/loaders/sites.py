@@ -17,6 +17,8 @@ def frame_sites(file: CollectorFile, frame: int, with_loops: bool = False) -> li
     module = file.modules.get(module_id)
     if module is None:
         return [Site(UNWIND, "note", _DAMAGED)]
+    if module.kind == "overhead":
+        return [Site(UNWIND, "note", module.path)]
     sites: list[Site] = []
     path = encodable(module.path)
     for kind, function, source, line, start in file.names.get(frame) or [names.NAMELESS]:
@@ -37,10 +39,14 @@ def frame_sites(file: CollectorFile, frame: int, with_loops: bool = False) -> li
 
 
 class Nodes:
-    def __init__(self, file: CollectorFile, tree: Tree, with_loops: bool) -> None:
+    def __init__(
+        self, file: CollectorFile, tree: Tree, with_loops: bool, throttled: set[str]
+    ) -> None:
+        self._throttled = throttled
         self._file, self._tree, self._with_loops = file, tree, with_loops
         self._timers = {schema.ROOT_CONTEXT: ROOT}
-        self._sites: dict[int, list[Site]] = {}
+        self._sites: dict[tuple[int, bool], list[Site]] = {}
+        self._showing_loops: set[int] = set()
         self._callers: dict[tuple[int, int], int] = {}
         self.sample = functools.cache(self._sample)
 
@@ -56,31 +62,40 @@ class Nodes:
             self._timers[context] = self._tree.child(ROOT, Site(TIMER, "note", name))
         node = self._timers[context]
         for each, timer in reversed(path.items()):
-            node = self._timers[each] = self._tree.child(node, self._timer_site(timer))
+            site, record = self._timer_site(timer), self._file.timers.get(timer)
+            shows_loops = node in self._showing_loops or (record and record.shows_loops)
+            node = self._timers[each] = self._tree.child(node, site)
+            if shows_loops:
+                self._showing_loops.add(node)
         return node
 
     def _timer_site(self, timer_id: int) -> Site:
         timer = self._file.timers.get(timer_id)
         if timer is None:
             return Site(TIMER, "note", _DAMAGED)
-        if timer.group == "mpi":
-            return Site(TIMER, timer.group, timer.name)
+        site = Site(TIMER, timer.group, timer.name, timer.file, timer.line)
+        site = site._replace(throttled=timer.name in self._throttled, tau_groups=timer.tau_groups)
+        if timer.group == "mpi" or not timer.frame:
+            return site
         entry = frame_sites(self._file, timer.frame)[0]
         # Only the source file tells that a trailing underscore is Fortran's.
-        name = entry.function if f"{entry.function}_" == timer.name else timer.name
-        return Site(TIMER, timer.group, name, entry.file, entry.line, entry.module)
+        is_better = not timer.name or f"{entry.function}_" == timer.name
+        return site._replace(
+            function=entry.function if is_better else timer.name,
+            **{name: getattr(entry, name) for name in ("file", "line", "module", "address")},
+        )
 
-    def _levels(self, frame: int) -> list[Site]:
-        if frame not in self._sites:
-            self._sites[frame] = frame_sites(self._file, frame, self._with_loops)
-        return self._sites[frame]
+    def _levels(self, frame: int, with_loops: bool) -> list[Site]:
+        if (frame, with_loops) not in self._sites:
+            self._sites[frame, with_loops] = frame_sites(self._file, frame, with_loops)
+        return self._sites[frame, with_loops]
 
     def _under(self, node: int, sites: list[Site]) -> int:
         for site in sites:
             node = self._tree.child(node, site)
         return node
 
-    def _caller_node(self, top: int, stack: int) -> int:
+    def _caller_node(self, top: int, stack: int, with_loops: bool) -> int:
         stacks, unseen = self._file.stacks, []
         while stack and (top, stack) not in self._callers:
             caller, frame = stacks.get(stack, (0, 0))
@@ -88,16 +103,22 @@ class Nodes:
             stack = caller if caller < stack else 0
         node = self._callers.get((top, stack), top)
         for stack, frame in reversed(unseen):
-            node = self._callers[top, stack] = self._under(node, self._levels(frame))
+            node = self._callers[top, stack] = self._under(node, self._levels(frame, with_loops))
         return node
 
     def _sample(self, context: int, stack: int, end: int) -> int:
-        top = self._tree.context(self.timer(context))
+        timer = self.timer(context)
+        top, with_loops = (
+            self._tree.context(timer),
+            self._with_loops or timer in self._showing_loops,
+        )
         if end not in schema.WHOLE_ENDS:
             top = self._tree.child(
                 top, Site(UNWIND, "note", f"[stack cut: {schema.end_text(end)}]")
             )
         caller, frame = self._file.stacks.get(stack, (0, 0))
-        *outer, leaf = self._levels(frame) if stack else [Site(UNWIND, "note", "[kernel]")]
-        node = self._under(self._caller_node(top, caller), outer)
+        *outer, leaf = (
+            self._levels(frame, with_loops) if stack else [Site(UNWIND, "note", "[kernel]")]
+        )
+        node = self._under(self._caller_node(top, caller, with_loops), outer)
         return self._tree.child(node, leaf._replace(kind=SAMPLE))

@@ -27,7 +27,7 @@ class Summary:
 def _hot_spots(files: Sequence[CollectorFile], launchers: set[tuple[int, int]]) -> Counter[Site]:
     times: Counter[Site] = Counter()
     for index, file in enumerate(files):
-        samples = file.all_samples()
+        samples = file.whole("samples")
         skipped = [t.id for t in file.threads.values() if (index, t.process) in launchers]
         samples = tables.take(samples, ~np.isin(samples["thread"], skipped))
         by_stack = tables.sum_by({key: samples[key] for key in ("stack", "time")}, ["stack"])
@@ -41,7 +41,7 @@ def _hot_spots(files: Sequence[CollectorFile], launchers: set[tuple[int, int]]) 
 
 
 def _sample_facts(files: Sequence[CollectorFile]) -> dict[str, Any]:
-    samples = tables.concatenate([file.all_samples() for file in files])
+    samples = tables.concatenate([file.whole("samples") for file in files])
     seconds = int(samples["time"].sum()) / 1e9
     is_estimated = samples["flags"] & SampleFlag.ESTIMATED != 0
     estimated = int(samples["time"][is_estimated].sum()) / 1e9
@@ -64,12 +64,16 @@ def _sample_facts(files: Sequence[CollectorFile]) -> dict[str, Any]:
     }
 
 
-def _timer_calls(files: Sequence[CollectorFile]) -> dict[str, int]:
+def _timer_facts(files: Sequence[CollectorFile], launchers: set[tuple[int, int]]) -> dict[str, Any]:
     """The timers that took longest come first."""
-    calls = Counter({timer.name: 0 for file in files for timer in file.timers.values()})
+    calls = Counter(
+        {timer.name or "[unnamed]": 0 for file in files for timer in file.timers.values()}
+    )
     times: Counter[str] = Counter()
-    for file in files:
-        totals = file.all_timer_totals()
+    events: Counter[str] = Counter()
+    cost = paused = lives = 0
+    for index, file in enumerate(files):
+        totals = file.whole("timers")
         totals = tables.sum_by(
             {key: totals[key] for key in ("context", "calls", "time")}, ["context"]
         )
@@ -77,9 +81,25 @@ def _timer_calls(files: Sequence[CollectorFile]) -> dict[str, int]:
             *(column.tolist() for column in totals.values()), strict=True
         ):
             if timer := file.timers.get(file.contexts.get(context, (0, 0))[1]):
-                calls[timer.name] += count
-                times[timer.name] += time
-    return {name: calls[name] for name in sorted(calls, key=lambda name: -times[name])}
+                calls[timer.name or "[unnamed]"] += count
+                times[timer.name or "[unnamed]"] += time
+                cost += count * timer.cost
+        values, pauses = file.whole("events"), file.whole("pauses")
+        for event in file.events.values():
+            events[event.name] += (count := int(values["count"][values["event"] == event.id].sum()))
+            cost += count * event.cost
+        threads = [t for t in file.threads.values() if (index, t.process) not in launchers]
+        lives += sum((thread.end or file.duration) - thread.start for thread in threads)
+        paused += int(pauses["time"][np.isin(pauses["thread"], [t.id for t in threads])].sum())
+    records: list[schema.Timer | schema.Event] = [t for f in files for t in f.timers.values()]
+    records += (event for file in files for event in file.events.values())
+    return {
+        "timer_calls": {name: calls[name] for name in sorted(calls, key=lambda name: -times[name])},
+        "event_counts": dict(events.most_common()),
+        "throttled": list({each.name: None for each in records if each.throttled is not None}),
+        "probe_seconds": cost / 1e9,
+        "paused_share": paused / max(lives, 1),
+    }
 
 
 def summarize(source: str | os.PathLike[str]) -> Summary:
@@ -113,7 +133,7 @@ def summarize(source: str | os.PathLike[str]) -> Summary:
         "threads": len(threads),
         "cpu_seconds": cpu_seconds(files),
         "samples": _sample_facts(files),
-        "timer_calls": _timer_calls(files),
+        **_timer_facts(files, launchers),
         "probed_since": {name: moment / 1e9 for name, moment in probed_since(files).items()},
         "counters": dict(counters),
         "modules": [

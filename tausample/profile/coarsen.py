@@ -18,6 +18,8 @@ _C_LIBRARY = re.compile(r"(libc|libpthread|ld-musl-\w+)[.-]")
 def _coarse(site: Site, resolution: str) -> Site:
     if resolution == "function":
         return site if site.group == "loop" else site._replace(line=0, file=None)
+    if resolution == "function_in_file":
+        return site if site.group == "loop" else site._replace(line=0)
     if resolution == "file" and site.file:
         return Site(site.kind, "file", file=site.file)
     return Site(site.kind, "module", module=site.module)
@@ -32,11 +34,27 @@ def at_resolution(data: Measurements, resolution: str) -> Measurements:
             return tree.child(parent, site)
         site = _coarse(site, resolution)
         # A call within one file or module is no new level.
-        if resolution != "function" and tree.sites[parent] == site._replace(kind=UNWIND):
+        if not resolution.startswith("function") and tree.sites[parent] == site._replace(
+            kind=UNWIND
+        ):
             parent = tree.parents[parent]
         return tree.child(parent, site)
 
     return data.moved_to(*data.tree.rewritten(place))
+
+
+def with_callers(data: Measurements, count: int) -> Measurements:
+    """Keeps only so many of each sample's innermost callers."""
+    tree, moved = data.tree.rewritten(Tree.child)
+    for sample in np.flatnonzero(tree.is_kind(SAMPLE)).tolist():
+        node, sites = sample, []
+        while tree.sites[node].kind in (SAMPLE, UNWIND):
+            sites.append(tree.sites[node])
+            node = tree.parents[node]
+        for site in reversed(sites[: count + 1]):
+            node = tree.child(node, site)
+        moved[sample] = node
+    return data.moved_to(tree, moved)
 
 
 def collapsed(data: Measurements, modules: Sequence[str]) -> Measurements:

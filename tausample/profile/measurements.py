@@ -1,13 +1,21 @@
 """Threads, a call tree, and what each thread spent at each node in each slice of time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from tausample import tables
-from tausample.profile.tree import ROOT, Tree
+from tausample.profile.tree import ROOT, Site, Tree
 from tausample.tables import Array, Table
+
+
+class EventName(NamedTuple):
+    text: str
+    has_context: bool
+    throttled: bool
 
 
 @dataclass(frozen=True)
@@ -22,10 +30,25 @@ class Measurements:
     slices: Array  # the start and end of each
     has_ranks: bool
     built: dict[str, float]  # when each module's file was written, in seconds since the epoch
+    # Columns slice, thread, node, event (in event_names), and those of moments.COLUMNS.
+    events: Table
+    event_names: list[EventName]
+    # Columns slice, thread, node, caller (in callers), calls, subcalls, exclusive and inclusive.
+    call_sites: Table
+    callers: list[Site]
+    presentation: dict[str, Any]  # how much TAU's settings asked to see
     warnings: tuple[str, ...] = ()
 
     def moved_to(self, tree: Tree, new_nodes: Array) -> "Measurements":
-        return replace(self, tree=tree, rows=self.rows | {"node": new_nodes[self.rows["node"]]})
+        return replace(self._each_table(lambda t: t | {"node": new_nodes[t["node"]]}), tree=tree)
+
+    def where(self, is_kept: Callable[[Table], Array]) -> "Measurements":
+        """Selects by the columns that all the tables have: slice, thread and node."""
+        return self._each_table(lambda table: tables.take(table, is_kept(table)))
+
+    def _each_table(self, change: Callable[[Table], Table]) -> "Measurements":
+        rows, events, call_sites = map(change, (self.rows, self.events, self.call_sites))
+        return replace(self, rows=rows, events=events, call_sites=call_sites)
 
     def by_thread(self) -> Table:
         """Columns owner (the thread), node, calls and exclusive, summed over time."""

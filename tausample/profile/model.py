@@ -6,7 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from tausample.profile import selection
+from tausample import moments
+from tausample.profile import events, selection
 from tausample.profile.measurements import Measurements
 from tausample.profile.tree import Site
 from tausample.ranges import Ranges
@@ -37,7 +38,8 @@ class Profile:
         nodes["address"] = pd.array([site.address for site in tree.sites], dtype="Int64")
         nodes.insert(0, "parent", tree.parents)
         nodes.insert(1, "depth", tree.depths())
-        return nodes.loc[np.unique(self.values["node"])]
+        used = np.union1d(self.values["node"], self.events["node"])
+        return nodes.drop(columns="tau_groups").loc[used[used >= 0]]
 
     @functools.cached_property
     def values(self) -> pd.DataFrame:
@@ -53,6 +55,13 @@ class Profile:
                 "inclusive": totals["inclusive"] / 1e9,
             }
         )
+
+    @functools.cached_property
+    def events(self) -> pd.DataFrame:
+        totals, names = events.totals(self._data), self._data.event_names
+        texts = pd.Series([names[event].text for event in totals["event"].tolist()], dtype=object)
+        place = {"thread": totals["thread"], "name": texts, "node": totals["node"]}
+        return pd.DataFrame(place | moments.described(totals))
 
     def select(
         self,

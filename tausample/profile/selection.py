@@ -43,11 +43,10 @@ def _of_threads(data: Measurements, chosen: Selection) -> Measurements:
             warnings += (f"{option} names {absent}, which this profile does not have.",)
         threads = threads[threads[column].isin([number for number in present if number in wanted])]
     return replace(
-        data,
+        data.where(lambda table: np.isin(table["thread"], threads.index)),
         threads=threads,
         warnings=warnings,
         metadata=data.metadata[data.metadata["thread"].isin(threads.index)],
-        rows=tables.take(data.rows, np.isin(data.rows["thread"], threads.index)),
     )
 
 
@@ -62,17 +61,33 @@ def _in_time(data: Measurements, start: float, end: float) -> Measurements:
             "--from and --to select no time.",
             f"The recording runs from 0 to {seconds.max(initial=0):.1f} s.",
         )
-    return replace(data, rows=tables.take(data.rows, is_chosen[data.rows["slice"]]))
+    return data.where(lambda table: is_chosen[table["slice"]])
 
 
-def _subtrees(tree: Tree, name: str, of_timers: bool) -> Array:
+def functions_named(tree: Tree, name: str, with_regions: bool = False) -> set[str]:
     def is_meant(function: str) -> bool:
         # gcc names a parallel region after its function, and workers' stacks show nothing else.
-        forms = spellings(function if of_timers else function.partition("._omp_fn.")[0])
+        forms = spellings(function.partition("._omp_fn.")[0] if with_regions else function)
         forms.append(function)
         return any(form == name or fnmatch.fnmatchcase(form, name) for form in forms)
 
-    meant = set(filter(is_meant, {site.function for site in tree.sites if site.function}))
+    return set(filter(is_meant, {site.function for site in tree.sites if site.function}))
+
+
+def unknown_name(tree: Tree, option: str, name: str) -> TausampleError:
+    known = {spellings(site.function)[-1] for site in tree.sites if site.function}
+    near = [each for each in sorted(known) if each.endswith(f"::{name}")]
+    near = near[:4] or difflib.get_close_matches(name, known)
+    return TausampleError(
+        f"{option} '{name}' is no timer or sampled function in this selection.",
+        f"Did you mean {', '.join(near)}?" if near else "`report --view tree` shows the names.",
+    )
+
+
+def _subtrees(tree: Tree, name: str, of_timers: bool) -> Array:
+    meant = functions_named(tree, name, with_regions=not of_timers)
+    if of_timers:
+        meant |= functions_named(tree, name.removesuffix("()"))
     is_inside = [of_timers and tree.sites[ROOT].function in meant]
     for _, parent, site in tree.below_root():
         is_right_kind = (site.kind in (TIMER, CONTEXT)) == of_timers
@@ -90,20 +105,15 @@ def _with_ancestors(tree: Tree, nodes: Array) -> Array:
 
 def _under(data: Measurements, name: str) -> Measurements:
     tree, rows = data.tree, data.rows
-    is_inside = _subtrees(tree, name.removesuffix("()"), of_timers=True)[rows["node"]]
+    is_in_timer = _subtrees(tree, name, of_timers=True)
+    is_inside = is_in_timer[rows["node"]]
     is_timer = is_inside.any()
     is_sampled = _subtrees(tree, name, of_timers=False)[rows["node"]] & ~is_inside
     if is_timer:  # of its samples outside the timer, only those of other threads are wanted
         is_sampled &= ~np.isin(rows["thread"], rows["thread"][is_inside])
     is_inside |= is_sampled
     if not is_inside.any():
-        known = {spellings(site.function)[-1] for site in tree.sites if site.function}
-        near = [each for each in sorted(known) if each.endswith(f"::{name}")]
-        near = near[:4] or difflib.get_close_matches(name, known)
-        raise TausampleError(
-            f"--under '{name}' is no timer or sampled function in this selection.",
-            f"Did you mean {', '.join(near)}?" if near else "`report --view tree` shows the names.",
-        )
+        raise unknown_name(tree, "--under", name)
     inside = tables.take(rows, is_inside)
     # The timers above keep their calls, but only the time that is inside.
     above = tables.take(rows, _with_ancestors(tree, inside["node"])[rows["node"]] & ~is_inside)
@@ -118,6 +128,7 @@ def _under(data: Measurements, name: str) -> Measurements:
     warning = f"{name} is sampled, so timers show sampled time here, and all their calls."
     has_timers = tree.is_kind(TIMER)[above["node"][above["node"] != ROOT]].any()
     warnings = (*data.warnings, warning) if has_timers and not is_timer else data.warnings
+    data = data.where(lambda table: is_in_timer[table["node"]])
     return replace(data, rows=tables.concatenate(parts), warnings=warnings)
 
 

@@ -15,9 +15,9 @@ ROOT = 0
 class Site(NamedTuple):
     """What a node stands for.
 
-    The group of a timer or context is "application", "function", "mpi" or "note". That of a
-    frame is "user", "inlined", "loop", "kernel" or "note"; a note names no code. At file or
-    module resolution it is "file" or "module".
+    The group of a timer or context is "application", "function", "mpi", "manual", "phase" or
+    "note". That of a frame is "user", "inlined", "loop", "kernel" or "note"; a note names no code.
+    At file or module resolution it is "file" or "module".
     """
 
     kind: str
@@ -28,6 +28,8 @@ class Site(NamedTuple):
     module: str | None = None
     address: int | None = None  # where code with no name starts
     guessed: bool = False
+    throttled: bool = False
+    tau_groups: str | None = None  # those that the program gave
 
 
 APPLICATION = Site(TIMER, "application", ".TAU application")

@@ -1,8 +1,10 @@
 """The rows of the flat and tree views: one rank's sums, or mean, min and max over ranks."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from tausample.profile.measurements import Measurements
 from tausample.profile.tree import ROOT, SAMPLE, TIMER, Site, Tree
 from tausample.tables import Array, Table
 
+K = TypeVar("K", bound=Hashable)
 VALUES = ("calls", "subcalls", "exclusive", "inclusive")
 # A thread with no timer that computes for less of its life than this only waits.
 _IDLE_SHARE = 0.02
@@ -33,39 +36,50 @@ def _as_in_flat_view(site: Site) -> Site:
     return site._replace(guessed=False) if site.guessed else site
 
 
-def flat_keys(tree: Tree, key: Callable[[Site], Site]) -> tuple[list[Site], Array, Array]:
-    """The distinct sites, each node's index among them, and whether it is the outermost."""
-    indices: dict[Site, int] = {}
-    keys = [indices.setdefault(key(site), len(indices)) for site in tree.sites]
-    return list(indices), np.array(keys), tree.outermost(keys)
+def merged(tree: Tree, totals: Table, keys: Sequence[K]) -> tuple[list[K], Table]:
+    """Sums the nodes that have the same key. The node column then indexes the returned keys."""
+    indices: dict[K, int] = {}
+    numbers = [indices.setdefault(key, len(indices)) for key in keys]
+    nodes, is_outermost = totals["node"], tree.outermost(numbers)
+    flat = totals | {
+        "node": np.array(numbers)[nodes],
+        "inclusive": totals["inclusive"] * is_outermost[nodes],
+        "calls": totals["calls"] * (is_outermost | tree.is_kind(TIMER))[nodes],
+    }
+    return list(indices), tables.sum_by(flat, ["owner", "node"])
 
 
 def flattened(
     tree: Tree, totals: Table, key: Callable[[Site], Site] = _as_in_flat_view
 ) -> tuple[list[Site], Table]:
-    """Sums the nodes of each site. The node column then indexes the returned sites."""
-    sites, keys, is_outermost = flat_keys(tree, key)
-    nodes = totals["node"]
-    flat = totals | {
-        "node": keys[nodes],
-        "inclusive": totals["inclusive"] * is_outermost[nodes],
-        "calls": totals["calls"] * (is_outermost | tree.is_kind(TIMER))[nodes],
-    }
-    return sites, tables.sum_by(flat, ["owner", "node"])
+    return merged(tree, totals, list(map(key, tree.sites)))
+
+
+def call_site_totals(data: Measurements, owners: Array) -> tuple[list[tuple[Site, Site]], Table]:
+    """Pairs of timer and calling line, which the node column indexes. `owners` is by thread."""
+    rows = data.call_sites
+    pairs: dict[tuple[Site, Site], int] = {}
+    numbers = [
+        pairs.setdefault((data.tree.sites[node], data.callers[caller]), len(pairs))
+        for node, caller in zip(rows["node"].tolist(), rows["caller"].tolist(), strict=True)
+    ]
+    keys = {"owner": owners[rows["thread"]], "node": np.array(numbers, np.int64)}
+    totals = tables.sum_by(keys | {name: rows[name] for name in VALUES}, list(keys))
+    return list(pairs), totals | {"exclusive": np.maximum(totals["exclusive"], 0)}
 
 
 class Summary:
     """A rank is the sum of its threads. A job without ranks is one sum."""
 
     def __init__(self, data: Measurements) -> None:
-        self._tree = data.tree
+        self.call_tree, self._data = data.tree, data
         own = data.by_thread()
         size = int(data.threads.index.max()) + 1 if len(data.threads) else 0
-        ranks = np.zeros(size, np.int64)
+        ranks = self._ranks = np.zeros(size, np.int64)
         ranks[data.threads.index] = data.threads["rank"] if data.has_ranks else 0
         self.rank_count = max(len(np.unique(ranks[data.threads.index])), 1)
         self.idle_threads = self._leave_out_idle_time(own, ranks)
-        self._totals = self._tree.totals(own | {"owner": ranks[own["owner"]]})
+        self._totals = self.call_tree.totals(own | {"owner": ranks[own["owner"]]})
         roots = self._totals["inclusive"][self._totals["node"] == ROOT]
         self.total = float(roots.sum()) / self.rank_count
 
@@ -76,9 +90,9 @@ class Summary:
             return np.bincount(own["owner"], own[column] * nodes, len(ranks))
 
         is_root = own["node"] == ROOT
-        sampled = per_thread("exclusive", self._tree.is_kind(SAMPLE)[own["node"]])
+        sampled = per_thread("exclusive", self.call_tree.is_kind(SAMPLE)[own["node"]])
         timer_rows = np.bincount(
-            own["owner"], self._tree.is_kind(TIMER)[own["node"]] & ~is_root, len(ranks)
+            own["owner"], self.call_tree.is_kind(TIMER)[own["node"]] & ~is_root, len(ranks)
         )
         is_present = np.bincount(own["owner"], minlength=len(ranks)) > 0
         is_busy = (timer_rows > 0) | (sampled > _IDLE_SHARE * per_thread("exclusive", is_root))
@@ -111,21 +125,49 @@ class Summary:
 
     def flat(self, key: Callable[[Site], Site] = _as_in_flat_view) -> list[Row]:
         """A row for each key."""
-        return list(self._rows(*flattened(self._tree, self._totals, key)).values())
+        return list(self._rows(*flattened(self.call_tree, self._totals, key)).values())
+
+    def call_sites(self) -> list[tuple[Row, Site]]:
+        """Each with the line that made the calls."""
+        pairs, totals = call_site_totals(self._data, self._ranks)
+        rows = self._rows([timer for timer, _ in pairs], totals)
+        return [(row, pairs[index][1]) for index, row in rows.items()]
+
+    def regrouped(self, sites: list[Site], pairs: Array) -> dict[int, Row]:
+        """Adds the values of each pair's node to the row for its index in `sites`."""
+        totals = self._by_node
+        first, last = (totals["node"].searchsorted(pairs[:, 0], side) for side in ("left", "right"))
+        counts = last - first
+        rows = np.repeat(first - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
+        moved = tables.take(totals, rows) | {"node": np.repeat(pairs[:, 1], counts)}
+        return self._rows(sites, tables.sum_by(moved, ["owner", "node"]))
+
+    @functools.cached_property
+    def _by_node(self) -> Table:
+        return tables.take(self._totals, np.argsort(self._totals["node"], kind="stable"))
 
     def tree(self, least_share: float) -> Iterator[tuple[int, bool, bool, Row]]:
-        """Depth first, largest first: depth, whether it has siblings, whether it is the last.
+        """Timers are always there; other nodes only from `least_share` of the total."""
+        rows = self._rows(self.call_tree.sites, self._totals)
+        least = least_share * self.total
+        shown = {
+            n: row for n, row in rows.items() if row.site.kind == TIMER or row.inclusive >= least
+        }
+        return self.depth_first(self.call_tree, shown)
 
-        Timers are always there; other nodes only from `least_share` of the total.
-        """
-        rows = self._rows(self._tree.sites, self._totals)
+    @staticmethod
+    def depth_first(tree: Tree, rows: dict[int, Row]) -> Iterator[tuple[int, bool, bool, Row]]:
+        """Largest first: depth, whether it has siblings, whether it is the last, and the row."""
         children = defaultdict(list)
-        for node, row in sorted(rows.items(), key=lambda item: -item[1].inclusive):
-            if row.site.kind == TIMER or row.inclusive >= least_share * self.total:
-                children[self._tree.parents[node]].append(node)
-        to_visit = [(ROOT, 0, False, True)] if rows else []
+        for node in sorted(rows, key=lambda node: -rows[node].inclusive):
+            children[tree.parents[node]].append(node)
+
+        def below(node: int, depth: int) -> list[tuple[int, int, bool, bool]]:
+            nodes = children[node]
+            return [(each, depth, len(nodes) > 1, each == nodes[-1]) for each in reversed(nodes)]
+
+        to_visit = below(-1 if ROOT in rows else ROOT, 0)
         while to_visit:
             node, depth, has_siblings, is_last = to_visit.pop()
             yield depth, has_siblings, is_last, rows[node]
-            below = children[node]
-            to_visit += [(c, depth + 1, len(below) > 1, c == below[-1]) for c in reversed(below)]
+            to_visit += below(node, depth + 1)

@@ -27,12 +27,10 @@ def _columns(table: Table, columns: dict[str, str]) -> Table:
 
 
 def decode_slice(document: dict[str, Any], parts: dict[str, Table]) -> schema.Slice:
-    return schema.Slice(
-        int(document["start"]),
-        int(document["end"]),
-        _columns(parts["samples"], schema.SAMPLES),
-        _columns(parts["timers"], schema.TIMER_TOTALS),
-    )
+    known = {
+        n: _columns(parts[n], columns) for n, columns in schema.SLICE_TABLES.items() if n in parts
+    }
+    return schema.Slice(int(document["start"]), int(document["end"]), **known)
 
 
 @dataclass
@@ -46,11 +44,13 @@ class CollectorFile:
     threads: dict[int, schema.Thread] = field(default_factory=dict)
     modules: dict[int, schema.Module] = field(default_factory=dict)
     timers: dict[int, schema.Timer] = field(default_factory=dict)
+    events: dict[int, schema.Event] = field(default_factory=dict)
     frames: dict[int, tuple[int, int, int]] = field(
         default_factory=dict
     )  # module, address, guessed
     stacks: dict[int, tuple[int, int]] = field(default_factory=dict)  # caller, frame
     contexts: dict[int, tuple[int, int]] = field(default_factory=dict)  # parent, timer
+    call_sites: dict[int, tuple[int]] = field(default_factory=dict)  # by context: a frame
     names: dict[int, list[Scope]] = field(default_factory=dict)
     problems: dict[int, list[str]] = field(default_factory=dict)
     slices: list[schema.Slice] = field(default_factory=list)
@@ -60,13 +60,10 @@ class CollectorFile:
     def duration(self) -> int:
         return max((each.end for each in self.slices), default=0)
 
-    def all_samples(self) -> Table:
-        nothing = schema.table_of(schema.SAMPLES, [])
-        return tables.concatenate([nothing, *(each.samples for each in self.slices)])
-
-    def all_timer_totals(self) -> Table:
-        nothing = schema.table_of(schema.TIMER_TOTALS, [])
-        return tables.concatenate([nothing, *(each.timers for each in self.slices)])
+    def whole(self, table: str) -> Table:
+        """One of the slices' tables, over the whole run."""
+        nothing = schema.table_of(schema.SLICE_TABLES[table], [])
+        return tables.concatenate([nothing, *(getattr(each, table) for each in self.slices)])
 
     def take_in(self, chunk: chunks.Chunk) -> None:
         document, parts = chunk.decode()

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tausample import moments
 from tausample.tables import Table
 
 VERSION = 1
@@ -13,6 +14,7 @@ SUFFIX = ".tsr"
 
 ROOT_CONTEXT = 0
 OVERFLOW_CONTEXT = 1
+UNKNOWN_CONTEXT = 2
 
 
 class End(enum.IntEnum):
@@ -60,6 +62,10 @@ SAMPLE_KEYS = {"thread": "u4", "context": "u8", "stack": "u4", "end": "u1", "fla
 SAMPLES = SAMPLE_KEYS | {"count": "i8", "time": "i8"}
 TIMER_KEYS = {"thread": "u4", "context": "u8"}
 TIMER_TOTALS = TIMER_KEYS | {"calls": "i8", "time": "i8"}
+CALL_SITES = {"context": "u8", "frame": "u4"}
+EVENT_KEYS = TIMER_KEYS | {"event": "u4"}
+EVENTS = EVENT_KEYS | moments.COLUMNS
+PAUSES = {"thread": "u4", "time": "i8"}
 SCOPES = {"frame": "u4", "kind": "u1", "function": "u4", "file": "u4", "line": "u4", "start": "i8"}
 
 
@@ -80,6 +86,8 @@ class Header:
     probes: list[str]
     rank_variables: list[str]  # the most telling first
     machine: dict[str, str]
+    metadata: dict[str, str] = field(default_factory=dict)  # the user's, and TAU's settings
+    presentation: dict[str, Any] = field(default_factory=dict)  # how much TAU profiles show
 
 
 @dataclass
@@ -95,6 +103,7 @@ class Process:
     rank_variable: str | None = None
     # Pairs of timer and time, for the timers that may have missed calls before that time.
     probed_since: list[tuple[int, int]] = field(default_factory=list)
+    metadata: dict[str, str] = field(default_factory=dict)  # the program's own
 
 
 @dataclass
@@ -111,7 +120,7 @@ class Thread:
 @dataclass
 class Module:
     id: int
-    kind: str  # "file", "vdso", "kernel", "generated" or "unknown"
+    kind: str  # "file", "vdso", "kernel", "generated", "overhead" or "unknown"
     path: str
     build_id: str | None = None
     size: int | None = None
@@ -122,14 +131,32 @@ class Module:
 class Timer:
     id: int
     name: str
-    group: str  # "function" or "mpi"
-    frame: int  # of its entry
+    group: str  # "function", "mpi", "manual" or "phase"
+    frame: int  # of its entry; 0 if it is no function
+    provider: str = "uprobe"  # or "compiler" or "api"
+    file: str | None = None  # the position that the program gave in its name
+    line: int = 0
+    tau_groups: str | None = None
+    cost: int = 0  # what measuring one call takes
+    throttled: int | None = None  # when that was noticed or decided
+    unreturned: int = 0
+    shows_loops: bool = False
+
+
+@dataclass
+class Event:
+    id: int
+    name: str
+    has_context: bool
+    cost: int = 0
+    throttled: int | None = None
 
 
 @dataclass
 class Status:
     counters: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    timer_notes: list[str] = field(default_factory=list)  # on the program's use of timers
     advice: str | None = None  # what the backend lacks, and how to get it
     ended: str | None = None  # why; None while running, or if the collector was killed
     exit_status: int | None = None
@@ -141,13 +168,22 @@ class Slice:
     end: int
     samples: Table
     timers: Table
+    events: Table = field(default_factory=lambda: table_of(EVENTS, []))
+    pauses: Table = field(default_factory=lambda: table_of(PAUSES, []))
 
 
-Record = Process | Thread | Module | Timer
+Record = Process | Thread | Module | Timer | Event
 RECORD_LISTS: dict[str, type[Record]] = {
     "processes": Process,
     "threads": Thread,
     "modules": Module,
     "timers": Timer,
+    "events": Event,
 }
-DEFINED_TABLES = {"frames": FRAMES, "stacks": STACKS, "contexts": CONTEXTS}
+DEFINED_TABLES = {
+    "frames": FRAMES,
+    "stacks": STACKS,
+    "contexts": CONTEXTS,
+    "call_sites": CALL_SITES,
+}
+SLICE_TABLES = {"samples": SAMPLES, "timers": TIMER_TOTALS, "events": EVENTS, "pauses": PAUSES}

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from tausample import tables
+from tausample import moments, tables
 from tausample.errors import TausampleError
 from tausample.recording import chunks, names, reader, schema
 from tausample.scopes import Scope
@@ -22,11 +22,16 @@ AsOwner = Callable[[], contextlib.AbstractContextManager[object]]
 
 
 def _encode_slice(piece: schema.Slice) -> bytes:
+    rare = {
+        "events": moments.merge_by(piece.events, list(schema.EVENT_KEYS)),
+        "pauses": tables.sum_by(piece.pauses, ["thread"]),
+    }
     return chunks.encode(
         chunks.SLICE,
         {"start": piece.start, "end": piece.end},
         samples=tables.sum_by(piece.samples, list(schema.SAMPLE_KEYS)),
         timers=tables.sum_by(piece.timers, list(schema.TIMER_KEYS)),
+        **{name: table for name, table in rare.items() if tables.length(table)},
     )
 
 
@@ -57,9 +62,11 @@ def _merged(path: Path, duration: int) -> Iterator[bytes]:
     )
     for _, group in itertools.groupby(slices, lambda each: (each.start + each.end) // 2 // width):
         pieces = list(group)
-        samples = tables.concatenate([piece.samples for piece in pieces])
-        timers = tables.concatenate([piece.timers for piece in pieces])
-        yield _encode_slice(schema.Slice(pieces[0].start, pieces[-1].end, samples, timers))
+        joined = {
+            name: tables.concatenate([getattr(piece, name) for piece in pieces])
+            for name in schema.SLICE_TABLES
+        }
+        yield _encode_slice(schema.Slice(pieces[0].start, pieces[-1].end, **joined))
     yield status
 
 

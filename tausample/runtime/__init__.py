@@ -4,18 +4,25 @@ from collections.abc import Mapping
 from pathlib import Path
 
 LIBRARY = Path(__file__).with_name("libtausample.so")
+EMPTY_DEFAULTS = LIBRARY.with_name("tausample_defaults.o")
+INCLUDE_DIRECTORY = LIBRARY.with_name("include")
+COLLECTOR_VARIABLE = "TAUSAMPLE_COLLECTOR"
+# Added to the collector's name, it names the socket that hands out arenas.
+ARENA_SOCKET = "-timers-1"
+SETTLE_FUNCTION = "tausample_settle"
 
 
-def preload_environment(
-    environment: Mapping[bytes, bytes], library: Path, socket_name: str
+def program_environment(
+    environment: Mapping[bytes, bytes], preloaded: Path | None, socket_name: str
 ) -> dict[bytes, bytes]:
     def extended(name: bytes, addition: bytes) -> bytes:
         return b":".join(filter(None, [environment.get(name), addition]))
 
-    return {
-        **environment,
-        b"TAUSAMPLE_COLLECTOR": socket_name.encode(),
-        b"LD_PRELOAD": extended(b"LD_PRELOAD", bytes(library)),
+    added = {COLLECTOR_VARIABLE.encode(): socket_name.encode()}
+    if preloaded:
+        added[b"LD_PRELOAD"] = extended(b"LD_PRELOAD", bytes(preloaded))
         # AddressSanitizer otherwise ends a program whose first library is not its own.
-        b"ASAN_OPTIONS": extended(b"ASAN_OPTIONS", b"verify_asan_link_order=0"),
-    }
+        added[b"ASAN_OPTIONS"] = extended(b"ASAN_OPTIONS", b"verify_asan_link_order=0")
+        if not environment.keys() & {b"KOKKOS_TOOLS_LIBS", b"KOKKOS_PROFILE_LIBRARY"}:
+            added[b"KOKKOS_TOOLS_LIBS"] = bytes(preloaded)
+    return {**environment, **added}

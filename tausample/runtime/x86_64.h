@@ -1,14 +1,41 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
+/* All that the runtime knows about x86-64. */
 #pragma once
+
+#define PAGE_BYTES 4096
 
 /* Returns the kernel's result, which is -errno on failure. */
 static inline long system_call(long number, long a, long b, long c, long d, long e)
 {
-	register long fourth __asm__("r10") = d, fifth __asm__("r8") = e;
+	register long fourth __asm__("r10") = d, fifth __asm__("r8") = e, sixth __asm__("r9") = 0;
 
 	__asm__ volatile("syscall"
 			 : "+a"(number)
-			 : "D"(a), "S"(b), "d"(c), "r"(fourth), "r"(fifth)
+			 : "D"(a), "S"(b), "d"(c), "r"(fourth), "r"(fifth), "r"(sixth)
 			 : "rcx", "r11", "memory");
 	return number;
 }
+
+static inline unsigned long read_tsc(void)
+{
+	return __builtin_ia32_rdtsc();
+}
+
+static inline unsigned long read_tsc_in_order(void)
+{
+	__builtin_ia32_lfence();
+	return read_tsc();
+}
+
+/* Where the running function's return address lies. */
+#define RETURN_ADDRESS_PLACE ((unsigned long)__builtin_dwarf_cfa() - 8)
+
+#define ASSEMBLY_FUNCTION(name, body)                                                    \
+	__asm__(".pushsection .text\n.p2align 4\n.globl " name "\n.type " name ",@function\n" \
+		name ":\n.cfi_startproc\n" body "\n.cfi_endproc\n.size " name ",.-" name     \
+		"\n.popsection")
+
+/* A jump leaves the arguments and the return address as they are, whoever is bound. */
+#define JUMP_THROUGH(name, binding)                                                          \
+	ASSEMBLY_FUNCTION(name, "mov " binding "(%rip),%r11\ntest %r11,%r11\njz 1f\njmp *%r11\n" \
+				"1: lea " binding "(%rip),%r11\njmp bind_and_jump")

@@ -20,6 +20,11 @@ class Mapping(NamedTuple):
         """Equal for two mappings that put the same bytes at the same addresses."""
         return self.file, self.start - self.offset
 
+    def own_address(self, address: int) -> int:
+        """What the file calls a run-time address."""
+        offset, binary = address - self.start + self.offset, self.file.binary
+        return (binary.elf.address_of(offset) or 0) if binary else offset
+
 
 def find(mappings: Sequence[Mapping], address: int) -> Mapping | None:
     index = bisect.bisect_right(mappings, address, key=lambda mapping: mapping.start) - 1

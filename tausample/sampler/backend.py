@@ -20,12 +20,15 @@ class Backend(Protocol):
     name: str
     unwind_maps: UnwindMaps | None
     uprobes: Uprobes | None
+    slots_fd: int | None
 
     @property
     def wake_fds(self) -> list[int]: ...
 
     @property
     def has_members(self) -> bool: ...
+
+    def configure_timers(self, begin: int, starts_paused: bool, by_call_site: bool) -> None: ...
 
     def adopt(self, pid: int) -> None: ...
 
@@ -66,17 +69,20 @@ def open_backend(options: Options, pid: int) -> tuple[Backend, str | None]:
     cpus = procfs.usable_cpus(pid)
     if options.backend == "perf":
         why = TausampleError("The bpf backend has them.")
-        if options.probes:
+        if options.needs_uprobes:
             raise TausampleError(
-                "The perf backend has no uprobes for --probe.", "Leave out --backend perf."
+                "The perf backend has no uprobes for --probe or --usdt.",
+                "Leave out --backend perf.",
             )
     else:
         try:
-            return Core(cpus, options.period, bool(options.probes)), None
+            return Core(cpus, options.period, options.wants_uprobes), None
         except TausampleError as error:
-            if options.backend == "bpf" or not options.period:
+            if options.backend == "bpf" or (options.needs_uprobes and not options.period):
                 raise
             why = error
-    missing = "uprobes, so --probe times nothing" if options.probes else "uprobes"
+    missing = "uprobes, so --probe times nothing" if options.needs_uprobes else "uprobes"
+    if options.select_file and not options.needs_uprobes:
+        missing += ", so the select file only filters the program's own timers"
     backend = PerfBackend(cpus, options.period or 0)
     return backend, f"No kernel frames and no {missing}. {why}"

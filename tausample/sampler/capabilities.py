@@ -4,18 +4,13 @@ import contextlib
 import os
 from typing import NamedTuple
 
-import numpy as np
-
-from tausample import runtime
-from tausample.bpf import layouts
 from tausample.bpf.core import Core
 from tausample.bpf.kernel_symbols import KernelSymbols
 from tausample.errors import TausampleError
 from tausample.sampler import backend, procfs
 from tausample.sampler.perf_backend import PerfBackend
 from tausample.sampler.probes import MAX_SINGLE_SITES
-from tausample.symbolize.binary import Binary
-from tausample.symbolize.debug_files import DebugSearch
+from tausample.sampler.throttling import measure_hit_costs
 
 _ONE_SECOND = 1_000_000_000
 
@@ -27,18 +22,12 @@ class Finding(NamedTuple):
 
 
 def _try_uprobe(core: Core) -> str | None:
-    """Probes the runtime, which this process never runs. Returns what went wrong."""
-    with runtime.LIBRARY.open("rb") as file:
-        binary = Binary(file.fileno(), file.name, DebugSearch())
-        offset = binary.elf.offset_of(int(binary.unwind_table.entry_starts[0]))
-        cookies = core.uprobes.add_sites(np.zeros(1, layouts.SITE)) if core.uprobes else None
-        try:
-            if core.uprobes and cookies is not None:
-                core.uprobes.attach(
-                    os.getpid(), os.getpid(), file.fileno(), np.array([offset]), cookies
-                )
-        except OSError as error:
-            return f"{error.strerror}. They need root and a kernel with CONFIG_UPROBE_EVENTS."
+    """Returns what went wrong."""
+    try:
+        if core.uprobes:
+            measure_hit_costs(core.uprobes)
+    except OSError as error:
+        return f"{error.strerror}. They need root and a kernel with CONFIG_UPROBE_EVENTS."
     return None
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 from tausample.sampler.files import MappedFile
 from tausample.symbolize import symbols
+from tausample.symbolize.binary import Binary
 from tausample.symbolize.elf import PT_INTERP, SHT_DYNSYM, SHT_SYMTAB, ElfError
 
 _LOADERS = re.compile(rb"\0(dlm?open|f?exec[lv]p?e?|execveat|posix_spawnp?|system|popen)[\0@]")
@@ -19,17 +20,25 @@ def is_static(file: MappedFile) -> bool:
     return file.binary is not None and all(s.type != PT_INTERP for s in file.binary.elf.segments)
 
 
+def is_program(binary: Binary) -> bool:
+    """A library may have an entry point too, but has no main."""
+    return any(symbol.name == "main" for symbol in binary.symbols.containing("main"))
+
+
+def refers_to(binary: Binary, names: re.Pattern[bytes], if_unknown: bool = False) -> bool:
+    elf = binary.elf
+    tables = [section for section in elf.sections if section.type in (SHT_DYNSYM, SHT_SYMTAB)]
+    try:
+        found = any(names.search(symbols.read_table(elf, table)[1]) for table in tables)
+    except ElfError:
+        return if_unknown
+    return found if tables else if_unknown
+
+
 def _may_load_more(file: MappedFile) -> bool:
     if file.kind != "file" or _C_LIBRARY.match(os.path.basename(file.path)):
         return False
-    if file.binary is None:
-        return True
-    elf = file.binary.elf
-    tables = [section for section in elf.sections if section.type in (SHT_DYNSYM, SHT_SYMTAB)]
-    try:
-        return not tables or any(_LOADERS.search(symbols.read_table(elf, t)[1]) for t in tables)
-    except ElfError:
-        return True
+    return file.binary is None or refers_to(file.binary, _LOADERS, if_unknown=True)
 
 
 def is_closed(files: Iterable[MappedFile]) -> bool:

@@ -1,5 +1,6 @@
 """Turns a backend's batches into a recording's slices."""
 
+import os
 import socket
 import time
 from collections import Counter
@@ -10,19 +11,28 @@ import numpy as np
 
 from tausample import __version__
 from tausample.bpf import events
+from tausample.printable import listed
 from tausample.recording import schema
 from tausample.recording.writer import SHORTEST_SLICE, Writer
-from tausample.sampler import output, procfs, ranks
+from tausample.runtime.ticks import Ticks
+from tausample.sampler import output, procfs, ranks, tau_settings
 from tausample.sampler.address_space import AddressSpace
 from tausample.sampler.backend import Backend
+from tausample.sampler.choosing import Chooser
+from tausample.sampler.in_process import InProcess, Services
 from tausample.sampler.links import Links
+from tausample.sampler.marker_sites import MarkerPattern
 from tausample.sampler.naming import Naming
 from tausample.sampler.options import Options
 from tausample.sampler.patterns import Pattern
+from tausample.sampler.pauses import Pauses
+from tausample.sampler.probe_readings import ProbeReadings
 from tausample.sampler.probes import Probes
-from tausample.sampler.processes import Processes
+from tausample.sampler.processes import Process, Processes
+from tausample.sampler.runtime_timers import RuntimeTimers
 from tausample.sampler.samples import Samples
 from tausample.sampler.stacks import Stacks
+from tausample.sampler.timer_tree import TimerTree
 from tausample.sampler.unwinding import Unwinding
 from tausample.sampler.user import as_calling_user
 from tausample.tables import Array
@@ -45,9 +55,9 @@ class Collector:
         show_progress: Callable[[str, float], None],
     ) -> None:
         self.backend, self._show_progress = backend, show_progress
-        self._chosen_variable = options.rank_variable
-        self.status = schema.Status()
-        self.origin = self._slice_start = self._named_at = time.monotonic_ns()
+        self.options, self._ticks = options, Ticks()
+        self.status = schema.Status(notes=list(options.warnings)[:_MAX_NOTES])
+        self.origin = self._slice_start = self._named_at = self._drained_at = time.monotonic_ns()
         variables, host = ranks.rank_variables(options.rank_variable), socket.gethostname()
         header = schema.Header(
             *(
@@ -59,6 +69,7 @@ class Collector:
                 None if command else pid,
             ),
             *(options.period, list(options.probes), variables, procfs.describe_machine()),
+            *(options.metadata, options.presentation),
         )
         path = directory / f"{output.safe_name(host)}-{pid}{schema.SUFFIX}"
         self._writer = Writer(path, header, as_calling_user)
@@ -68,14 +79,32 @@ class Collector:
         self._unwinding = Unwinding(backend.unwind_maps)
         self._samples = Samples(self.processes, stacks, self._unwinding)
         self._naming = Naming(stacks, self._writer)
-        self._contexts: set[int] = set()
         self._unfiled: Array = np.zeros(0)
-        self.links = None
-        if backend.uprobes:
-            patterns = list(map(Pattern, options.probes))
-            probes = Probes(patterns, backend.uprobes, stacks, self._writer, show_progress)
+        self._tree = TimerTree(self._writer, self.origin)
+        self._pauses = Pauses(self.processes, self._ticks, self.origin, options.starts_paused)
+        chooser = Chooser(list(map(Pattern, options.probes)), options.select_file)
+        self.links = self._probe_readings = probes = None
+        if kernel := backend.uprobes:
+            markers = list(map(MarkerPattern, options.markers))
+            probes = Probes(chooser, markers, kernel, stacks, self._tree, show_progress)
             probes.open_named_files(self.processes.files)
-            self.links = Links(probes, backend.uprobes, self._writer, self.note, self.origin)
+            self.links = Links(probes, kernel, self._writer, self.note, self.origin)
+            self._probe_readings = ProbeReadings(
+                options, self.links, self.processes, stacks, self._tree
+            )
+        timers = RuntimeTimers(self._tree, stacks, chooser, probes)
+        services = Services(
+            *(self.processes, self._tree, timers, stacks, self._pauses, self._ticks),
+            *(self._writer, self.note),
+        )
+        self.in_process = InProcess(options, backend.slots_fd, services)
+
+    def begin(self) -> None:
+        """The delay counts from now."""
+        options = self.options
+        begin = time.monotonic_ns() + int(options.delay * 1e9) if options.delay else 0
+        self.backend.configure_timers(begin, options.starts_paused, options.by_call_site)
+        self._pauses.restart(begin)
 
     def note(self, text: str) -> None:
         if text not in self.status.notes and len(self.status.notes) < _MAX_NOTES:
@@ -87,8 +116,17 @@ class Collector:
         length = (self._slice_start - self.origin) // 32
         return self._slice_start + min(max(length, SHORTEST_SLICE), LONGEST_SLICE)
 
+    @property
+    def next_visit(self) -> int:
+        interval = self.in_process.log_interval
+        return min(self.slice_end, self._drained_at + interval) if interval else self.slice_end
+
     def take_batch(self) -> None:
         batch = self.backend.drain()
+        self._drained_at = batch.time
+        self.in_process.read_logs()
+        if self._probe_readings and batch.markers is not None and len(batch.markers):
+            self._probe_readings.add_markers(batch.markers)
         self._unfiled = batch.samples
         self._samples.learn_chains(batch)
         for event in batch.events:
@@ -105,27 +143,63 @@ class Collector:
     def _apply(self, event: events.Event) -> None:
         processes = self.processes
         match event:
-            case events.LateSample():
+            case events.LateSample() if self._find_context(event):
                 self._samples.add_late(event)
-            case events.KernelTime():
+            case events.KernelTime() if self._find_context(event):
                 self._samples.add_kernel_time(event)
             case events.Mapped() if process := processes.by_pid.get(event.pid):
                 mapping = processes.mapping_of(event)
                 if process.space.is_replaced_by(mapping):
                     self._file_samples_before(event.time)
+                    self.in_process.read(process)
                 processes.add_mapping(process, mapping)
             case events.MappingsDropped():
                 self._file_samples_before(event.time)
+                if process := processes.by_pid.get(event.pid):
+                    self._leave_program(process, event.time)
                 processes.drop_mappings(event)
             case events.MappingsMissed():
                 for mapped in processes.present_mappings(event.time):
                     self._apply(mapped)
             case events.ThreadStarted():
-                processes.start_thread(event)
+                self._start_thread(event)
             case events.ThreadStatus():
                 processes.update_thread(event)
             case events.Executed():
                 processes.execute(event)
+
+    def _start_thread(self, event: events.ThreadStarted) -> None:
+        is_new_process = event.pid not in self.processes.by_pid
+        self.processes.start_thread(event)
+        if is_new_process:
+            if parent := self.processes.by_pid.get(event.parent_pid):
+                self.in_process.read_pauses(parent)
+            self._pauses.start(self.processes.by_pid[event.pid], parent, event.time)
+
+    def _find_context(self, event: events.LateSample | events.KernelTime) -> bool:
+        """Does for the perf backend what BPF does at each sample. False for one from a pause."""
+        thread = self.processes.threads.get(event.thread)
+        if self.backend.slots_fd is not None or thread is None:
+            return True
+        log, is_paused = (
+            self.in_process.log_of(thread),
+            self._pauses.is_paused(thread.process, event.time),
+        )
+        if is_paused is None:
+            event.context = schema.UNKNOWN_CONTEXT
+        elif log and isinstance(event, events.KernelTime):
+            event.context = log.take_steady_context()
+        elif log:
+            event.context = log.context_at(self._ticks.at(event.time))
+        if is_paused:
+            self._samples.left_out["samples_paused"] += getattr(event, "count", 1)
+        return not is_paused
+
+    def _leave_program(self, process: Process, exec_time: int | None = None) -> None:
+        """Names its timers and call sites while its mappings are still known."""
+        self.in_process.finish(process, exec_time)
+        if self._probe_readings and self.options.by_call_site:
+            self._probe_readings.add_timers(self.backend.read_timers())
 
     def _follow_processes(self) -> None:
         processes = self.processes
@@ -137,32 +211,41 @@ class Collector:
             self.links.leave_changing_files()
             for process in processes.changed:
                 self.links.cover(process)
+        self.in_process.make_room()
         for process in processes.ended:
+            self._leave_program(process)
             process.space = AddressSpace()
             if self.links:
                 self.links.uncover(process)
         processes.changed, processes.ended, processes.old_images = set(), [], []
 
     def write_slice(self) -> None:
-        totals = self.backend.read_timers()
-        for context in zip(*(totals[name].tolist() for name in schema.CONTEXTS), strict=True):
-            if context[0] not in self._contexts:
-                self._contexts.add(context[0])
-                self._writer.add_row("contexts", context)
-        timers = {name: totals[name].astype(kind) for name, kind in schema.TIMER_TOTALS.items()}
+        is_last = self.status.ended is not None
+        self.in_process.read_all(is_last)
+        if self._probe_readings:
+            self._probe_readings.add_timers(self.backend.read_timers())
+        elif self.backend.slots_fd is not None:
+            self.backend.read_timers()  # which frees the slots of threads that have ended
         now = time.monotonic_ns()
         span = self._slice_start - self.origin, now - self.origin
-        self._writer.write_slice(schema.Slice(*span, self._samples.take(), timers))
+        piece = self._tree.slice_of(*span, self._samples.take(), is_last)
+        piece.pauses = self._pauses.take(self._slice_start, now)
+        self._writer.write_slice(piece)
         self._slice_start = now
         counters = Counter(self.backend.counters())
         counters.update(self._samples.left_out)
+        counters.update(+self.in_process.losses)
+        if self._probe_readings and self._probe_readings.values_not_finite:
+            counters["values_not_finite"] += self._probe_readings.values_not_finite
         self.status.counters = dict(counters)
+        self.status.timer_notes = self._tree.warnings() + self.in_process.warnings()
         self._writer.write_status(self.status)
         if now - self._named_at > NAMING_INTERVAL:
             self._naming.start()
             self._named_at = now
         self._naming.advance()
-        if self.links and not self.status.ended:
+        if self.links and self._probe_readings and not is_last:
+            self._probe_readings.throttle()
             self.links.renew_orphans()
 
     def stop(self, why: str) -> None:
@@ -174,6 +257,23 @@ class Collector:
         if self.links:
             self.links.uncover_all()
 
+    def _note_unused_settings(self) -> None:
+        chosen, processes = self.options.select_file, self.processes
+        if chosen and (unused := chosen.unused_entries()):
+            self.note(f"{chosen.path}: nothing that was timed matches {listed(unused)}.")
+        environments = (thread.process.record.environment for thread in processes.threads.values())
+        inner = {
+            name
+            for environment in environments
+            for name, value in environment.items()
+            if tau_settings.is_setting(name) and value != os.environ.get(name)
+        }
+        if inner:
+            self.note(
+                f"{listed(sorted(inner))}: set only inside the program, and so ignored. "
+                "Set TAU's variables for tausample itself."
+            )
+
     def finish(self) -> None:
         try:
             for text in self.links.probes.warnings() if self.links else ():
@@ -181,8 +281,9 @@ class Collector:
             used = {
                 thread.process.record.rank_variable for thread in self.processes.threads.values()
             }
-            if self._chosen_variable and self._chosen_variable not in used:
-                self.note(f"No process had a rank in {self._chosen_variable}.")
+            if self.options.rank_variable and self.options.rank_variable not in used:
+                self.note(f"No process had a rank in {self.options.rank_variable}.")
+            self._note_unused_settings()
             self._writer.write_status(self.status)
             self._naming.finish(self._show_progress)
         finally:

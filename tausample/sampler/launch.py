@@ -56,6 +56,7 @@ class HeldProgram:
     gate: socket.socket  # send a byte to start it; it answers with an errno, or closes
     ended_fd: int  # gives the exit status; closes with none if the supervisor is killed
     report_in: socket.socket | None
+    arena_requests: socket.socket
 
     def release(self) -> None:
         try:
@@ -187,18 +188,23 @@ def _is_inherited(fd: int) -> bool:
         return False
 
 
+def _listen(name: str) -> socket.socket:
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind("\0" + name)
+    listener.listen(4096)
+    return listener
+
+
 def run(command: Sequence[str], options: Options, say: Messages) -> int:
     """Returns the program's exit status."""
     path = _find(command[0])
-    environment, report_in = _original_environment(), None
     with contextlib.ExitStack() as cleanup:
-        if options.probes:
-            name = f"tausample-{os.urandom(12).hex()}"
-            library = cleanup.enter_context(_preloadable_runtime())
-            environment = runtime.preload_environment(environment, library, name)
-            report_in = socket.socket(socket.AF_UNIX)
-            report_in.bind("\0" + name)
-            report_in.listen(4096)
+        name = f"tausample-{os.urandom(12).hex()}"
+        library = cleanup.enter_context(_preloadable_runtime()) if options.preloads else None
+        environment = runtime.program_environment(_original_environment(), library, name)
+        # With nobody listening, a new process does not wait.
+        report_in = _listen(name) if options.wants_uprobes else None
+        arena_requests = _listen(name + runtime.ARENA_SOCKET)
         directory = output.create(options.output, command[0])
         gate, childs_gate = socket.socketpair()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED | {signal.SIGCHLD})
@@ -216,10 +222,11 @@ def run(command: Sequence[str], options: Options, say: Messages) -> int:
         if not (collector := os.fork()):
             os.close(tell_end)
             signal.pthread_sigmask(signal.SIG_SETMASK, [])
-            program = HeldProgram(pid, command, path, gate, ended_fd, report_in)
+            program = HeldProgram(pid, command, path, gate, ended_fd, report_in, arena_requests)
             _collect(program, options, directory, say)
         # With the collector gone, nobody must be left waiting on these.
         gate.close()
+        arena_requests.close()
         if report_in:
             report_in.close()
         return _supervise(pid, collector, tell_end, say)

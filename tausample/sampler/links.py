@@ -10,10 +10,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from tausample.bpf.uprobes import Uprobes
+from tausample.recording import schema
 from tausample.recording.writer import Writer
 from tausample.sampler.files import MappedFile
-from tausample.sampler.probes import MAX_SINGLE_SITES, Probes, Ready
+from tausample.sampler.probes import MAX_SINGLE_SITES, Probes
 from tausample.sampler.processes import Process
+from tausample.tables import Array
 
 
 @dataclass
@@ -41,7 +43,7 @@ class Links:
         mapped = dict.fromkeys(mapping.file for mapping in process.space.mappings)
         links = self._links[process]
         for file in dict.fromkeys([*self.probes.named_files, *also, *mapped]):
-            if (ready := self.probes.prepare(file)) is None:
+            if not len(ready := self.probes.prepare(file)):
                 continue
             link = links.get(file)
             if link and not link.is_mapped and file in mapped:
@@ -52,7 +54,7 @@ class Links:
             if file not in links and (process.live_threads or file in mapped):
                 self._link(process, file, ready, file in mapped)
 
-    def _link(self, process: Process, file: MappedFile, ready: Ready, is_mapped: bool) -> None:
+    def _link(self, process: Process, file: MappedFile, ready: Array, is_mapped: bool) -> None:
         pid, tids = process.record.pid, process.live_threads.values()
         tid = pid if pid in tids else min(tids, default=pid)
         if file.fd is None or file.was_overwritten:
@@ -61,13 +63,12 @@ class Links:
             self._lease(file, file.fd)
         self._links[process][file] = _Link(tid, is_mapped)
         try:
-            if tid != pid and len(ready.offsets) > MAX_SINGLE_SITES:
+            if tid != pid and len(ready) > MAX_SINGLE_SITES:
                 self._note(f"{file.path} is not timed in {pid}, whose main thread has exited.")
             elif tids:
-                for cookie in self._kernel.attach(pid, tid, file.fd, ready.offsets, ready.cookies):
-                    name = self.probes.timer_at(ready, cookie)
+                for owner in self.probes.owners(self._kernel.attach(pid, tid, file.fd, ready)):
                     self._note(
-                        f"The kernel cannot probe an instruction of {name}: it is not exact."
+                        f"The kernel cannot probe an instruction of {owner.name}: it is not exact."
                     )
         except OSError as error:
             if error.errno != errno.ESRCH:  # it has exited
@@ -75,7 +76,10 @@ class Links:
                 self._note(f"Cannot probe {file.path}: {error.strerror}.{cure}")
         if not process.is_held:
             now = time.monotonic_ns() - self._origin
-            process.record.probed_since += [(timer, now) for timer in sorted(set(ready.timers))]
+            owners = self.probes.owners(ready["site"].tolist())
+            process.record.probed_since += [
+                (o.id, now) for o in owners if isinstance(o, schema.Timer)
+            ]
             self._writer.define(process.record)
 
     def _lease(self, file: MappedFile, fd: int) -> None:
@@ -108,6 +112,15 @@ class Links:
             self.probes.named_files[:] = [f for f in self.probes.named_files if f is not file]
             if file in self._leased:
                 self._end_lease(file)
+
+    def remove_sites(self, sites: list[int]) -> None:
+        for process, links in list(self._links.items()):
+            for file in list(links):
+                try:
+                    self._kernel.remove_sites(process.record.pid, file.fd or -1, sites)
+                except OSError:  # its main thread has exited
+                    self._unlink([(process, file)])
+                    self.cover(process)
 
     def renew_orphans(self) -> None:
         """A single uprobe goes silent when the thread that it was made on exits."""

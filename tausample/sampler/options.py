@@ -1,19 +1,54 @@
 """The settings of one recording."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
+
+from tausample.sampler.select_file import SelectFile
 
 DEFAULT_FREQUENCY = 293
 
 
 @dataclass(frozen=True)
+class Throttle:
+    is_on: bool = True
+    # TAU's rule: a timer goes once a thread has more calls than this, shorter than this on average.
+    calls: int = 100_000
+    microseconds: float = 10
+    budget: float = 0.05  # the share of a thread's time that uprobes may take
+
+
+@dataclass(frozen=True)
 class Options:
     output: Path | None = None
-    period: int | None = round(1e9 / DEFAULT_FREQUENCY)  # nanoseconds; None for no sampling
+    is_sampling: bool = True
+    sample_period: int = round(1e9 / DEFAULT_FREQUENCY)  # nanoseconds
     probes: tuple[str, ...] = ()
+    markers: tuple[str, ...] = ()
+    select_file: SelectFile | None = None
+    throttle: Throttle = field(default_factory=Throttle)
+    by_call_site: bool = False
+    delay: float = 0
+    starts_paused: bool = False
+    preloads: bool = True
     backend: str = "auto"
     rank_variable: str | None = None
+    presentation: dict[str, int | str | bool] = field(default_factory=dict)
+    metadata: dict[str, str] = field(default_factory=dict)
+    profile_directory: Path | None = None
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def period(self) -> int | None:
+        return self.sample_period if self.is_sampling else None
+
+    @property
+    def needs_uprobes(self) -> bool:
+        return bool(self.probes or self.markers)
+
+    @property
+    def wants_uprobes(self) -> bool:
+        return self.needs_uprobes or self.select_file is not None
 
 
 class Messages(Protocol):
@@ -25,4 +60,4 @@ class Messages(Protocol):
 
     def failure(self, error: BaseException) -> None: ...
 
-    def receipt(self, recording: Path) -> None: ...
+    def conclude(self, recording: Path, profile_directory: Path | None) -> None: ...

@@ -3,12 +3,13 @@
 import difflib
 import fnmatch
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from tausample.cpp_names import spellings
 from tausample.errors import TausampleError
 from tausample.module_names import names_module
-from tausample.symbolize import demangle
+from tausample.sampler.select_file import SourceFile
+from tausample.symbolize import definitions, demangle
 from tausample.symbolize.binary import Binary
 from tausample.symbolize.symbols import Symbol
 
@@ -20,28 +21,43 @@ _ABBREVIATED = (
     "basic_iostream anonymous namespace lambda abi void bool wchar_t short int long float double "
     "unsigned const non-virtual thunk to"
 )
+_SOURCE = re.compile(
+    r".*\.(c|cc|cpp|cxx|c\+\+|cu|h|hh|hpp|hxx|f|for|ftn|f\d\d|rs|s)", re.IGNORECASE
+)
 _SUGGESTIONS = 4
 
 
-def _is_fortran(symbol: str) -> bool:
+def is_fortran(symbol: str) -> bool:
     return symbol.endswith("_") or "_MOD_" in symbol
+
+
+def _telling_word(glob: str) -> str:
+    """Demangling every symbol is slow, so first look for a word that mangling keeps."""
+    name = re.split(r"[(<]|operator", re.sub(r"\[.*?]", "*", glob))[0]
+    words = (word for word in re.findall(r"\w+", name) if word not in _ABBREVIATED)
+    return max(words, key=len, default="")
+
+
+def symbols_like(binary: Binary, glob: str) -> list[Symbol]:
+    """The functions that may match, and some more."""
+    word = _telling_word(glob)
+    symbols = (s for each in {word, word.lower()} for s in binary.symbols.containing(each))
+    return [symbol for symbol in symbols if not demangle.is_fragment(symbol.name)]
 
 
 class Pattern:
     def __init__(self, text: str) -> None:
         self.text = text
         parts = _WITH_MODULE.fullmatch(text)
-        self.module: str | None = parts[1] if parts else None
+        self.module: str | None = parts[1] if parts and not _SOURCE.fullmatch(parts[1]) else None
+        self.source = SourceFile(parts[1]) if parts and _SOURCE.fullmatch(parts[1]) else None
         self._glob: str = (parts[2] if parts else text).strip()
         if not self._glob:
             raise TausampleError(
                 f"--probe '{text}' names no function.", "Write GLOB or MODULE:GLOB, as in 'MPI_*'."
             )
         self._regex = re.compile(fnmatch.translate(self._glob))
-        # Demangling every symbol is slow, so first look for a word that mangling keeps.
-        name = re.split(r"[(<]|operator", re.sub(r"\[.*?]", "*", self._glob))[0]
-        words = (word for word in re.findall(r"\w+", name) if word not in _ABBREVIATED)
-        self._word = max(words, key=len, default="")
+        self._word = _telling_word(self._glob)
 
     @property
     def module_path(self) -> str | None:
@@ -53,7 +69,7 @@ class Pattern:
 
     def _matches(self, symbol: str) -> bool:
         names = [symbol, *spellings(demangle.readable(symbol))]
-        if _is_fortran(symbol):  # which knows no case, and ends external names in an underscore
+        if is_fortran(symbol):  # which knows no case, and ends external names in an underscore
             names.append(names[1].removesuffix("_"))
             # MPI's Fortran entry points lead to the C ones, and would count each call twice.
             if self._glob.lower() == names[-1] and not symbol.startswith("mpi_"):
@@ -61,16 +77,25 @@ class Pattern:
         return any(name == self._glob or self._regex.match(name) for name in names)
 
     def select(self, binary: Binary) -> list[Symbol]:
-        symbols = [
-            s for word in {self._word, self._word.lower()} for s in binary.symbols.containing(word)
-        ]
-        return [s for s in symbols if not demangle.is_fragment(s.name) and self._matches(s.name)]
+        """By name alone."""
+        return [s for s in symbols_like(binary, self._glob) if self._matches(s.name)]
 
-    def no_match(self, binaries: Iterable[Binary]) -> TausampleError:
+    def no_match(self, binaries: Sequence[Binary], users: Sequence[Binary]) -> TausampleError:
+        """`users` are those of the binaries that are not the system's."""
         cause = f"--probe '{self.text}' matches no function."
         searched = [binary for binary in binaries if self.covers(binary.path)]
         if not searched:
             return TausampleError(cause, f"No file of the program is called {self.module}.")
+        if self.source and any(map(self.select, users)):
+            return TausampleError(cause, f"None is from {self.source.text}, or it lacks -g.")
+        for binary in (each for each in users if each in searched and self._word):
+            if callers := definitions.inlined_into(binary, self._word, self._matches):
+                return TausampleError(
+                    f"--probe '{self.text}': the function exists only inlined, in "
+                    f"{', '.join(callers)}, so it has no entry to probe.",
+                    "Samples show it all the same. To time it, probe a caller, mark it "
+                    "noinline, or compile with -finstrument-functions.",
+                )
         if near := self._near_names(searched):
             return TausampleError(cause, f"Did you mean {', '.join(near)}?")
         return TausampleError(cause, "It may be inlined or stripped: `nm -C` lists the functions.")

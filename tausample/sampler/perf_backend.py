@@ -82,6 +82,7 @@ class PerfBackend:
     name = "perf"
     unwind_maps: UnwindMaps | None = None
     uprobes: Uprobes | None = None
+    slots_fd: int | None = None
 
     def __init__(self, cpus: Sequence[int], period: int) -> None:
         self._period = period
@@ -130,6 +131,9 @@ class PerfBackend:
                 self._cleanup.push(attempt.pop_all())
                 return size
 
+    def configure_timers(self, begin: int, starts_paused: bool, by_call_site: bool) -> None:
+        """The collector drops the samples from a pause, and the runtime does the rest."""
+
     def adopt(self, pid: int) -> None:
         """An event is inherited only by later threads, so list them until no new one shows."""
         tried: set[int] = set()
@@ -164,7 +168,8 @@ class PerfBackend:
         for cpu, ring in self._news_rings.items():
             self._inherited_clocks.append(self._open(news, tid, cpu))
             ring.receive_from(self._inherited_clocks[-1])
-            self._sample_rings[cpu].receive_from(self._open(sampling, tid, cpu))
+            if self._period:
+                self._sample_rings[cpu].receive_from(self._open(sampling, tid, cpu))
         name = procfs.read(f"/proc/{tid}/comm").rstrip(b"\n")
         self._start_thread(monotonic_ns(), pid, tid, parent, name, clock)
 
@@ -263,7 +268,7 @@ class PerfBackend:
 
     def _account(self, thread: PerfThread, time: int, ended: bool) -> Iterator[events.Event]:
         thread.read_cpu_time(is_alive=not ended)
-        periods = thread.take_kernel_periods(self._period)
+        periods = thread.take_kernel_periods(self._period) if self._period else 0
         lost = min(periods, self._unclaimed_losses)
         self._unclaimed_losses -= lost
         if periods > lost:
@@ -300,7 +305,7 @@ class PerfBackend:
         return events.Batch(now, ready, np.zeros(0, layouts.SAMPLE), {}, {})
 
     def read_timers(self) -> Table:
-        return schema.table_of(schema.CONTEXTS | schema.TIMER_TOTALS, [])
+        return {}
 
     def stop(self) -> None:
         self._is_stopped = True

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tausample.bpf.layouts import SiteFlag
 from tausample.bpf.x86_64 import SAVED_REGISTERS
-from tausample.symbolize import demangle
+from tausample.symbolize import demangle, x86_64
 from tausample.symbolize.binary import Binary, Function
 from tausample.symbolize.elf import ElfError
 from tausample.symbolize.exits import find_boundaries
@@ -28,6 +28,9 @@ class Site:
 @dataclass
 class Plan:
     sites: dict[int, Site] = field(default_factory=dict)  # by file offset
+    functions: list[int] = field(default_factory=list)  # addresses
+    # For each timer, whether its entry and its dearest exit are stepped over.
+    hits: dict[int, list[bool]] = field(default_factory=dict)
     refusals: list[str] = field(default_factory=list)
 
 
@@ -37,15 +40,26 @@ def distinct_functions(symbols: Sequence[Symbol]) -> list[Symbol]:
     return sorted(best.values(), key=lambda symbol: (len(symbol.name), symbol.address))
 
 
+def name_and_group(symbol: str) -> tuple[str, str]:
+    mpi_call = _MPI_CALL.fullmatch(symbol)
+    return (mpi_call[1], "mpi") if mpi_call else (demangle.readable(symbol), "function")
+
+
+def _hits_of_a_call(binary: Binary, sites: dict[int, Site]) -> list[bool]:
+    stepped = {at: x86_64.is_stepped(binary.elf.bytes_at(at, 2)) for at in sites}
+    exits = [stepped[at] for at, site in sites.items() if not site.flags & SiteFlag.ENTERS]
+    entries = [stepped[at] for at, site in sites.items() if site.flags & SiteFlag.ENTERS]
+    return entries + sorted(exits)[-1:]
+
+
 def make_plan(
-    binary: Binary, functions: Sequence[Symbol], new_timer: Callable[[str, str, int], int]
+    binary: Binary, functions: Sequence[Symbol], new_timer: Callable[[str, str, Symbol], int]
 ) -> Plan:
-    """`new_timer` takes a name, a group and the function's address, and returns an id."""
+    """`new_timer` takes a name, a group and the function, and returns an id."""
     plan = Plan()
     timers: dict[str, int] = {}
     for symbol in functions:
-        mpi_call = _MPI_CALL.fullmatch(symbol.name)
-        name = mpi_call[1] if mpi_call else demangle.readable(symbol.name)
+        name, group = name_and_group(symbol.name)
         try:
             sites = _sites_of(binary, symbol)
         except (UndecodableError, ElfError) as error:
@@ -54,7 +68,9 @@ def make_plan(
         # The compiler's copies of a function share a timer; static functions of one name do not.
         key = name if name != symbol.name or name not in timers else f"{name} {symbol.address}"
         if key not in timers:
-            timers[key] = new_timer(name, "mpi" if mpi_call else "function", symbol.address)
+            timers[key] = new_timer(name, group, symbol)
+        plan.functions.append(symbol.address)
+        plan.hits[timers[key]] = _hits_of_a_call(binary, sites)
         for address, site in sites.items():
             site.timer = timers[key]
             shared = plan.sites.setdefault(binary.elf.offset_of(address) or 0, site)
@@ -66,7 +82,8 @@ def make_plan(
 def _sites_of(binary: Binary, symbol: Symbol) -> dict[int, Site]:
     if symbol.is_ifunc:
         raise UndecodableError(
-            "it is an IFUNC, which only chooses an implementation; probe the chosen one"
+            "it is an IFUNC, which only chooses an implementation when the program is loaded. "
+            "A sampled run shows which; probe that one"
         )
     if symbol.address == binary.elf.entry:
         raise UndecodableError("it is the program's entry point, which is not called")

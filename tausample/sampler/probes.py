@@ -1,4 +1,4 @@
-"""Turns patterns into timers and probe sites, once for each file."""
+"""Turns chosen functions and markers into timers, events and probe sites, once for each file."""
 
 import dataclasses
 import time
@@ -9,13 +9,18 @@ import numpy as np
 
 from tausample import runtime
 from tausample.bpf import layouts, uprobes
+from tausample.bpf.layouts import SiteFlag
 from tausample.errors import TausampleError
 from tausample.recording import schema
-from tausample.recording.writer import Writer
+from tausample.sampler import marker_sites, throttling
+from tausample.sampler.choosing import Chooser
 from tausample.sampler.files import Files, MappedFile
-from tausample.sampler.patterns import Pattern
-from tausample.sampler.probe_plan import distinct_functions, make_plan
+from tausample.sampler.marker_sites import MarkerPattern
+from tausample.sampler.probe_plan import Site, distinct_functions, make_plan
 from tausample.sampler.stacks import Stacks
+from tausample.sampler.timer_tree import TimerTree
+from tausample.symbolize.binary import Binary
+from tausample.symbolize.markers import Argument
 from tausample.symbolize.symbols import Symbol
 from tausample.tables import Array
 
@@ -25,33 +30,41 @@ MAX_SINGLE_SITES = 512
 _MOST_REFUSALS = 4
 
 
-class Ready(NamedTuple):
-    offsets: Array
-    cookies: Array
-    timers: list[int]  # for each site
+class _Planned(NamedTuple):
+    offset: int
+    site: Site
+    owner: schema.Timer | schema.Event | None
+    semaphore: int = 0
+    argument: Argument | None = None
 
 
 class Probes:
     def __init__(
         self,
-        patterns: Sequence[Pattern],
+        chooser: Chooser,
+        markers: Sequence[MarkerPattern],
         kernel: uprobes.Uprobes,
         stacks: Stacks,
-        writer: Writer,
+        tree: TimerTree,
         show_progress: Callable[[str, float], None],
     ) -> None:
-        self._patterns, self._kernel, self._stacks = patterns, kernel, stacks
-        self._writer, self._show_progress = writer, show_progress
+        self._chooser, self._markers, self._kernel = chooser, markers, kernel
+        self._stacks, self._tree, self._show_progress = stacks, tree, show_progress
         self._seconds_spent = 0.0
-        self._ready: dict[MappedFile, Ready | None] = {}
-        self._timers: list[schema.Timer] = []
-        self._matched: set[Pattern] = set()
+        self._ready: dict[MappedFile, Array] = {}  # of layouts.PROBE
+        self._timed: set[tuple[MappedFile, int]] = set()
+        self._matched_markers: set[MarkerPattern] = set()
+        self.sites: dict[int, _Planned] = {}
         self.named_files: list[MappedFile] = []
         self.refusals: list[str] = []
+        try:
+            self.hit_costs = throttling.measure_hit_costs(kernel)
+        except OSError:  # the first real probe will say why
+            self.hit_costs = throttling.HitCosts(0, 0)
 
     def open_named_files(self, files: Files) -> None:
         """A module given by its path is probed even before it is mapped."""
-        for pattern in self._patterns:
+        for pattern in self._chooser.patterns:
             if not pattern.module_path:
                 continue
             file = files.at_path(pattern.module_path)
@@ -62,52 +75,86 @@ class Probes:
                 )
             self.prepare(file)
             if not pattern.select(file.binary):
-                raise pattern.no_match([file.binary])
+                raise pattern.no_match([file.binary], [file.binary])
             self.named_files.append(file)
 
-    def _select(self, file: MappedFile) -> list[Symbol]:
-        symbols = []
-        for pattern in self._patterns:
-            if pattern.covers(file.path) and file.binary and (found := pattern.select(file.binary)):
-                self._matched.add(pattern)
-                symbols += found
-        return distinct_functions(symbols)
-
-    def prepare(self, file: MappedFile) -> Ready | None:
+    def prepare(self, file: MappedFile) -> Array:
+        """The probes that a process which maps this file should have."""
         if file not in self._ready:
             started = time.monotonic()
-            is_ours = file.path.endswith("/" + runtime.LIBRARY.name)
-            self._ready[file] = self._plan(file) if file.kind == "file" and not is_ours else None
+            self._ready[file] = self._store(file, self._plan(file))
             self._seconds_spent += time.monotonic() - started
-            if self._ready[file]:
-                self._show_progress(f"preparing {len(self._timers):,} timers", self._seconds_spent)
+            if len(self._ready[file]):
+                self._show_progress(
+                    f"preparing {len(self._tree.timers):,} timers", self._seconds_spent
+                )
         return self._ready[file]
 
-    def _plan(self, file: MappedFile) -> Ready | None:
-        functions = self._select(file)
-        if not functions or file.binary is None:
-            return None
+    def is_timed(self, file: MappedFile, address: int) -> bool:
+        return bool(len(self.prepare(file))) and (file, address) in self._timed
+
+    def _plan(self, file: MappedFile) -> list[_Planned]:
+        if file.kind != "file" or file.binary is None:
+            return []
+        if file.path.endswith("/" + runtime.LIBRARY.name):
+            offset = throttling.settle_offset(file.binary)
+            return [_Planned(offset, Site(0, SiteFlag.SETTLES), None)] if offset else []
+        return self._plan_timers(file, file.binary) + self._plan_markers(file.binary)
+
+    def _plan_timers(self, file: MappedFile, binary: Binary) -> list[_Planned]:
+        functions = distinct_functions(self._chooser.functions(file))
         if len(functions) > MAX_FUNCTIONS_IN_A_FILE:
             self._refuse(file, f"{len(functions):,} functions match", MAX_FUNCTIONS_IN_A_FILE)
-            return None
+            return []
 
-        def new_timer(name: str, group: str, address: int) -> int:
-            frame = self._stacks.frame_in(file, address)
-            self._timers.append(schema.Timer(len(self._timers) + 1, name, group, frame))
-            self._writer.define(self._timers[-1])
-            return len(self._timers)
+        def new_timer(name: str, group: str, symbol: Symbol) -> int:
+            frame = self._stacks.frame_in(file, symbol.address)
+            timer = self._tree.new_timer(name, group, frame, "uprobe")
+            timer.shows_loops = self._chooser.shows_loops(file, symbol)
+            return timer.id
 
-        plan = make_plan(file.binary, functions, new_timer)
+        plan, timers = make_plan(binary, functions, new_timer), self._tree.timers
         self.refusals += [f"{refusal}." for refusal in plan.refusals]
-        if not plan.sites:
-            return None
+        self._timed |= {(file, address) for address in plan.functions}
+        for timer, hits in plan.hits.items():
+            timers[timer].cost = sum(self.hit_costs[is_stepped] for is_stepped in hits)
+        return [_Planned(offset, site, timers[site.timer]) for offset, site in plan.sites.items()]
+
+    def _plan_markers(self, binary: Binary) -> list[_Planned]:
+        planned = {}
+        for pattern in self._markers:
+            for marker in pattern.select(binary):
+                self._matched_markers.add(pattern)
+                name, argument = (
+                    f"{marker.provider}:{marker.name}",
+                    marker_sites.readable_argument(marker),
+                )
+                if marker.first_argument and not argument:
+                    name += " (count only)"
+                if (offset := binary.elf.offset_of(marker.address)) is not None:
+                    semaphore = marker.semaphore and binary.elf.offset_of(marker.semaphore)
+                    event = self._tree.event(name, has_context=True)
+                    event.cost = self.hit_costs.emulated
+                    site = marker_sites.site_for(argument)
+                    planned[offset, name] = _Planned(offset, site, event, semaphore or 0, argument)
+        return list(planned.values())
+
+    def _store(self, file: MappedFile, planned: list[_Planned]) -> Array:
         limit = uprobes.MAX_SITES if self._kernel.has_multi else MAX_SINGLE_SITES
-        sites = np.array(list(map(dataclasses.astuple, plan.sites.values())), layouts.SITE)
-        cookies = self._kernel.add_sites(sites) if len(sites) <= limit else None
-        if cookies is None:
-            self._refuse(file, f"its functions have {len(sites):,} entries and exits", limit)
-            return None
-        return Ready(np.array(list(plan.sites)), cookies, sites["timer"].tolist())
+        sites = np.array([dataclasses.astuple(each.site) for each in planned], layouts.SITE)
+        indices = self._kernel.add_sites(sites) if 0 < len(sites) <= limit else None
+        if indices is None:
+            if planned:
+                self._refuse(file, f"its functions have {len(sites):,} entries and exits", limit)
+            return np.zeros(0, layouts.PROBE)
+        self.sites.update(zip(indices.tolist(), planned, strict=True))
+        # The kernel allows one semaphore for an instruction, however many probes it has.
+        semaphores = {each.offset: each.semaphore for each in planned if each.semaphore}
+        offsets = [each.offset for each in planned]
+        rows = [
+            (at, semaphores.get(at, 0), site) for at, site in zip(offsets, indices, strict=True)
+        ]
+        return np.array(rows, layouts.PROBE)
 
     def _refuse(self, file: MappedFile, amount: str, limit: int) -> None:
         self.refusals.append(
@@ -115,8 +162,23 @@ class Probes:
             "Narrow the pattern, as in --probe 'MODULE:GLOB'."
         )
 
-    def timer_at(self, ready: Ready, cookie: int) -> str:
-        return self._timers[ready.timers[cookie - int(ready.cookies[0])] - 1].name
+    def owners(self, sites: Sequence[int]) -> list[schema.Timer | schema.Event]:
+        found = (self.sites[site].owner for site in sites)
+        return list({id(owner): owner for owner in found if owner}.values())
+
+    def retire(self, is_throttled: Callable[[schema.Timer | schema.Event], bool]) -> list[int]:
+        """Ends the counting at these sites, and leaves them out of later links. Returns them."""
+        sites = [
+            site for site, each in self.sites.items() if each.owner and is_throttled(each.owner)
+        ]
+        for site in sites:
+            # Calls that are under way can still end, until the probes themselves are gone.
+            planned = self.sites[site].site
+            planned.flags &= ~(SiteFlag.ENTERS | SiteFlag.MARKS)
+            self._kernel.change_site(site, np.array([dataclasses.astuple(planned)], layouts.SITE))
+        for file, probes in self._ready.items():
+            self._ready[file] = probes[~np.isin(probes["site"], sites)]
+        return sites
 
     def warnings(self) -> list[str]:
         rest = len(self.refusals) - _MOST_REFUSALS
@@ -124,11 +186,16 @@ class Probes:
         return [*self.refusals[:_MOST_REFUSALS], *more, *map(str, self.unmatched())]
 
     def unmatched(self) -> list[TausampleError]:
-        binaries = [file.binary for file in self._ready if file.binary]
-        return [each.no_match(binaries) for each in self._patterns if each not in self._matched]
+        binaries = [
+            file.binary
+            for file in self._ready
+            if file.binary and not file.path.endswith("/" + runtime.LIBRARY.name)
+        ]
+        markers = [m.no_match(binaries) for m in self._markers if m not in self._matched_markers]
+        return self._chooser.unmatched(binaries) + markers
 
     def insist_on_matches(self) -> None:
         if unmatched := self.unmatched():
             raise unmatched[0]
-        if self.refusals and not any(self._ready.values()):
+        if self.refusals and not self.owners(list(self.sites)):
             raise TausampleError(self.refusals[0])

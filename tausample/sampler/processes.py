@@ -17,6 +17,7 @@ class Process:
     image: int | None  # None in the middle of an exec
     space: AddressSpace = field(default_factory=AddressSpace)
     live_threads: dict[int, int] = field(default_factory=dict)  # id to tid
+    last_with_tid: dict[int, "Thread"] = field(default_factory=dict)  # ended ones too
     is_held: bool = False  # it is still our own Python, waiting to exec the program
 
 
@@ -48,7 +49,14 @@ class Processes:
         )
         self.threads[event.thread] = Thread(record, process, event.cpu_time)
         process.live_threads[event.thread] = event.tid
+        process.last_with_tid[event.tid] = self.threads[event.thread]
         self._writer.define(record)
+
+    def start_of(self, thread: Thread) -> int:
+        return self._origin + thread.record.start
+
+    def end_of(self, thread: Thread) -> int | None:
+        return None if thread.record.end is None else self._origin + thread.record.end
 
     def _start_process(self, event: events.ThreadStarted) -> Process:
         parent = self.by_pid.get(event.parent_pid)
@@ -123,6 +131,9 @@ class Processes:
             process.image = event.image
             # Whichever thread calls exec takes over the process's id.
             process.live_threads[event.thread] = process.record.pid
+            if process.last_with_tid.get(thread.record.tid) is thread:
+                del process.last_with_tid[thread.record.tid]
+            process.last_with_tid[process.record.pid] = thread
             thread.record.name = decode(event.name)
             self._writer.define(thread.record)
             self._describe(process, event.arguments, event.environment)

@@ -77,6 +77,14 @@ def _numbers_in(folder: str) -> list[int]:
         return []
 
 
+def outer_tids(pid: int) -> dict[int, int]:
+    """For a process in another PID namespace: our id for each thread, by its own."""
+    ids = (
+        fields(f"/proc/{tid}/status").get("NSpid", "") for tid in _numbers_in(f"/proc/{pid}/task")
+    )
+    return {int(each.split()[-1]): int(each.split()[0]) for each in ids if each}
+
+
 def thread_tree(root: int) -> list[tuple[int, int, int]]:
     """The pid, tid and parent pid of each thread at or under a process, parents first."""
     children = defaultdict(list)

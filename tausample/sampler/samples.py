@@ -1,5 +1,6 @@
 """Files samples under their stacks. Python runs once for each distinct sample, not for each."""
 
+import re
 from collections import Counter, defaultdict
 
 import numpy as np
@@ -15,7 +16,11 @@ from tausample.sampler.unwinding import Unwinding
 from tausample.symbolize.unwind.native import GUESSED
 from tausample.tables import Array, Table
 
-_KEYS = ("thread", "context", "callers", "leaf", "kernel_chain", "generation", "end")
+_KEYS = ("thread", "context", "callers", "leaf", "kernel_chain", "generation", "end", "is_in_probe")
+# The kernel's ways into a probe: the breakpoint, the step after it, and the fast path for nops.
+_PROBE_HANDLER = re.compile(
+    r"(asm_)?exc_(int3|debug)|noist_exc_debug|\w*uprobe_notify\w*|\w*sys_uprobe"
+)
 
 
 def _flags_of(frames: list[int]) -> int:
@@ -59,14 +64,15 @@ class Samples:
         columns = {name: samples[name] for name in (*_KEYS, "weight")}
         distinct = tables.sum_by(columns | {"count": np.ones(len(samples), np.int64)}, _KEYS)
         for row in zip(*(column.tolist() for column in distinct.values()), strict=True):
-            thread, context, callers, leaf, kernel_chain, generation, end, time, count = row
+            thread, context, callers, leaf, kernel_chain, generation, end, in_probe, time, count = (
+                row
+            )
             if (process := self._process_of(thread, count)) is None:
                 continue
             stack, flags = EMPTY_STACK, 0
             if end != End.NO_USER_STACK:
                 stack, end, flags = self._user_stack(process, generation, callers, leaf, end)
-            if kernel_chain:
-                stack = self._with_kernel(stack, kernel_chain)
+            stack = self._completed(stack, kernel_chain, in_probe)
             self._rows.append((thread, context, stack, end, flags, count, time))
 
     def _user_stack(
@@ -90,10 +96,17 @@ class Samples:
         stack, flags = space.chains[callers]
         return stacks.push(stack, stacks.user_frame(space, leaf)), end, flags
 
+    def _completed(self, user_stack: int, kernel_chain: int, is_in_probe: bool) -> int:
+        if is_in_probe:
+            return self._stacks.push(user_stack, self._stacks.overhead_frame())
+        return self._with_kernel(user_stack, kernel_chain) if kernel_chain else user_stack
+
     def _with_kernel(self, user_stack: int, chain: int) -> int:
         if (user_stack, chain) not in self._kernel_stacks:
-            stack = user_stack
-            for function in reversed(self._kernel_chains.get(chain, ())):
+            stack, functions = user_stack, self._kernel_chains.get(chain, [])
+            if any(_PROBE_HANDLER.fullmatch(function.name or "") for function in functions):
+                stack, functions = self._stacks.push(stack, self._stacks.overhead_frame()), []
+            for function in reversed(functions):
                 stack = self._stacks.push(stack, self._stacks.kernel_frame(function))
             self._kernel_stacks[user_stack, chain] = stack
         return self._kernel_stacks[user_stack, chain]
@@ -107,15 +120,14 @@ class Samples:
             tid = process.live_threads[sample.thread]
             make_present(tid, sample.uncopied.start, len(sample.uncopied))
         stack = self._stacks.user_stack(process.space, frames)
-        if sample.kernel_chain:
-            stack = self._with_kernel(stack, sample.kernel_chain)
+        stack = self._completed(stack, sample.kernel_chain, sample.is_in_probe)
         flags = SampleFlag.LATE | _flags_of(frames)
         self._rows.append((sample.thread, sample.context, stack, end, flags, 1, sample.weight))
 
     def add_kernel_time(self, event: events.KernelTime) -> None:
         thread = self._processes.threads.get(event.thread)
         if thread and not thread.process.is_held:
-            place = (event.thread, schema.ROOT_CONTEXT, EMPTY_STACK, End.NO_USER_STACK)
+            place = (event.thread, event.context, EMPTY_STACK, End.NO_USER_STACK)
             self._rows.append(
                 (*place, SampleFlag.ESTIMATED, event.count, event.count * event.period)
             )

@@ -50,7 +50,7 @@ class _Loop:
     def run(self, deadline: int | None, until_empty: bool) -> str:
         collector, wake_fd, rested_at = self._collector, self._wake_ups.fileno(), 0
         while True:
-            now, due = time.monotonic_ns(), min(collector.slice_end, deadline or 1 << 63)
+            now, due = time.monotonic_ns(), min(collector.next_visit, deadline or 1 << 63)
             self._poller.register(wake_fd, select.POLLIN if now >= rested_at else 0)
             timeout = max((due if now >= rested_at else min(due, rested_at)) - now, 0)
             ready = [fd for fd, _ in self._poller.poll(timeout / 1e6)]
@@ -107,6 +107,7 @@ def _collector(
                 f"Cannot write to {directory}: {error.strerror}.", "Give -o another place."
             ) from error
         collector.status.advice = advice
+        collector.begin()
         backend.adopt(pid)
         collector.take_batch()
         yield collector
@@ -135,24 +136,38 @@ def _finish(collector: Collector, directory: Path, say: Messages) -> None:
     except KeyboardInterrupt:
         say.say(f"interrupted; {directory} is whole, and `tausample symbolize` can add its names.")
     else:
-        say.receipt(directory)
+        say.conclude(directory, collector.options.profile_directory)
+
+
+@contextlib.contextmanager
+def _caller(
+    listener: socket.socket, collector: Collector
+) -> Iterator[tuple[socket.socket, Process | None]]:
+    """The next connection, and its process if that is one of ours. Hanging up lets it go on."""
+    connection, _ = listener.accept()
+    with connection:
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        collector.take_batch()  # its fork or exec is in the rings by now
+        yield connection, collector.processes.by_pid.get(struct.unpack("iII", credentials)[0])
+        with contextlib.suppress(OSError):
+            connection.shutdown(socket.SHUT_RDWR)
 
 
 def _answer_report_ins(
     listener: socket.socket, collector: Collector, check: Callable[[Process], None]
 ) -> None:
-    connection, _ = listener.accept()
-    with connection:
-        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        collector.take_batch()  # its fork or exec is in the rings by now
-        process = collector.processes.by_pid.get(struct.unpack("iII", credentials)[0])
+    with _caller(listener, collector) as (connection, process):
         if process and collector.links:
             hang_up = select.poll()
             hang_up.register(connection, select.POLLIN)
             collector.links.cover_waiting(process, lambda: not hang_up.poll(0))
             check(process)
-        with contextlib.suppress(OSError):
-            connection.shutdown(socket.SHUT_RDWR)
+
+
+def _hand_out_arena(listener: socket.socket, collector: Collector) -> None:
+    with _caller(listener, collector) as (connection, process):
+        if process:
+            collector.in_process.serve(connection, process)
 
 
 def _probe_before_start(program: HeldProgram, collector: Collector, loop: _Loop) -> None:
@@ -196,12 +211,18 @@ def record_launched(program: HeldProgram, options: Options, directory: Path, say
 
         loop = _Loop(collector)
         loop.watch(program.ended_fd, on_end)
+        loop.watch(
+            program.arena_requests.fileno(),
+            lambda: _hand_out_arena(program.arena_requests, collector),
+        )
         _probe_before_start(program, collector, loop)
-        if options.probes and not collector.links:  # worth knowing before a long run
+        if options.needs_uprobes and not collector.links:  # worth knowing before a long run
             say.say(f"warning: {collector.status.advice}")
+        collector.begin()  # preparing probes may have taken a while
         program.release()
         try:
             _record(collector, loop, None, until_empty=False)
+            program.arena_requests.close()
             if program.report_in:
                 program.report_in.close()
             if left := len(collector.processes.by_pid):
@@ -253,6 +274,6 @@ def record_attached(pid: int, duration: float | None, options: Options, say: Mes
         def announce() -> None:
             say.say(f"recording {name} ({pid}) {until}; Ctrl-C stops.")
 
-        deadline = collector.origin + int(duration * 1e9) if duration else None
+        deadline = collector.origin + int((options.delay + duration) * 1e9) if duration else None
         _record(collector, _Loop(collector), deadline, until_empty=True, on_ready=announce)
         _finish(collector, directory, say)

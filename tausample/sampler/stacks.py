@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from tausample import runtime
 from tausample.bpf.events import KernelFunction
 from tausample.recording import schema
 from tausample.recording.writer import Writer
@@ -13,6 +14,7 @@ from tausample.scopes import Scope
 from tausample.symbolize.unwind.native import GUESSED
 
 EMPTY_STACK = 0
+_OVERHEAD = "[probe overhead]"
 
 
 class Stacks:
@@ -21,7 +23,10 @@ class Stacks:
         self._module_count = 0
         self._frames: dict[tuple[int, int, bool], int] = {}
         self._stacks: dict[int, int] = {}
-        self._nowhere = MappedFile("unknown", "UNKNOWN")
+        self.nowhere = MappedFile("unknown", "UNKNOWN")
+        self._overhead = MappedFile("overhead", _OVERHEAD)
+        self._overhead_frame = 0
+        self._overhead_stacks: set[int] = set()
         self._kernel_modules: dict[str, MappedFile] = {}
         self._kernel_frames: dict[KernelFunction, int] = {}
         # Whoever writes the names takes these two.
@@ -44,7 +49,9 @@ class Stacks:
         if key not in self._frames:
             frame = self._frames[key] = len(self._frames) + 1
             self._writer.add_row("frames", (frame, *key))
-            if file.kind != "kernel":
+            if file.kind == "overhead":
+                self.kernel_names[frame] = [Scope("function", _OVERHEAD, None, 0)]
+            elif file.kind != "kernel":
                 self.unnamed[file][frame] = address
         return self._frames[key]
 
@@ -55,12 +62,18 @@ class Stacks:
             address, guessed = walked & ~GUESSED, walked >= GUESSED
             mapping = address_space.find(space.mappings, address)
             if mapping is None:
-                return self.frame_in(self._nowhere, 0)
-            offset = address - mapping.start + mapping.offset
-            binary = mapping.file.binary
-            address = (binary.elf.address_of(offset) or 0) if binary else offset
-            frame = space.frames[walked] = self.frame_in(mapping.file, address, guessed)
+                return self.frame_in(self.nowhere, 0)
+            if mapping.file.path.endswith("/" + runtime.LIBRARY.name):
+                frame = space.frames[walked] = self.overhead_frame()
+            else:
+                own = mapping.own_address(address)
+                frame = space.frames[walked] = self.frame_in(mapping.file, own, guessed)
         return frame
+
+    def overhead_frame(self) -> int:
+        """Stands for the runtime and the kernel's handling of probes, and all that they call."""
+        self._overhead_frame = self._overhead_frame or self.frame_in(self._overhead, 0)
+        return self._overhead_frame
 
     def kernel_frame(self, function: KernelFunction) -> int:
         if function not in self._kernel_frames:
@@ -72,10 +85,14 @@ class Stacks:
         return self._kernel_frames[function]
 
     def push(self, caller: int, frame: int) -> int:
+        if caller in self._overhead_stacks:
+            return caller
         stack = self._stacks.get(caller << 32 | frame)
         if stack is None:
             stack = self._stacks[caller << 32 | frame] = len(self._stacks) + 1
             self._writer.add_row("stacks", (stack, caller, frame))
+            if frame == self._overhead_frame:
+                self._overhead_stacks.add(stack)
         return stack
 
     def user_stack(self, space: AddressSpace, innermost_first: Sequence[int]) -> int:

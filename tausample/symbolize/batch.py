@@ -29,6 +29,8 @@ _SECONDS, _SECONDS_PER_MEGABYTE = 20, 2
 _MEMORY, _MEMORY_PER_MEGABYTE = 1 << 30, 64 << 20
 _MOST_CHILDREN = 8
 
+Task = Callable[[Binary], dict[int, list[Scope]]]
+
 
 @dataclass(frozen=True)
 class Request:
@@ -38,6 +40,7 @@ class Request:
     addresses: Sequence[int]
     search: DebugSearch
     with_lines: bool = True
+    task: Task | None = None  # in place of naming the addresses
 
 
 @dataclass
@@ -63,6 +66,8 @@ def _answer(request: Request) -> tuple[list[tuple[int, list[Scope]]], list[str]]
     try:
         binary = Binary(request.fd, request.path, replace(request.search, may_download=True))
         _limit_resources(binary)
+        if request.task and request.with_lines:
+            return list(request.task(binary).items()), binary.problems
         scopes = resolver.resolve(binary, request.addresses, request.with_lines)
         return list(scopes.items()), binary.problems
     except ElfError as error:

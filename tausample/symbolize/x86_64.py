@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -16,6 +17,8 @@ _COUNTING_JUMPS = ("jrcxz", "jecxz", "loop", "loope", "loopne")
 _VECTOR_PREFIX_BYTES = {0xC5: 2, 0xC4: 3, 0x62: 4}
 _VECTOR_IMMEDIATES = {0x70, 0x71, 0x72, 0x73, 0xC2, 0xC4, 0xC5, 0xC6}
 _VZEROUPPER = 0x77
+# push, nop, and relative jumps and calls: arch/x86/kernel/uprobes.c
+_EMULATED = re.compile(rb"\x41?[\x50-\x57]|[\x70-\x7f\x90\xe8\xe9\xeb]|\x0f[\x80-\x8f]")
 
 
 class Flow(enum.Enum):
@@ -50,6 +53,11 @@ def disassembler() -> Any:
     import capstone
 
     return capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
+
+
+def is_stepped(code: bytes) -> bool:
+    """Whether a probe here makes the kernel run the instruction, which takes a second trap."""
+    return not _EMULATED.match(code)
 
 
 def _vector_size(code: bytes, at: int) -> int | None:

@@ -37,6 +37,7 @@ static void announce(u32 kind, const struct task_struct *task, const struct memb
 		.parent_pid = visible_id(task->real_parent->group_leader, state->pid_level),
 		.image = member->image,
 		.slot = member->slot,
+		.process_slot = member->process_slot,
 		.cpu_time = task->se.sum_exec_runtime,
 	};
 
@@ -49,15 +50,29 @@ static void announce(u32 kind, const struct task_struct *task, const struct memb
 		COUNT(events_lost);
 }
 
-INLINE void reset_slot(const struct member *member, u32 tid)
+/* The runtime finds its thread's slot by image and tid. */
+INLINE void reset_slot(const struct member *member, const struct task_struct *task)
 {
-	struct ts_slot *slot = member->slot ? element(&ts_slots, member->slot) : NULL;
+	struct ts_slot *slot = slot_at(member->slot);
 
-	if (slot) {
-		slot->tid = tid;
-		slot->generation++;
-		slot->context = TS_ROOT_CONTEXT;
-	}
+	if (!slot)
+		return;
+	slot->thread = member->id;
+	slot->image = member->image;
+	slot->tid = visible_id(task, task->thread_pid->level);
+	slot->process_slot = member->process_slot;
+	slot->probe_context = slot->runtime_context = TS_ROOT_CONTEXT;
+}
+
+/* A new process is paused if its parent is. */
+INLINE u32 new_clock(struct ts_state *state, const struct member *parent)
+{
+	u32 index = allocate(&ts_slots, &ts_free_slots, &state->last_slot);
+	struct ts_slot *slot = slot_at(index), *inherited = parent ? slot_at(parent->process_slot) : NULL;
+
+	if (slot)
+		slot->clock = (inherited ? inherited->clock : state->starts_paused) & 1;
+	return index;
 }
 
 /* `relative` is a member in the same process, in the parent process, or null. */
@@ -71,7 +86,8 @@ INLINE void admit(u32 kind, const struct task_struct *task, const struct member 
 	if (!state)
 		return;
 	fresh.id = __sync_add_and_fetch(&state->last_thread, 1);
-	if (relative && same_process) {
+	same_process = same_process && relative;
+	if (same_process) {
 		fresh.image = relative->image;
 		fresh.inherited_image = relative->inherited_image;
 	} else {
@@ -83,24 +99,28 @@ INLINE void admit(u32 kind, const struct task_struct *task, const struct member 
 
 	if (!member)
 		COUNT(threads_lost);
+	if (member && !failed)
+		member->process_slot = same_process ? relative->process_slot : new_clock(state, relative);
 	/* A main thread that has exited stays a member: the other threads are found through it. */
 	if (!member || failed || fresh.ended)
 		return;
 	member->slot = allocate(&ts_slots, &ts_free_slots, &state->last_slot);
-	reset_slot(member, visible_id(task, state->pid_level));
+	reset_slot(member, task);
 	announce(kind, task, member, now);
 	COUNT(threads_started);
 }
 
 INLINE void end_member(const struct task_struct *task, struct member *member)
 {
-	u64 now = bpf_ktime_get_ns();
+	struct ts_slot *slot = slot_at(member->slot);
 
 	if (member->ended)
 		return;
 	member->ended = 1;
-	close_timers(member, ALL_FRAMES, now, NO_TIMER);
-	announce(TS_THREAD_ENDED, task, member, now);
+	close_timers(member, ALL_FRAMES, read_clock(member).measured, NO_TIMER);
+	if (slot)
+		slot->tid = 0;
+	announce(TS_THREAD_ENDED, task, member, bpf_ktime_get_ns());
 	member->slot = 0;
 	COUNT(threads_ended);
 }
@@ -156,8 +176,7 @@ SECTION("tp_btf/sched_process_exec") int ts_exec(u64 *arguments)
 
 	if (!member || !state)
 		return 0;
-	close_timers(member, ALL_FRAMES, bpf_ktime_get_ns(), NO_TIMER);
-	reset_slot(member, visible_id(task, state->pid_level));
+	close_timers(member, ALL_FRAMES, read_clock(member).measured, NO_TIMER);
 	/* A short process is gone before the collector could read its rank from /proc. */
 	struct text_copy copy = {task->mm->arg_start, task->mm->arg_end, TS_ARGUMENTS, member->id};
 
@@ -166,6 +185,7 @@ SECTION("tp_btf/sched_process_exec") int ts_exec(u64 *arguments)
 	bpf_loop(MAX_ENVIRONMENT_CHUNKS, send_text_chunk, &copy, 0);
 	ONCE(member->inherited_image) = 0;
 	ONCE(member->image) = __sync_add_and_fetch(&state->last_image, 1);
+	reset_slot(member, task);
 	announce(TS_EXECUTED, task, member, bpf_ktime_get_ns());
 	ONCE(member->memory) = (u64)task->mm;
 	return 0;

@@ -3,18 +3,17 @@
 #pragma once
 
 #include "../../symbolize/unwind/rule.h"
+#include "../../runtime/slot.h"
 
 #define TS_MAX_KERNEL_FRAMES 127
 #define TS_MAX_MAPPINGS 256
 #define TS_STACK_COPY_BYTES 65536
 #define TS_TEXT_BYTES 4096
-#define TS_MAX_TIMER_DEPTH 2048
-/* The context outside every timer, and the parent of the calls that got no row of their own. */
-#define TS_ROOT_CONTEXT 0
-#define TS_OVERFLOW_CONTEXT 1
 
 struct ts_state {
 	/* Set by the collector. */
+	u64 begin; /* the end of --delay */
+	u32 starts_paused, by_call_site;
 	u32 root_pid, collector_pid;
 	u32 census; /* the task iterator reports on members instead of adopting */
 	/* Set by the programs. */
@@ -22,15 +21,7 @@ struct ts_state {
 	u32 last_thread, last_image, last_slot, last_timer_row;
 	u64 threads_started, threads_ended;
 	u64 samples_seen, samples_lost, events_lost, threads_lost;
-	u64 timer_calls_lost, timer_calls_overflowed, timers_abandoned;
-};
-
-/* A thread's place in the timer tree. The target may write it, so it is only ever a key. */
-struct ts_slot {
-	u32 tid;
-	u32 generation;
-	u64 context;
-	u64 padding[14];
+	u64 timer_calls_lost, timer_calls_overflowed, markers_lost, samples_paused;
 };
 
 struct ts_sample {
@@ -43,7 +34,7 @@ struct ts_sample {
 	u32 thread;
 	u32 generation; /* of the mappings that the walk used */
 	u32 end;
-	u32 padding;
+	u32 is_in_probe; /* it interrupted an instruction that the kernel runs out of line */
 };
 
 enum ts_event_kind {
@@ -69,8 +60,7 @@ struct ts_thread_event {
 	struct ts_event event;
 	u32 pid, tid, parent_pid;
 	u32 image;
-	u32 slot;
-	u32 padding;
+	u32 slot, process_slot;
 	u64 cpu_time;
 	char name[16];
 };
@@ -124,14 +114,23 @@ enum ts_site_flag {
 	TS_LEAVES = 4,
 	TS_IF_TAKEN = 8,	/* operand: the jump's condition */
 	TS_IF_TARGET_OUTSIDE = 16, /* operand: the register that holds the target */
+	TS_SETTLES = 32,	   /* its first argument is a stack pointer to close timers by */
+	TS_MARKS = 64,		   /* operand: the register that holds the value */
+	TS_READS_MEMORY = 128,	   /* the value is bytes_after bytes, at bytes_before from there */
 };
 
-/* A probed instruction. Its index is the uprobe's cookie. */
+/* A probed instruction. The uprobe's cookie is its index, and above that the link's number. */
 struct ts_site {
 	u32 timer;
 	u16 flags;
 	u16 operand;
 	u32 bytes_before, bytes_after; /* the extent of its function */
+};
+
+struct ts_marker {
+	u64 context, value;
+	u32 thread, site;
+	u32 is_paused, padding;
 };
 
 struct ts_timer_key {
@@ -146,6 +145,7 @@ struct ts_timer_key {
 struct ts_timer_row {
 	u64 context, parent;
 	u64 calls;
+	u64 hits; /* calls, paused ones included */
 	/* 2 * (sum of exit times - sum of entry times) + open: one word, so no reader sees it torn. */
 	s64 elapsed;
 	u64 entry_sp;
@@ -153,5 +153,7 @@ struct ts_timer_row {
 	u32 thread; /* written last; 0 in a free row */
 	u32 timer;
 	u32 outer_row;
-	u32 depth;
+	u32 process_slot;
+	u64 unreturned;
+	u64 overlapped; /* a context of the runtime that was still open when this one returned */
 };

@@ -20,18 +20,6 @@ KEYLESS_MAP(ts_samples, RINGBUF, 0, 1);
 /* Hashes of the chains already sent. A collision only sends a chain again. */
 MAP(ts_sent, ARRAY, u32, u64, SENT_ENTRIES, 0);
 
-INLINE int fuller_than(void *ring, u64 eighths)
-{
-	return bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) * 8 >
-	       bpf_ringbuf_query(ring, BPF_RB_RING_SIZE) * eighths;
-}
-
-/* The collector comes by on its own clock; it is woken only to keep a ring from filling. */
-INLINE u64 wake_when_filling(void *ring)
-{
-	return fuller_than(ring, 2) ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP;
-}
-
 /* Sends scratch->chain unless it was sent before. Returns its hash, or 0 if there is no room. */
 GLOBAL u64 ts_send_chain(u32 kind, u64 count)
 {
@@ -142,14 +130,16 @@ GLOBAL int ts_send_late(u64 main_stack_top, u64 thread_stack_top)
 }
 
 /* The kernel runs a probed instruction in a page of its own; put the pc back where it belongs. */
-INLINE void undo_probe_step(const struct task_struct *task, struct ts_cursor *cursor)
+INLINE int undo_probe_step(const struct task_struct *task, struct ts_cursor *cursor)
 {
 	if (!FIELD_EXISTS(task->utask) || !task->utask)
-		return;
+		return 0;
 	u64 page_slot = task->utask->xol_vaddr;
 
-	if (page_slot && cursor->pc - page_slot <= LONGEST_INSTRUCTION)
-		cursor->pc += task->utask->vaddr - page_slot;
+	if (!page_slot || cursor->pc - page_slot > LONGEST_INSTRUCTION)
+		return 0;
+	cursor->pc += task->utask->vaddr - page_slot;
+	return 1;
 }
 
 /*
@@ -161,7 +151,8 @@ INLINE void undo_probe_trap(const struct member *member, struct ts_cursor *curso
 	const struct ts_timer_row *row = element(&ts_timer_rows, member->open_row);
 	u8 before = 0;
 
-	if (!member->slot || !row || !cursor->exact || row->entry_sp == cursor->registers[TS_SP] + 8)
+	/* Without probes there is one site, and a breakpoint is a debugger's. */
+	if (!element(&ts_sites, 1) || !row || !cursor->exact || row->entry_sp == cursor->registers[TS_SP] + 8)
 		return;
 	bpf_probe_read_user(&before, sizeof(before), cursor->pc - sizeof(before));
 	if (before == BREAKPOINT)
@@ -188,13 +179,12 @@ INLINE int take_user_stack(struct task_struct *task, const struct member *member
 	scratch->late.cursor.exact |= registers.sp == task->mm->start_stack;
 	if (sample->kernel_chain)
 		undo_probe_trap(member, &scratch->late.cursor);
-	undo_probe_step(task, &scratch->late.cursor);
+	sample->is_in_probe = undo_probe_step(task, &scratch->late.cursor);
 	sample->leaf = ts_frame_of(&scratch->late.cursor);
 	sample->end = TS_END_NO_RULE;
 	if (!is_supported_mode(&registers))
 		return 1;
-	if (member->open_row)
-		sample->context = ts_context_at(sample->context, member->open_row, registers.sp);
+	sample->context = context_at(member, registers.sp);
 
 	walk_user_stack(scratch, member);
 	sample->end = scratch->end;
@@ -222,16 +212,19 @@ SECTION("perf_event") int ts_sample(struct sample_context *context)
 	if (!scratch)
 		return 0;
 	struct ts_sample *sample = &scratch->late.sample;
-	const u64 *timer_context = context_of(member);
+	struct moment now = read_clock(member);
 	int is_kernel = in_kernel(&context->registers);
 
-	COUNT(samples_seen);
 	/* In user mode no probe's program is halfway through this thread's timers. */
 	if (!is_kernel)
-		close_timers(member, 0, bpf_ktime_get_ns(), NO_TIMER);
+		close_timers(member, 0, now.measured, NO_TIMER);
+	if (!now.counts) {
+		COUNT(samples_paused);
+		return 0;
+	}
+	COUNT(samples_seen);
 	*sample = (struct ts_sample){
 		.time = bpf_ktime_get_ns(),
-		.context = timer_context ? *timer_context : TS_ROOT_CONTEXT,
 		.weight = context->period,
 		.thread = member->id,
 	};

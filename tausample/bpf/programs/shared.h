@@ -10,9 +10,11 @@ struct member {
 	u32 id;
 	u32 image; /* new at each fork and exec */
 	u32 inherited_image;
-	u32 slot;
+	u32 slot, process_slot;
 	u32 open_row;
 	u32 ended;
+	u32 last_link;
+	u64 last_probed; /* the address that it handled */
 };
 
 MAP(ts_state, ARRAY, u32, struct ts_state, 1, BPF_F_MMAPABLE);
@@ -36,12 +38,26 @@ INLINE struct member *member_of(const void *task)
 	return bpf_map_lookup_elem(&ts_members, &key);
 }
 
-/* The context word of a member, or null if it got no slot. */
-INLINE u64 *context_of(const struct member *member)
+INLINE struct ts_slot *slot_at(u32 index)
 {
-	struct ts_slot *slot = member->slot ? element(&ts_slots, member->slot) : NULL;
+	return index ? element(&ts_slots, index) : NULL;
+}
 
-	return slot ? &slot->context : NULL;
+struct moment {
+	u64 measured;
+	int counts;
+};
+
+/* The time on the clock of the member's process, which stands still in a pause. */
+INLINE struct moment read_clock(const struct member *member)
+{
+	const struct ts_state *state = element(&ts_state, 0);
+	struct ts_slot *shared = slot_at(member->process_slot);
+	u64 clock = shared ? ONCE(shared->clock) : 0, now = bpf_ktime_get_ns();
+	u64 begin = state ? state->begin : 0;
+
+	return (struct moment){ts_measured_time(clock, now < begin ? begin : now),
+			       now >= begin && !(clock & 1)};
 }
 
 /* An unused index of `array`: one that the collector gave back, or a new one. 0 if it is full. */
@@ -55,4 +71,16 @@ INLINE u32 allocate(void *array, void *free_list, u32 *last)
 		return 0;
 	index = __sync_add_and_fetch(last, 1);
 	return element(array, index) ? index : 0;
+}
+
+INLINE int fuller_than(void *ring, u64 eighths)
+{
+	return bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) * 8 >
+	       bpf_ringbuf_query(ring, BPF_RB_RING_SIZE) * eighths;
+}
+
+/* The collector comes by on its own clock; it is woken only to keep a ring from filling. */
+INLINE u64 wake_when_filling(void *ring)
+{
+	return fuller_than(ring, 2) ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP;
 }

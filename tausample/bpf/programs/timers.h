@@ -8,6 +8,7 @@ MAP(ts_sites, ARRAY, u32, struct ts_site, 1, BPF_F_MMAPABLE);
 MAP(ts_timer_rows, ARRAY, u32, struct ts_timer_row, 1, BPF_F_MMAPABLE);
 MAP(ts_timer_index, HASH, struct ts_timer_key, u32, 1, BPF_F_NO_PREALLOC);
 KEYLESS_MAP(ts_free_rows, QUEUE, sizeof(u32), 1);
+KEYLESS_MAP(ts_markers, RINGBUF, 0, 1);
 
 #define NO_TIMER 0xffffffff
 
@@ -23,12 +24,12 @@ INLINE int is_overwritten(const struct ts_timer_row *row)
 }
 
 /* A handler on the signal stack runs inside the timers that it interrupted, wherever that lies. */
-INLINE int is_interrupted(const struct ts_timer_row *row, u64 sp)
+INLINE int is_interrupted(u64 frame, u64 sp)
 {
 	const struct task_struct *task = bpf_get_current_task_btf();
 	u64 start = task->sas_ss_sp, size = task->sas_ss_size;
 
-	return sp - start < size && row->entry_sp - start >= size;
+	return sp - start < size && frame - start >= size;
 }
 
 struct closing {
@@ -37,21 +38,36 @@ struct closing {
 	u32 returning_timer;
 };
 
+INLINE void publish_innermost(struct member *member, struct ts_slot *slot, u32 index)
+{
+	const struct ts_timer_row *row = element(&ts_timer_rows, index); /* row 0 stays empty */
+
+	ONCE(member->open_row) = index;
+	if (row) {
+		slot->probe_sp = row->entry_sp;
+		slot->probe_return_address = row->return_address;
+		slot->probe_context = row->context;
+	}
+}
+
 static long close_innermost(u32 iteration, struct closing *closing)
 {
 	struct member *member = closing->member;
 	struct ts_timer_row *row = member->open_row ? element(&ts_timer_rows, member->open_row) : NULL;
-	u64 *context = context_of(member);
+	struct ts_slot *slot = slot_at(member->slot);
+	struct ts_frame inner;
 
-	if (!row || !context)
+	if (!row || !slot)
 		return 1;
-	if ((row->entry_sp > closing->sp || is_interrupted(row, closing->sp)) && !is_overwritten(row))
+	if ((row->entry_sp > closing->sp || is_interrupted(row->entry_sp, closing->sp)) && !is_overwritten(row))
 		return 1;
-	ONCE(*context) = row->parent;
+	publish_innermost(member, slot, row->outer_row);
 	ONCE(row->elapsed) = row->elapsed + 2 * closing->now - 1;
-	member->open_row = row->outer_row;
 	if (row->entry_sp != closing->sp || row->timer != closing->returning_timer)
-		COUNT(timers_abandoned);
+		row->unreturned++;
+	else if (ts_is_deeper(slot->runtime_context, row->context) &&
+		 !bpf_probe_read_user(&inner, sizeof(inner), slot->runtime_frame) && !inner.sp)
+		row->overlapped = inner.context;
 	return 0;
 }
 
@@ -64,29 +80,65 @@ INLINE void close_timers(struct member *member, u64 sp, u64 now, u32 returning_t
 		bpf_loop(TS_MAX_TIMER_DEPTH, close_innermost, &closing, 0);
 }
 
-/* The context of a sample with this user stack pointer: open timers that it is outside of are not. */
-GLOBAL u64 ts_context_at(u64 context, u32 open_row, u64 sp)
+/* Both find the innermost open timer that a thread with this stack pointer is still inside. */
+GLOBAL u64 ts_probe_context_at(u32 open_row, u64 sp)
 {
-	for (u32 step = 0; step < MOST_FRAMES_SKIPPED && open_row; step++) {
+	for (u32 step = 0; open_row; step++) {
 		const struct ts_timer_row *row = element(&ts_timer_rows, open_row);
 
-		if (!row || ((row->entry_sp >= sp || is_interrupted(row, sp)) && !is_overwritten(row)))
+		if (!row)
 			break;
-		context = row->parent;
+		if (step == MOST_FRAMES_SKIPPED ||
+		    ((row->entry_sp >= sp || is_interrupted(row->entry_sp, sp)) && !is_overwritten(row)))
+			return row->context;
 		open_row = row->outer_row;
+	}
+	return TS_ROOT_CONTEXT;
+}
+
+GLOBAL u64 ts_runtime_context_at(u64 context, u64 address, u64 sp)
+{
+	struct ts_frame frame;
+
+	for (u32 step = 0; step < MOST_FRAMES_SKIPPED; step++) {
+		if (bpf_probe_read_user(&frame, sizeof(frame), address))
+			break;
+		context = frame.context;
+		if (!frame.sp || frame.sp >= sp || is_interrupted(frame.sp, sp))
+			break;
+		address = frame.outer;
 	}
 	return context;
 }
 
-/* The row for `timer` under `parent`, made on first use. 0 when there is no room. */
-GLOBAL u32 ts_timer_row(u32 thread, u64 parent, u32 timer)
+INLINE u64 context_at(const struct member *member, u64 sp)
 {
-	struct ts_timer_key key = {mix(mix(parent, 0x5851f42d4c957f2dULL), timer) | 2, thread};
+	const struct ts_slot *slot = slot_at(member->slot);
+	u64 probed = member->open_row ? ts_probe_context_at(member->open_row, sp) : TS_ROOT_CONTEXT;
+
+	if (!slot || !ts_is_deeper(slot->runtime_context, probed))
+		return probed;
+	u64 own = ts_runtime_context_at(slot->runtime_context, slot->runtime_frame, sp);
+
+	return ts_is_deeper(own, probed) ? own : probed;
+}
+
+/* The row for `timer` under `parent`, made on first use. 0 when there is no room. */
+GLOBAL u32 ts_timer_row(u32 thread, u32 process_slot, u64 parent, u32 timer, u64 return_address)
+{
 	struct ts_state *state = element(&ts_state, 0);
+	u64 hash = mix(mix(parent, 0x5851f42d4c957f2dULL), timer);
+
+	if (!state)
+		return 0;
+	/* An address means something else in another process. */
+	if (state->by_call_site && parent != TS_OVERFLOW_CONTEXT)
+		hash = mix(mix(hash, return_address), thread);
+	struct ts_timer_key key = {ts_context_word(hash, parent), thread};
 	u32 *known = bpf_map_lookup_elem(&ts_timer_index, &key);
 
-	if (known || !state)
-		return known ? *known : 0;
+	if (known)
+		return *known;
 	u32 index = allocate(&ts_timer_rows, &ts_free_rows, &state->last_timer_row);
 	struct ts_timer_row *row = element(&ts_timer_rows, index);
 
@@ -95,48 +147,66 @@ GLOBAL u32 ts_timer_row(u32 thread, u64 parent, u32 timer)
 	ONCE(row->context) = key.context;
 	ONCE(row->parent) = parent;
 	ONCE(row->timer) = timer;
+	ONCE(row->process_slot) = process_slot;
+	ONCE(row->return_address) = return_address;
 	ONCE(row->thread) = thread;
 	return index;
 }
 
-INLINE void enter_timer(struct member *member, const struct ts_site *site, u64 sp, u64 now)
+INLINE void enter_timer(struct member *member, const struct ts_site *site, u64 sp, struct moment now)
 {
-	struct ts_timer_row *outer = element(&ts_timer_rows, member->open_row);
-	u64 *context = context_of(member);
+	struct ts_timer_row *row = element(&ts_timer_rows, member->open_row);
+	struct ts_slot *slot = slot_at(member->slot);
+	u64 return_address = 0;
 
-	if (site->flags & TS_LOOPS_TO_ENTRY && member->open_row && outer && outer->entry_sp == sp &&
-	    outer->timer == site->timer)
-		return;
-	/* A frame as deep as this new one is gone: an exception or longjmp passed its exits. */
-	close_timers(member, sp, now, NO_TIMER);
-	outer = element(&ts_timer_rows, member->open_row); /* row 0 stays empty, with depth 0 */
-	if (!outer || !context) {
-		COUNT(timer_calls_lost);
+	if (site->flags & TS_LOOPS_TO_ENTRY && member->open_row && row && row->entry_sp == sp &&
+	    row->timer == site->timer) {
+		row->hits++;
 		return;
 	}
-	u32 index = outer->depth < TS_MAX_TIMER_DEPTH ? ts_timer_row(member->id, *context, site->timer) : 0;
+	/* A frame as deep as this new one is gone: an exception or longjmp passed its exits. */
+	close_timers(member, sp, now.measured, NO_TIMER);
+	bpf_probe_read_user(&return_address, sizeof(return_address), sp);
+	u64 parent = context_at(member, sp + 1);
+	u32 index = 0;
+
+	if ((parent & TS_DEPTH_BITS) < TS_MAX_TIMER_DEPTH && parent != TS_OVERFLOW_CONTEXT)
+		index = ts_timer_row(member->id, member->process_slot, parent, site->timer, return_address);
 	int overflowed = !index;
 
 	if (overflowed)
-		index = ts_timer_row(member->id, TS_OVERFLOW_CONTEXT, site->timer);
-	struct ts_timer_row *row = element(&ts_timer_rows, index);
-
-	if (!index || !row) {
+		index = ts_timer_row(member->id, member->process_slot, TS_OVERFLOW_CONTEXT, site->timer, 0);
+	row = element(&ts_timer_rows, index);
+	if (!index || !row || !slot) {
 		COUNT(timer_calls_lost);
 		return;
 	}
-	row->calls++;
+	row->hits++;
+	row->calls += now.counts;
 	if (overflowed) {
-		COUNT(timer_calls_overflowed);
+		if (now.counts)
+			COUNT(timer_calls_overflowed);
 		return;
 	}
 	ONCE(row->entry_sp) = sp;
-	bpf_probe_read_user(&row->return_address, sizeof(row->return_address), sp);
+	ONCE(row->return_address) = return_address;
 	ONCE(row->outer_row) = member->open_row;
-	row->depth = outer->depth + 1;
-	ONCE(row->elapsed) = row->elapsed - 2 * now + 1;
-	ONCE(member->open_row) = index;
-	ONCE(*context) = row->context;
+	ONCE(row->elapsed) = row->elapsed - 2 * now.measured + 1;
+	publish_innermost(member, slot, index);
+}
+
+INLINE void send_marker(struct member *member, const struct ts_site *site, u32 index,
+			const struct machine_registers *registers, struct moment now)
+{
+	struct ts_marker marker = {context_at(member, registers->sp), register_at(registers, site->operand),
+				   member->id, index, !now.counts, 0};
+	u64 size = site->bytes_after, address = marker.value + (s32)site->bytes_before;
+
+	OPAQUE(size);
+	if ((site->flags & TS_READS_MEMORY &&
+	     (size > sizeof(marker.value) || bpf_probe_read_user(&marker.value, size, address))) ||
+	    bpf_ringbuf_output(&ts_markers, &marker, sizeof(marker), wake_when_filling(&ts_markers)))
+		COUNT(markers_lost);
 }
 
 INLINE int leaves_function(const struct ts_site *site, const struct machine_registers *registers)
@@ -152,15 +222,27 @@ INLINE int leaves_function(const struct ts_site *site, const struct machine_regi
 INLINE int on_probe(struct machine_registers *registers)
 {
 	struct member *member = member_of((void *)bpf_get_current_task());
-	const struct ts_site *site = element(&ts_sites, bpf_get_attach_cookie(registers));
-	u64 now = bpf_ktime_get_ns();
+	u64 cookie = bpf_get_attach_cookie(registers);
+	const struct ts_site *site = element(&ts_sites, cookie);
+	u32 link = cookie >> 32;
 
 	if (!member || !site)
 		return 0;
+	/* While a link is being replaced both fire, and the kernel runs the newer one first. */
+	if (registers->ip == member->last_probed && link < member->last_link)
+		return 0;
+	member->last_probed = registers->ip;
+	member->last_link = link;
+	struct moment now = read_clock(member);
+
+	if (site->flags & TS_MARKS)
+		send_marker(member, site, cookie, registers, now);
 	if (site->flags & TS_ENTERS)
 		enter_timer(member, site, registers->sp, now);
-	if (leaves_function(site, registers))
-		close_timers(member, registers->sp, now, site->timer);
+	if (site->flags & TS_SETTLES)
+		close_timers(member, first_argument(registers), now.measured, NO_TIMER);
+	else if (leaves_function(site, registers))
+		close_timers(member, registers->sp, now.measured, site->timer);
 	return 0;
 }
 

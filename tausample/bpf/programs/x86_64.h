@@ -64,12 +64,18 @@ INLINE int jump_is_taken(u32 condition, u64 flags)
 	return (truths >> (condition >> 1 & 7) ^ condition) & 1;
 }
 
+INLINE u64 first_argument(const struct machine_registers *registers)
+{
+	return registers->di;
+}
+
 /* `index` counts the words of struct machine_registers. */
 INLINE u64 register_at(const struct machine_registers *registers, u32 index)
 {
-	u64 words[16];
+	u64 base = (u64)registers, value = 0;
 
-	/* The verifier allows a variable index into the stack, but not into the context. */
-	bpf_probe_read_kernel(words, sizeof(words), registers);
-	return words[index & 15];
+	/* The verifier allows no variable offset into the context; a copy is a plain number. */
+	bpf_probe_read_kernel(&base, sizeof(base), &base);
+	bpf_probe_read_kernel(&value, sizeof(value), (void *)(base + index * sizeof(value)));
+	return value;
 }

@@ -1,0 +1,45 @@
+"""The statistics of events: count, sum, min, max and spread, the sum of squared deviations.
+
+Unlike a plain sum of squares, the spread stays precise for values that lie far from zero.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tausample import tables
+from tausample.tables import Array, Table
+
+COLUMNS = {"count": "i8", "sum": "f8", "spread": "f8", "min": "f8", "max": "f8"}
+
+
+def of_values(values: Array) -> Table:
+    """A row for each value."""
+    ones = np.ones(len(values), np.int64)
+    return {"count": ones, "sum": values, "spread": ones * 0.0, "min": values, "max": values}
+
+
+def merge_by(table: Table, keys: Sequence[str]) -> Table:
+    """One row for each distinct value of `keys`, in their order."""
+    table = {name: table[name] for name in (*keys, *COLUMNS)}
+    if not tables.length(table):
+        return table
+    table, starts = tables.grouped(table, keys)
+    counts, sums = (np.add.reduceat(table[name], starts) for name in ("count", "sum"))
+    means = np.repeat(sums / counts, np.diff(starts, append=tables.length(table)))
+    between = table["count"] * (table["sum"] / table["count"] - means) ** 2
+    return {key: table[key][starts] for key in keys} | {
+        "count": counts,
+        "sum": sums,
+        "spread": np.add.reduceat(table["spread"] + between, starts),
+        "min": np.minimum.reduceat(table["min"], starts),
+        "max": np.maximum.reduceat(table["max"], starts),
+    }
+
+
+def described(table: Table) -> Table:
+    """The deviation is that of the values themselves, as in TAU: it divides by the count."""
+    return {name: table[name] for name in ("count", "min", "max")} | {
+        "mean": table["sum"] / table["count"],
+        "deviation": np.sqrt(np.maximum(table["spread"], 0) / table["count"]),
+    }

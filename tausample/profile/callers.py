@@ -1,0 +1,83 @@
+"""The reverse view: for each function and timer, the timers and callers that it occurs under."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tausample.profile.tree import CONTEXT, ROOT, SAMPLE, TIMER, UNWIND, Site, Tree
+from tausample.profile.views import Row, Summary
+
+
+class Reversed(NamedTuple):
+    """One function or timer. Each list runs depth first, as Summary.tree does."""
+
+    row: Row
+    timers: list[tuple[int, bool, bool, Row]]
+    callers: list[tuple[int, bool, bool, Row]]
+
+
+def _subject(site: Site) -> Site | None:
+    if site.kind == TIMER:
+        return None if site.group == "application" else site
+    if site.kind == CONTEXT or site.group == "loop":
+        return None
+    return site._replace(
+        kind=SAMPLE, line=0, guessed=False, group=site.group.replace("inlined", "user")
+    )
+
+
+def _above(tree: Tree, node: int, kind: str) -> Iterator[Site]:
+    while (node := tree.parents[node]) >= ROOT:
+        if tree.sites[node].kind == kind:
+            yield tree.sites[node]._replace(guessed=False)
+
+
+def _upside_down(
+    summary: Summary, nodes: list[int], kind: str, least: float
+) -> list[tuple[int, bool, bool, Row]]:
+    """The paths above `nodes`, innermost first, with the values that came through each."""
+    tree, inverted, pairs = summary.call_tree, Tree(), []
+    for node in nodes:
+        place = ROOT
+        for site in _above(tree, node, kind):
+            place = inverted.child(place, site)
+            pairs.append((node, place))
+    rows = summary.regrouped(inverted.sites, np.array(pairs, np.int64).reshape(-1, 2))
+    return list(
+        Summary.depth_first(inverted, {n: r for n, r in rows.items() if r.inclusive >= least})
+    )
+
+
+def reversed_view(
+    summary: Summary, names: set[str] | None, limit: int | None, least_share: float
+) -> list[Reversed]:
+    """By default the timers and functions with most time of their own, and only that time.
+
+    For those that are asked for by name, it is all the time inside them.
+    """
+    tree = summary.call_tree
+    subjects = list(map(_subject, tree.sites))
+    is_outermost = tree.outermost(subjects)
+    nodes_of: dict[Site, list[int]] = defaultdict(list)
+    for node, subject in enumerate(subjects):
+        kind = tree.sites[node].kind
+        if subject is None or (names is not None and subject.function not in names):
+            continue
+        if is_outermost[node] if names or kind == TIMER else kind != UNWIND:
+            nodes_of[subject].append(node)
+    pairs = [(node, index) for index, nodes in enumerate(nodes_of.values()) for node in nodes]
+    rows = summary.regrouped(list(nodes_of), np.array(pairs, np.int64).reshape(-1, 2))
+    ranked = sorted(rows.values(), key=lambda row: (-row.exclusive, -row.inclusive))
+    least = least_share * summary.total
+    return [
+        Reversed(
+            row,
+            _upside_down(
+                summary, nodes_of[row.site], TIMER, 0 if row.site.kind == TIMER else least
+            ),
+            _upside_down(summary, nodes_of[row.site], UNWIND, least),
+        )
+        for row in [row for row in ranked if names or row.inclusive >= least][:limit]
+    ]

@@ -1,0 +1,77 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* What a program records besides time: events, metadata, and remarks for the receipt. */
+#include "runtime.h"
+
+static void add_value(struct ts_total *row, double value)
+{
+	if (!row->calls)
+		row->first = row->min = row->max = value;
+	double distance = value - row->first;
+
+	row->sum += distance;
+	row->squares += distance * distance;
+	row->min = value < row->min ? value : row->min;
+	row->max = value > row->max ? value : row->max;
+	STORE(row->calls, row->calls + 1);
+}
+
+/* Tested as bits, and well short of the largest: the program may trap on overflow and on NaN. */
+static bool is_usable(double value)
+{
+	u64 bits;
+
+	__builtin_memcpy(&bits, &value, sizeof(bits));
+	return (bits >> 52 & 0x7ff) < 1023 + 460;
+}
+
+void trigger(struct name *event, double value, struct caller caller)
+{
+	struct thread *thread = enter_runtime(caller.sp);
+
+	if (!thread)
+		return;
+	bool is_early = process.settings.begin && read_ticks() < process.settings.begin;
+
+	if (is_early || LOAD(process.settings.clock) & 1) {
+		/* paused */
+	} else if (!event) {
+		ADD(process.arena->counts.calls_lost, 1);
+	} else if (!is_usable(value)) {
+		ADD(process.arena->counts.values_not_finite, 1);
+	} else {
+		u32 kind = event->kind == CONTEXT_EVENT_NAME ? TS_KIND_CONTEXT_EVENT : TS_KIND_EVENT;
+		struct ts_total *row = row_for(thread, kind, present_context(thread, caller), (u64)event, event);
+
+		if (row)
+			add_value(row, value);
+	}
+	leave_runtime(thread);
+}
+
+static void count_name(u32 kind, struct name *name)
+{
+	struct thread *thread = name ? enter_runtime(RETURN_ADDRESS_PLACE) : NULL;
+
+	if (!thread)
+		return;
+	struct ts_total *row = row_for(thread, kind, 0, (u64)name, name);
+
+	if (row) {
+		row->elapsed = 2 * read_ticks(); /* of several values for one key, the last holds */
+		STORE(row->calls, row->calls + 1);
+	}
+	leave_runtime(thread);
+}
+
+void set_metadata(struct text key, struct text value)
+{
+	struct draft terminated;
+
+	terminated.length = 0;
+	count_name(TS_KIND_METADATA, name_for(OTHER_NAME, key, append(&terminated, value).start));
+}
+
+void remark(u32 kind, const char *text)
+{
+	count_name(kind, name_for(OTHER_NAME, text_of(text), ""));
+}

@@ -1,0 +1,120 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Preloading puts our functions before those of the program's libraries. A program that has its own
+ * TAU, its own compiler hooks or a `tau_event` of another meaning must still reach them. So each
+ * export is bound at its first call, to the definition that it hides if there is one.
+ */
+#include "runtime.h"
+
+#pragma GCC visibility push(default)
+#include <link.h>
+#pragma weak _r_debug /* musl has none */
+#pragma GCC visibility pop
+
+extern char __ehdr_start[];
+
+struct symbols {
+	const Elf64_Sym *table;
+	const char *strings;
+	const u32 *gnu_hash, *old_hash;
+};
+
+static struct symbols symbols_of(const struct link_map *object)
+{
+	struct symbols symbols = {NULL, NULL, NULL, NULL};
+
+	for (const Elf64_Dyn *entry = object->l_ld; entry && entry->d_tag; entry++) {
+		u64 value = entry->d_un.d_ptr;
+		/* The loader relocates these unless they are read-only, as the vDSO's are. */
+		const void *address = (void *)(value < object->l_addr ? value + object->l_addr : value);
+
+		if (entry->d_tag == DT_SYMTAB)
+			symbols.table = address;
+		else if (entry->d_tag == DT_STRTAB)
+			symbols.strings = address;
+		else if (entry->d_tag == DT_GNU_HASH)
+			symbols.gnu_hash = address;
+		else if (entry->d_tag == DT_HASH)
+			symbols.old_hash = address;
+	}
+	return symbols;
+}
+
+/* Weak definitions do not count: they are the empty defaults that we are meant to replace. */
+static bool defines(struct symbols symbols, u32 index, const char *name)
+{
+	const Elf64_Sym *symbol = &symbols.table[index];
+	const char *rest = after_prefix(symbols.strings + symbol->st_name, name);
+
+	return rest && !*rest && symbol->st_shndx && symbol->st_info == ELF64_ST_INFO(STB_GLOBAL, STT_FUNC);
+}
+
+/* The symbol's index, or 0. dlsym would allocate, set dlerror, and not tell weak from strong. */
+static u32 find(struct symbols symbols, const char *name)
+{
+	const u32 *header = symbols.gnu_hash;
+	u32 hash = 5381;
+
+	if (!symbols.table || !symbols.strings)
+		return 0;
+	for (u32 index = 1; !header && symbols.old_hash && index < symbols.old_hash[1]; index++)
+		if (defines(symbols, index, name))
+			return index;
+	if (!header || !header[0])
+		return 0;
+	for (const char *next = name; *next; next++)
+		hash = hash * 33 + (unsigned char)*next;
+	const u32 *buckets = header + 4 + 2 * header[2], *chain = buckets + header[0];
+
+	for (u32 index = buckets[hash % header[0]]; index; index++) {
+		if (defines(symbols, index, name))
+			return index;
+		if (chain[index - header[1]] & 1)
+			break;
+	}
+	return 0;
+}
+
+static void *hidden_definition(const char *name, bool only_after_us)
+{
+	bool is_after_us = false;
+
+	for (struct link_map *object = &_r_debug ? _r_debug.r_map : NULL; object; object = object->l_next) {
+		if (object->l_ld == _DYNAMIC) {
+			is_after_us = true;
+			continue;
+		}
+		struct symbols symbols = symbols_of(object);
+		u32 index = find(symbols, name);
+
+		/* glibc's compiler hooks are empty. Of several copies of the runtime, the first serves. */
+		if (!index || find(symbols, "__libc_start_main"))
+			continue;
+		if (!only_after_us || is_after_us != !!find(symbols, "tausample_settle"))
+			return (void *)(object->l_addr + symbols.table[index].st_value);
+	}
+	return NULL;
+}
+
+bool is_defined_elsewhere(const char *name)
+{
+	return hidden_definition(name, false);
+}
+
+static long do_nothing(void)
+{
+	return 0;
+}
+
+void *bind_export(struct binding *binding)
+{
+	/* An IFUNC resolver in another library can get here before we are relocated. */
+	if ((u64)binding->own < (u64)__ehdr_start)
+		return do_nothing;
+	void *other = hidden_definition(binding->name, true);
+
+	STORE(binding->target, other ? other : binding->own);
+	if (other && !is_defined_elsewhere("tausample_settle"))
+		remark(TS_KIND_SHADOWED, binding->name);
+	return binding->target;
+}

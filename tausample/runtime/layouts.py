@@ -1,0 +1,100 @@
+"""The structures and constants of arena.h and slot.h. A test compares the two."""
+
+import enum
+from typing import Any
+
+import numpy as np
+
+MAX_THREADS = 4096
+PAGES = 16384
+ROWS_IN_PAGE = 32
+NAME_BYTES = 16 << 20
+TOGGLES = 4096
+LOGS = 512
+LOG_ENTRIES = 32768
+LOG_ROW_BITS = 20
+INDEX_PAGE = 0x80000000
+
+
+class Kind(enum.IntEnum):
+    FREE = 0
+    TIMER = 1
+    FLAT = 2
+    EVENT = 3
+    CONTEXT_EVENT = 4
+    METADATA = 5
+    OVERLAP = 6
+    NEVER_STARTED = 7
+    UNSUPPORTED = 8
+    SHADOWED = 9
+    PRIVATE = 10
+
+
+class FlatState(enum.IntEnum):
+    ON = 0
+    THROTTLED = 1
+    EXCLUDED = 2
+
+
+class EntryState(enum.IntEnum):
+    FREE = 0
+    CLAIMED = 1
+    READY = 2
+
+
+def _structure(size: int, **fields: tuple[int, Any]) -> np.dtype[Any]:
+    """Only the fields that the collector uses, each with its offset."""
+    offsets, formats = zip(*fields.values(), strict=True)
+    return np.dtype(
+        {"names": list(fields), "offsets": offsets, "formats": formats, "itemsize": size}
+    )
+
+
+def _words(kind: str, names: str) -> list[tuple[str, str]]:
+    return [(name, kind) for name in names.split()]
+
+
+FRAME = _structure(24, context=(0, "u8"))
+TOTAL = _structure(
+    128,
+    frame=(0, FRAME),
+    calls=(24, "i8"),
+    elapsed=(32, "i8"),
+    state=(56, "u4"),
+    first=(32, "f8"),
+    sum=(40, "f8"),
+    squares=(48, "f8"),
+    min=(56, "f8"),
+    max=(64, "f8"),
+    subject=(72, "u8"),
+    parent=(80, "u8"),
+    call_site=(88, "u8"),
+    unreturned=(112, "i8"),
+    name=(120, "u4"),
+    kind=(124, "u4"),
+)
+SLOT = _structure(128, thread=(0, "u4"), tid=(8, "u4"), runtime_context=(40, "u8"))
+ENTRY = _structure(
+    192, slot=(0, SLOT), started=(128, "i8"), log_length=(136, "i8"), state=(144, "u4")
+)
+SETTINGS = np.dtype(
+    _words("u8", "begin clock throttle_calls throttle_ticks salt shortest_logged")
+    + _words("u4", "image slot_count uses_tsc by_call_site")
+)
+COUNTS = np.dtype(
+    _words("i8", "calls_lost calls_in_signals values_not_finite toggles name_bytes call_ticks")
+    + _words("u4", "pid entries pages padding")
+)
+TOGGLE = np.dtype(_words("u8", "time clock"))
+ARENA = np.dtype(
+    [
+        ("settings", SETTINGS),
+        ("counts", COUNTS),
+        ("padding", "u1", 4096 - SETTINGS.itemsize - COUNTS.itemsize),
+        ("toggles", TOGGLE, TOGGLES),
+        ("entries", ENTRY, MAX_THREADS),
+        ("owners", "u4", PAGES),
+        ("names", "u1", NAME_BYTES),
+        ("pages", TOTAL, PAGES * ROWS_IN_PAGE),
+    ]
+)

@@ -1,0 +1,137 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Gives threads their place in the arena, and rows in it. */
+#include "runtime.h"
+
+#include <signal.h>
+
+/* No process has generation 1, so a new thread takes the slow way in. */
+__thread struct thread this_thread __attribute__((tls_model("initial-exec"))) = {.generation = 1};
+
+static void raise_to(u32 *most, u32 value)
+{
+	for (u32 old; (old = LOAD(*most)) < value && !CLAIM(*most, old, value);)
+		;
+}
+
+static union ts_page *claim_page(struct thread *thread, u32 flags)
+{
+	struct ts_arena *arena = process.arena;
+	u32 owner = (u32)(thread->entry - arena->entries + 1) | flags;
+
+	/* With the arena full, every call in a new context comes here; most must not search it. */
+	if (arena->owners[TS_PAGES - 1] && thread->failures++ % 1024)
+		return NULL;
+	for (u32 page = 1; page < TS_PAGES; page++) {
+		if (!LOAD(arena->owners[page]) && CLAIM(arena->owners[page], 0, owner)) {
+			raise_to(&arena->counts.pages, page + 1);
+			thread->failures = 0;
+			return &arena->pages[page];
+		}
+	}
+	return NULL;
+}
+
+static struct ts_slot *find_slot(struct ts_entry *entry)
+{
+	for (u32 index = 1; index < process.settings.slot_count; index++) {
+		struct ts_slot *slot = &process.slots[index];
+
+		if (slot->tid == entry->slot.tid && slot->image == process.settings.image) {
+			entry->slot.thread = slot->thread;
+			return slot;
+		}
+	}
+	return &entry->slot;
+}
+
+static bool admit(struct thread *thread)
+{
+	struct ts_arena *arena = process.arena;
+	u32 index = 0;
+
+	while (LOAD(arena->entries[index].state) ||
+	       !CLAIM(arena->entries[index].state, TS_ENTRY_FREE, TS_ENTRY_CLAIMED))
+		if (++index == TS_MAX_THREADS)
+			return false;
+	struct ts_entry *entry = thread->entry = &arena->entries[index];
+
+	raise_to(&arena->counts.entries, index + 1);
+	entry->slot.tid = (u32)system_call(SYS_gettid, 0, 0, 0, 0, 0);
+	entry->started = thread->changed_at = read_ticks();
+	thread->slot = find_slot(entry);
+	STORE(entry->state, TS_ENTRY_READY);
+	thread->log = process.settings.shortest_logged && index < TS_LOGS ? arena->logs[index] : NULL;
+	thread->top = arena->pages[0].rows;
+	thread->spare_row = NULL;
+	thread->excused_stops += thread->open_by_hand;
+	thread->open_by_hand = thread->failures = 0;
+	thread->buckets = (struct ts_total **)claim_page(thread, TS_INDEX_PAGE);
+	return thread->buckets;
+}
+
+/* A handler on the signal stack runs inside the frames that it interrupted, wherever that lies. */
+bool is_interrupted(u64 frame, u64 sp)
+{
+	stack_t stack = {NULL, 0, 0};
+
+	system_call(SYS_sigaltstack, 0, (long)&stack, 0, 0, 0);
+	return sp - (u64)stack.ss_sp < stack.ss_size && frame - (u64)stack.ss_sp >= stack.ss_size;
+}
+
+struct thread *enter_slowly(u64 sp)
+{
+	struct thread *thread = &this_thread;
+
+	if (!has_collector())
+		return NULL;
+	/* Unless a handler jumped out of the runtime, this is one that has interrupted it. */
+	if (thread->busy && (sp < thread->busy || is_interrupted(thread->busy, sp))) {
+		if (LOAD(process.generation))
+			ADD(process.arena->counts.calls_in_signals, 1);
+		return NULL;
+	}
+	thread->busy = sp;
+	__atomic_signal_fence(__ATOMIC_SEQ_CST);
+	if (thread->generation == LOAD(process.generation))
+		return thread;
+	if (connect_process()) {
+		if (thread->refused_in != process.generation && admit(thread)) {
+			thread->generation = process.generation;
+			if (CLAIM(process.arena->counts.call_ticks, 0, 1)) {
+				leave_runtime(thread);
+				measure_call_cost();
+				thread->busy = sp;
+			}
+			return thread;
+		}
+		thread->refused_in = process.generation;
+		ADD(process.arena->counts.calls_lost, 1);
+	}
+	leave_runtime(thread);
+	return NULL;
+}
+
+RARE struct ts_total *add_row(struct thread *thread, u32 kind, u64 key, u64 parent, u64 subject,
+			      struct name *name, u64 call_site)
+{
+	struct ts_total *row = thread->spare_row;
+	u32 offset = name ? publish(name) : 0;
+
+	if ((name && !offset) || (!row && !(row = (struct ts_total *)claim_page(thread, 0))))
+		return NULL;
+	thread->spare_row = (u64)(row + 1) % sizeof(union ts_page) ? row + 1 : NULL;
+	row->frame.context = key;
+	row->parent = parent, row->subject = subject, row->call_site = call_site, row->name = offset;
+	STORE(row->kind, kind);
+	return *place_of(thread, key) = row;
+}
+
+struct ts_total *row_for(struct thread *thread, u32 kind, u64 parent, u64 subject, struct name *name)
+{
+	u64 key = key_of(kind, parent, subject);
+	struct ts_total *row = *place_of(thread, key);
+
+	if (UNLIKELY(!row) && !(row = add_row(thread, kind, key, parent, subject, name, 0)))
+		ADD(process.arena->counts.calls_lost, 1);
+	return row;
+}

@@ -1,0 +1,60 @@
+"""The runtime's clock. It reads the time stamp counter, at under half the cost of clock_gettime."""
+
+import ctypes
+import functools
+import time
+from collections import deque
+from pathlib import Path
+
+from tausample import runtime
+
+_CLOCK_SOURCES = Path("/sys/devices/system/clocksource/clocksource0/available_clocksource")
+_SHORTEST_BASE, _LONGEST_BASE = 2_000_000, 2_000_000_000
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    return ctypes.CDLL(str(runtime.LIBRARY))
+
+
+def _tsc_is_sound() -> bool:
+    """The kernel stops offering a counter that is unsteady or differs between CPUs."""
+    try:
+        return "tsc" in _CLOCK_SOURCES.read_text().split()
+    except OSError:
+        return False
+
+
+class Ticks:
+    """Converts between ticks and CLOCK_MONOTONIC, for moments near the last update."""
+
+    def __init__(self) -> None:
+        self.uses_tsc = _tsc_is_sound()
+        self._pairs = deque([self._read()])
+        self._ticks, self._time = self._pairs[0]
+        self.length = 1.0  # in nanoseconds
+
+    def _read(self) -> tuple[int, int]:
+        if not self.uses_tsc:
+            now = time.monotonic_ns()
+            return now, now
+        ticks, nanoseconds = ctypes.c_uint64(), ctypes.c_uint64()
+        library().tausample_read_clocks(ctypes.byref(ticks), ctypes.byref(nanoseconds))
+        return ticks.value, nanoseconds.value
+
+    def update(self) -> int:
+        """Returns the present tick. NTP changes the rate, so it is taken from the last seconds."""
+        time.sleep(max(self._pairs[0][1] + _SHORTEST_BASE - time.monotonic_ns(), 0) / 1e9)
+        self._ticks, self._time = self._read()
+        while len(self._pairs) > 1 and self._time - self._pairs[1][1] > _LONGEST_BASE:
+            self._pairs.popleft()
+        self.length = (self._time - self._pairs[0][1]) / (self._ticks - self._pairs[0][0])
+        if self._time - self._pairs[-1][1] > _LONGEST_BASE:
+            self._pairs.append((self._ticks, self._time))
+        return self._ticks
+
+    def at(self, moment: int) -> int:
+        return self._ticks + round((moment - self._time) / self.length)
+
+    def time_of(self, ticks: int) -> int:
+        return self._time + round((ticks - self._ticks) * self.length)

@@ -1,0 +1,50 @@
+"""Finds a sample's timer without BPF, from the runtime's log of when each context ended."""
+
+import numpy as np
+
+from tausample.recording import schema
+from tausample.runtime import layouts
+from tausample.runtime.arena import Arena
+
+_TICK_RANGE = 1 << (64 - layouts.LOG_ROW_BITS)
+
+
+class ContextLog:
+    """One thread's. It answers for the time since the refresh before last."""
+
+    def __init__(self, arena: Arena, entry: int, started: int) -> None:
+        self._arena, self._entry = arena, entry
+        self._length = self._older = 0
+        self._ends = np.array([started], np.int64)
+        self._contexts = np.array([schema.ROOT_CONTEXT], np.uint64)
+        self._present = schema.ROOT_CONTEXT if entry < layouts.LOGS else schema.UNKNOWN_CONTEXT
+        self._has_changed = True
+
+    def refresh(self, now: int) -> float:
+        """Returns the share of the log that had filled since last time."""
+        if self._entry >= layouts.LOGS:
+            return 0
+        before = self._present
+        self._present, length, ticks, contexts = self._arena.log_since(self._entry, self._length)
+        added, self._length = length - self._length, length
+        self._has_changed |= bool(added) or before != self._present
+        if not len(ticks):
+            return 0
+        # The log has room for only the low bits of a tick, but its entries are recent.
+        ends = now + _TICK_RANGE // 2 - (now + _TICK_RANGE // 2 - ticks) % _TICK_RANGE
+        if added > len(ticks):  # the oldest that is left ends a stretch of unknown length
+            contexts[0] = schema.UNKNOWN_CONTEXT
+        kept = slice(self._older, None)
+        self._older = len(self._ends[kept])
+        self._ends = np.concatenate([self._ends[kept], ends])
+        self._contexts = np.concatenate([self._contexts[kept], contexts])
+        return added / layouts.LOG_ENTRIES
+
+    def context_at(self, ticks: int) -> int:
+        index = int(self._ends.searchsorted(ticks, "right"))
+        return int(self._contexts[index]) if index < len(self._ends) else self._present
+
+    def take_steady_context(self) -> int:
+        """The context, if it has not changed since this was last asked."""
+        has_changed, self._has_changed = self._has_changed, False
+        return schema.UNKNOWN_CONTEXT if has_changed else self._present

@@ -1,0 +1,278 @@
+"""Hands each process that asks an arena for its timers, and reads the arenas."""
+
+import os
+import socket
+import struct
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tausample import tables
+from tausample.bpf import timer_rows
+from tausample.printable import listed
+from tausample.recording.writer import Writer
+from tausample.runtime import layouts
+from tausample.runtime.arena import Arena, Reading
+from tausample.runtime.layouts import Kind
+from tausample.runtime.ticks import Ticks
+from tausample.sampler import address_space, procfs
+from tausample.sampler.context_log import ContextLog
+from tausample.sampler.options import Options
+from tausample.sampler.pauses import Pauses
+from tausample.sampler.processes import Process, Processes, Thread
+from tausample.sampler.runtime_timers import RuntimeTimers
+from tausample.sampler.stacks import Stacks
+from tausample.sampler.timer_tree import HIDDEN, TimerTree
+from tausample.tables import Table
+
+# No sample is taken in less time than this, interrupt and stack copy together.
+_SHORTEST_LOGGED = 700
+_LOSSES = {
+    "calls_lost": "timer_calls_lost",
+    "calls_in_signals": "timer_calls_in_signals",
+    "values_not_finite": "values_not_finite",
+}
+_LOG_INTERVALS = 4_000_000, 50_000_000
+_MOST_ENDED_THREADS = 64
+_REMARKS = {
+    Kind.NEVER_STARTED: "Stopped but not running in that thread, and so ignored: {}.",
+    Kind.UNSUPPORTED: "The program called {}, which tausample lacks; that did nothing.",
+    Kind.SHADOWED: "The program's own libraries define {}. Those calls are left to them.",
+}
+
+
+@dataclass(eq=False)
+class _Client:
+    process: Process
+    arena: Arena
+    threads: dict[int, Thread] = field(default_factory=dict)  # by entry
+    undefined: list[tuple[int, ...]] = field(default_factory=list)
+    words: list[int] = field(default_factory=list)
+    losses: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass
+class Services:
+    """What the collector lends."""
+
+    processes: Processes
+    tree: TimerTree
+    timers: RuntimeTimers
+    stacks: Stacks
+    pauses: Pauses
+    ticks: Ticks
+    writer: Writer
+    note: Callable[[str], None]
+
+
+class InProcess:
+    def __init__(self, options: Options, slots_fd: int | None, services: Services) -> None:
+        self._options, self._slots_fd, self._services = options, slots_fd, services
+        self._clients: dict[Process, _Client] = {}
+        self._logs: dict[int, ContextLog] = {}  # by thread
+        self._has_logs = slots_fd is None and options.is_sampling
+        self._remarks: dict[int, dict[str, None]] = {kind: {} for kind in _REMARKS}
+        self.losses: Counter[str] = Counter()
+        # How soon the logs must be read again; None if there are none.
+        self.log_interval: int | None = None
+
+    def _settings(self, process: Process) -> dict[str, int]:
+        ticks, throttle = self._services.ticks, self._options.throttle
+        ticks.update()
+        clock = self._services.pauses.of(process)
+        return {
+            "begin": clock.begin_ticks,
+            "clock": clock.word,
+            "throttle_calls": throttle.calls if throttle.is_on else (1 << 64) - 1,
+            "throttle_ticks": round(throttle.microseconds * 1e3 / ticks.length),
+            "salt": int.from_bytes(os.urandom(8)),
+            "shortest_logged": round(_SHORTEST_LOGGED / ticks.length) * self._has_logs,
+            "image": process.image or 0,
+            "slot_count": 0 if self._slots_fd is None else timer_rows.MAX_SLOTS,
+            "uses_tsc": ticks.uses_tsc,
+            "by_call_site": self._options.by_call_site,
+        }
+
+    def serve(self, connection: socket.socket, process: Process) -> None:
+        self.finish(process)  # if we missed its exec
+        try:
+            settings = self._settings(process)
+            arena = Arena(settings)
+        except OSError as error:
+            self._services.note(f"No memory for a process's own timers: {error.strerror}.")
+            return
+        self._clients[process] = _Client(process, arena)
+        self.log_interval = _LOG_INTERVALS[0] if self._has_logs else None
+        sizes = struct.pack("QQ", arena.size, settings["slot_count"] * layouts.SLOT.itemsize)
+        fds = [arena.fd] if self._slots_fd is None else [arena.fd, self._slots_fd]
+        try:
+            socket.send_fds(connection, [sizes], fds, socket.MSG_NOSIGNAL)
+        except OSError:
+            pass  # finish() says that it never used its arena
+        finally:
+            os.close(arena.fd)
+
+    def _thread_of(self, client: _Client, entry: int) -> Thread | None:
+        threads = self._services.processes.threads
+        known, tid, started = client.arena.identity(entry)
+        if known:
+            thread = threads.get(known)
+            return thread if thread and thread.process is client.process else None
+        pid, own_pid = client.process.record.pid, client.arena.count("pid")
+        if own_pid != pid:
+            tid = pid if tid == own_pid else procfs.outer_tids(pid).get(tid, 0)
+        thread = client.process.last_with_tid.get(tid)
+        end = thread and self._services.processes.end_of(thread)
+        return None if end and end < self._services.ticks.time_of(started) - 1_000_000 else thread
+
+    def _find_threads(self, client: _Client) -> None:
+        """One that is too new for the backend to have reported is found next time."""
+        for entry in client.arena.ready_entries():
+            if entry not in client.threads and (thread := self._thread_of(client, entry)):
+                client.threads[entry] = thread
+                if self._has_logs:
+                    started = client.arena.identity(entry)[2]
+                    self._logs[thread.record.id] = ContextLog(client.arena, entry, started)
+
+    def _read_toggles(self, client: _Client) -> float:
+        toggles, has_gap = client.arena.new_toggles()
+        if toggles:
+            self._services.pauses.of(client.process).add(toggles, has_gap)
+        return len(toggles) / layouts.TOGGLES
+
+    def read_pauses(self, process: Process) -> None:
+        if client := self._clients.get(process):
+            self._services.ticks.update()
+            self._read_toggles(client)
+
+    def read_logs(self) -> None:
+        """Before a batch's samples are looked up."""
+        if not (self._has_logs and self._clients):
+            self.log_interval = None
+            return
+        now = self._services.ticks.update()
+        filled = [self._read_toggles(client) for client in self._clients.values()]
+        filled += [log.refresh(now) for log in self._logs.values()]
+        shortest, longest = _LOG_INTERVALS
+        # Aim at an eighth of the fullest log, and slow down only gradually.
+        factor = min(1 / 8 / max(*filled, 1e-9), 1.5)
+        self.log_interval = min(max(int((self.log_interval or 0) * factor), shortest), longest)
+
+    def log_of(self, thread: Thread) -> ContextLog | None:
+        if thread.record.id not in self._logs and (client := self._clients.get(thread.process)):
+            self._find_threads(client)
+            if log := self._logs.get(thread.record.id):
+                log.refresh(self._services.ticks.update())
+        return self._logs.get(thread.record.id)
+
+    def read(self, process: Process, gone_at: int | None = None, is_last: bool = False) -> None:
+        """`gone_at` is when an exec ended all its timers."""
+        if (client := self._clients.get(process)) is None:
+            return
+        services = self._services
+        services.ticks.update()
+        self._find_threads(client)
+        self._read_toggles(client)
+        clock = services.pauses.of(process)
+
+        def measured_now() -> int:
+            self._read_toggles(client)
+            return clock.measured_ticks()
+
+        ends = {e: services.processes.end_of(t) or gone_at for e, t in client.threads.items()}
+        reading = client.arena.read(
+            {entry: end and clock.measured_ticks(end) for entry, end in ends.items()}, measured_now
+        )
+        self._define(client, reading.new_timers, is_last)
+        self._take(client, reading)
+        if ended := [entry for entry, end in ends.items() if end]:
+            client.arena.release(ended)
+            for entry in ended:
+                self._logs.pop(client.threads.pop(entry).record.id, None)
+
+    def _define(self, client: _Client, new: Table, is_last: bool) -> None:
+        services, arena, space = self._services, client.arena, client.process.space
+        names = ("row", "kind", "context", "parent", "subject", "name", "call_site")
+        client.undefined += zip(*(new[name].tolist() for name in names), strict=True)
+        cost, waiting = round(arena.count("call_ticks") * services.ticks.length), []
+        for definition in client.undefined:
+            row, kind, context, parent, subject, name, call_site = definition
+            addresses = [address for address in (0 if name else subject, call_site) if address]
+            # It may be in a library that is too new for the backend to have reported.
+            if not is_last and not all(address_space.find(space.mappings, a) for a in addresses):
+                waiting.append(definition)
+                continue
+            if name:
+                timer = services.timers.named(*arena.names_at(name), cost)
+            else:
+                timer = services.timers.function(space, subject, cost)
+            if timer == HIDDEN and kind == Kind.FLAT:
+                arena.exclude(row, context)
+            frame = services.stacks.user_frame(space, call_site - 1) if call_site and timer else 0
+            services.tree.define(context, parent, timer, frame)
+            client.words.append(context)
+        client.undefined = waiting
+
+    def _take(self, client: _Client, reading: Reading) -> None:
+        tree, arena, timers, events = (
+            self._services.tree,
+            client.arena,
+            reading.timers,
+            reading.events,
+        )
+        threads = np.zeros(layouts.MAX_THREADS, np.uint32)
+        threads[list(client.threads)] = [thread.record.id for thread in client.threads.values()]
+        time = np.rint(timers["ticks"] * self._services.ticks.length)
+        tree.add_totals(timers | {"thread": threads[timers["entry"]], "time": time})
+        tree.add_throttled(reading.throttled)
+        if tables.length(events):
+            keys = list(zip(events["name"].tolist(), events["kind"].tolist(), strict=True))
+            ids = {
+                (name, kind): tree.event(arena.names_at(name)[0], kind == Kind.CONTEXT_EVENT).id
+                for name, kind in dict.fromkeys(keys)
+            }
+            event = np.array([ids[key] for key in keys])
+            tree.add_values(events | {"thread": threads[events["entry"]], "event": event})
+        columns = (reading.remarks[name].tolist() for name in ("kind", "parent", "subject", "name"))
+        for kind, parent, subject, name in zip(*columns, strict=True):
+            if kind == Kind.OVERLAP:
+                tree.add_overlap(parent, subject)
+            elif kind == Kind.METADATA:
+                client.process.record.metadata.update([arena.names_at(name)])
+                self._services.writer.define(client.process.record)
+            else:
+                self._remarks[kind][arena.names_at(name)[0]] = None
+        losses = Counter({ours: arena.count(theirs) for theirs, ours in _LOSSES.items()})
+        self.losses += losses - client.losses
+        self.losses["timer_calls_overflowed"] += int(timers["calls"][timers["is_overflow"]].sum())
+        client.losses = losses
+
+    def read_all(self, is_last: bool) -> None:
+        for process in self._clients:
+            self.read(process, is_last=is_last)
+
+    def make_room(self) -> None:
+        """A storm of short threads would use up the entries within one slice."""
+        for process, client in self._clients.items():
+            if len(client.arena.ready_entries()) > len(process.live_threads) + _MOST_ENDED_THREADS:
+                self.read(process)
+
+    def finish(self, process: Process, gone_at: int | None = None) -> None:
+        """For a process that has ended or called exec, while its mappings are still known."""
+        self.read(process, gone_at, is_last=True)
+        if (client := self._clients.pop(process, None)) is None:
+            return
+        self._services.tree.retire(client.words)
+        for thread in client.threads.values():
+            self._logs.pop(thread.record.id, None)
+        self.losses["timer_threads_lost"] += len(client.arena.ready_entries()) - len(client.threads)
+        self.losses["timer_processes_lost"] += not client.arena.count("pid")
+
+    def warnings(self) -> list[str]:
+        return [
+            _REMARKS[Kind(kind)].format(listed([f"'{name}'" for name in names]))
+            for kind, names in self._remarks.items()
+            if names
+        ]

@@ -1,0 +1,87 @@
+"""Takes what the uprobes have counted into the timer tree, and throttles those that cost most."""
+
+import numpy as np
+
+from tausample import moments, tables
+from tausample.recording import schema
+from tausample.sampler import marker_sites
+from tausample.sampler.links import Links
+from tausample.sampler.options import Options
+from tausample.sampler.processes import Processes
+from tausample.sampler.stacks import Stacks
+from tausample.sampler.throttling import Throttler, Use
+from tausample.sampler.timer_tree import TimerTree
+from tausample.tables import Array, Table
+
+
+def _key(record: schema.Timer | schema.Event) -> int:
+    return record.id if isinstance(record, schema.Timer) else -record.id
+
+
+class ProbeReadings:
+    def __init__(
+        self, options: Options, links: Links, processes: Processes, stacks: Stacks, tree: TimerTree
+    ) -> None:
+        self._links, self._processes, self._stacks, self._tree = links, processes, stacks, tree
+        self._by_call_site = options.by_call_site
+        self._throttler = Throttler(options.throttle)
+        self._throttled: set[int] = set()
+        self.values_not_finite = 0
+
+    def _call_site(self, thread_id: int, parent: int, return_address: int) -> int:
+        thread = self._processes.threads.get(thread_id)
+        if (
+            not (self._by_call_site and thread and return_address)
+            or parent == schema.OVERFLOW_CONTEXT
+        ):
+            return 0
+        return self._stacks.user_frame(thread.process.space, return_address - 1)
+
+    def add_timers(self, growth: Table) -> None:
+        def rows(table: Table, *names: str) -> "zip[tuple[int, ...]]":
+            return zip(*(table[name].tolist() for name in names), strict=True)
+
+        new = tables.take(growth, growth["is_new"] != 0)
+        for word, parent, timer, thread, address in rows(
+            new, "context", "parent", "timer", "thread", "return_address"
+        ):
+            self._tree.define(word, parent, timer, self._call_site(thread, parent, address))
+        self._tree.add_totals(growth)
+        for pair in rows(tables.take(growth, growth["overlapped"] != 0), "context", "overlapped"):
+            self._tree.add_overlap(*pair)
+        names = ("thread", "timer", "hits", "calls", "time")
+        sums = tables.sum_by({name: growth[name] for name in names}, names[:2])
+        for thread, timer, hits, calls, time in rows(sums, *names):
+            self._throttler.add(
+                Use(thread, timer, hits * self._tree.timers[timer].cost, calls, time)
+            )
+
+    def add_markers(self, markers: Array) -> None:
+        probes = self._links.probes
+        for site in np.unique(markers["site"]).tolist():
+            hits, planned = markers[markers["site"] == site], probes.sites[site]
+            assert planned.owner
+            for thread, count in zip(*np.unique(hits["thread"], return_counts=True), strict=True):
+                cost = int(count) * planned.owner.cost
+                self._throttler.add(Use(int(thread), _key(planned.owner), cost))
+            hits = hits[hits["is_paused"] == 0]
+            values = marker_sites.values_of(planned.argument, hits["value"])
+            is_usable = np.abs(values) < 2.0**460  # as in the runtime
+            self.values_not_finite += int((~is_usable).sum())
+            place = {name: hits[name] for name in ("thread", "context")}
+            place["event"] = np.full(len(hits), planned.owner.id)
+            self._tree.add_values(tables.take(place | moments.of_values(values), is_usable))
+
+    def throttle(self) -> None:
+        starts = {
+            thread: self._processes.start_of(self._processes.threads[thread])
+            for process in self._processes.by_pid.values()
+            for thread in process.live_threads
+        }
+        if not (chosen := self._throttler.review(starts, self._throttled)):
+            return
+        self._throttled |= chosen
+        sites = self._links.probes.retire(lambda owner: _key(owner) in chosen)
+        for owner in self._links.probes.owners(sites):
+            self._tree.mark_throttled(owner)
+        self._links.remove_sites(sites)

@@ -1,0 +1,193 @@
+"""TAU's settings, from the environment and tau.conf, as options of ours."""
+
+import dataclasses
+import difflib
+import math
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from tausample.errors import TausampleError
+from tausample.sampler.options import Options, Throttle
+from tausample.sampler.text_files import numbered_lines
+
+_WALL_CLOCKS = {"TIME", "GET_TIME_OF_DAY", "CLOCK_GET_TIME", "LINUX_TIMERS", "P_WALL_CLOCK_TIME"}
+# Module files set these for TAU's compiler wrappers. They say nothing about a run.
+_FOR_BUILDING = re.compile(r"TAU_(MAKEFILE|OPTIONS|ROOT(_DIR)?|DIR|HOME|ARCH|VERSION|LIB|CONF)")
+_RESOLUTIONS = ("line", "function", "function_line", "file")
+_LINE = re.compile(r"(?:export +)?(\w+) *= *(\"[^\"]*\"|'[^']*'|[^#]*?) *(?:#.*)?")
+
+
+class Setting(NamedTuple):
+    value: str
+    place: str  # "tau.conf:3: ", or empty for the environment
+
+
+def is_setting(name: str) -> bool:
+    return name == "PROFILEDIR" or (name.startswith("TAU_") and not _FOR_BUILDING.fullmatch(name))
+
+
+def _conf_file(environment: Mapping[str, str], programs: Sequence[str]) -> Path | None:
+    """As in TAU, only the first is read. Behind a launcher the program is one of the arguments."""
+    if named := environment.get("TAU_CONF"):
+        return Path(named)
+    paths = filter(None, map(shutil.which, programs))
+    places = (Path(folder, "tau.conf") for folder in ("", *map(os.path.dirname, paths)))
+    return next(filter(os.path.isfile, places), None)
+
+
+def _read_conf(path: Path) -> Iterator[tuple[str, Setting]]:
+    for number, line in numbered_lines(path, "settings file"):
+        if not (match := _LINE.fullmatch(line[:8192])):
+            raise TausampleError(
+                f"{path}:{number}: `{line[:60]}` is no setting.", "Write KEY = value."
+            )
+        is_quoted = len(match[2]) > 1 and match[2][0] == match[2][-1] and match[2][0] in "\"'"
+        yield (
+            match[1].upper(),
+            Setting(match[2][1:-1] if is_quoted else match[2], f"{path}:{number}: "),
+        )
+
+
+class _Settings:
+    """Remembers which were asked for; the rest are those that we lack."""
+
+    def __init__(self, found: dict[str, Setting]) -> None:
+        self._found = found
+        self._known: set[str] = set()
+        self.warnings: list[str] = []
+
+    def text(self, name: str) -> str | None:
+        self._known.add(name)
+        return self._found[name].value.strip() if name in self._found else None
+
+    def _quote(self, name: str) -> str:
+        return f"{self._found[name].place}{name}={self._found[name].value}"
+
+    def warn(self, name: str, text: str) -> None:
+        self.warnings.append(f"{self._quote(name)} {text}")
+
+    def refuse(self, name: str, wanted: str) -> TausampleError:
+        return TausampleError(f"{self._quote(name)} cannot be used.", f"Give {wanted}.")
+
+    def switch(self, name: str) -> bool | None:
+        if (value := self.text(name)) is None:
+            return None
+        is_on = value.lower() in ("1", "yes", "true", "on")
+        if not is_on and value.lower() not in ("0", "no", "false", "off", ""):
+            self.warn(name, "is taken for off, as in TAU. Write 1 for on.")
+        return is_on
+
+    def number(self, name: str, least: float = 0) -> float | None:
+        if not (value := self.text(name)):
+            return None
+        try:
+            number = float(value)
+        except ValueError:
+            number = math.nan
+        if not least <= number <= 1e15:
+            raise self.refuse(name, "a plain number" + f", {least:g} or more" * (least >= 0))
+        return number
+
+    def lacking(self) -> Iterator[str]:
+        for name in sorted(self._found.keys() - self._known):
+            near = difflib.get_close_matches(name, self._known, 1, 0.88)
+            hint = f" Did you mean {near[0]}?" if near else ""
+            yield f"{self._found[name].place}{name} is ignored: tausample lacks it.{hint}"
+
+
+def _period(settings: _Settings, default: int) -> int:
+    microseconds = settings.number("TAU_EBS_PERIOD", -1e15) or 0
+    source = settings.text("TAU_EBS_SOURCE")
+    if source and source.upper() not in {"ITIMER", *_WALL_CLOCKS}:
+        settings.warn("TAU_EBS_SOURCE", "is ignored, and its period too: samples go by CPU time.")
+        microseconds = 0
+    return max(round(microseconds * 1e3), 1) if microseconds > 0 else default
+
+
+def _throttle(settings: _Settings) -> Throttle:
+    calls, limit = settings.number("TAU_THROTTLE_NUMCALLS"), settings.number("TAU_THROTTLE_PERCALL")
+    return Throttle(
+        settings.switch("TAU_THROTTLE") is not False,
+        Throttle.calls if calls is None else int(calls),
+        Throttle.microseconds if limit is None else limit,
+    )
+
+
+def _presentation(settings: _Settings) -> dict[str, int | str | bool]:
+    """The recording holds everything; these say how much of it TAU profiles show."""
+    chosen: dict[str, int | str | bool] = {}
+    if depth := settings.number("TAU_CALLPATH_DEPTH"):
+        chosen["timers"] = chosen["event_timers"] = max(int(depth), 1)
+    if settings.switch("TAU_CALLPATH") is False or depth == 0:
+        chosen["timers"] = 1
+    if callers := settings.number("TAU_EBS_UNWIND_DEPTH"):
+        chosen["callers"] = int(callers)
+    if settings.switch("TAU_EBS_UNWIND") is False:
+        chosen["callers"] = 0
+    if settings.switch("TAU_EBS_KEEP_UNRESOLVED_ADDR") is False:
+        chosen["addresses"] = False
+    if resolution := (settings.text("TAU_EBS_RESOLUTION") or "").lower():
+        if resolution not in _RESOLUTIONS:
+            raise settings.refuse("TAU_EBS_RESOLUTION", "line, function, function_line or file")
+        if resolution == "function_line":
+            settings.warn("TAU_EBS_RESOLUTION", "is taken for `function`: the line is given as 0.")
+        chosen["resolution"] = resolution.removesuffix("_line")
+    return chosen
+
+
+def _metadata(settings: _Settings) -> dict[str, str]:
+    text = (settings.text("TAU_METADATA") or "").removeprefix("<").removesuffix(">")
+    # A colon that no key follows is part of the value, as in a time of day.
+    pairs = [pair.partition("=") for pair in re.split(r":(?=[^:=]*=)", text) if pair]
+    if not all(key.strip() and sign for key, sign, _ in pairs):
+        raise settings.refuse("TAU_METADATA", "<key=value:key=value>")
+    return {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def _check_metrics(settings: _Settings) -> None:
+    text = settings.text("TAU_METRICS") or ""
+    metrics = re.split(r"(?<!\\)[,|]" if re.search("[,|]", text) else r"(?<!\\):", text)
+    if others := [name for name in map(str.strip, metrics) if name and name not in _WALL_CLOCKS]:
+        settings.warn("TAU_METRICS", f"names {', '.join(others)}, but only TIME is measured.")
+
+
+def _profile_directory(settings: _Settings) -> Path | None:
+    folder, wanted = settings.text("PROFILEDIR"), settings.switch("TAU_PROFILE")
+    kind = (settings.text("TAU_PROFILE_FORMAT") or "profile").lower()
+    if kind not in ("profile", "none"):
+        settings.warn("TAU_PROFILE_FORMAT", "is ignored: PROFILEDIR gets profile.N.C.T files.")
+    if wanted is False or kind == "none" or not (folder or wanted):
+        return None
+    return Path(folder or ".")
+
+
+def read(programs: Sequence[str], environment: Mapping[str, str]) -> tuple[Options, Path | None]:
+    """The options, and the select file. As in TAU, tau.conf beats the environment."""
+    found = {name: Setting(value, "") for name, value in environment.items() if is_setting(name)}
+    if conf := _conf_file(environment, programs):
+        found |= {
+            name: each for name, each in _read_conf(conf) if not _FOR_BUILDING.fullmatch(name)
+        }
+    settings, options = _Settings(found), Options()
+    _check_metrics(settings)
+    if (settings.number("TAU_CALLSITE_DEPTH") or 1) > 1:
+        settings.warn("TAU_CALLSITE_DEPTH", "is ignored: a call site is one caller's line.")
+    select_file = settings.text("TAU_SELECT_FILE")
+    options = dataclasses.replace(
+        options,
+        is_sampling=settings.switch("TAU_SAMPLING") is not False,
+        sample_period=_period(settings, options.sample_period),
+        throttle=_throttle(settings),
+        by_call_site=bool(settings.switch("TAU_CALLSITE")),
+        presentation=_presentation(settings),
+        metadata={name: each.value for name, each in found.items()} | _metadata(settings),
+        profile_directory=_profile_directory(settings),
+    )
+    warnings = (*settings.warnings, *settings.lacking())
+    return dataclasses.replace(options, warnings=warnings), Path(
+        select_file
+    ) if select_file else None

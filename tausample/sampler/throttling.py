@@ -1,0 +1,129 @@
+"""Finds the uprobes that cost too much. The runtime throttles its own timers."""
+
+import ctypes
+import os
+import time
+from collections import Counter, defaultdict
+from collections.abc import Container
+from typing import NamedTuple
+
+import numpy as np
+
+from tausample import runtime
+from tausample.bpf import layouts
+from tausample.bpf.uprobes import Uprobes
+from tausample.runtime import ticks
+from tausample.sampler.options import Throttle
+from tausample.symbolize.binary import Binary
+from tausample.symbolize.debug_files import DebugSearch
+
+# What probes may cost a thread beyond its budget, so that a short run keeps exact counts.
+GRACE = 250_000_000
+_TRIALS, _CALLS_IN_A_TRIAL = 5, 40
+# In the runtime's settle function: push, which the kernel emulates, and ret, which it steps over.
+_EMULATED_AT, _STEPPED_AT = 0, 2
+
+
+class HitCosts(NamedTuple):
+    emulated: int
+    stepped: int
+
+
+def settle_offset(binary: Binary) -> int | None:
+    symbols = binary.symbols.containing(runtime.SETTLE_FUNCTION)
+    return binary.elf.offset_of(symbols[0].address) if symbols else None
+
+
+def measure_hit_costs(kernel: Uprobes) -> HitCosts:
+    """Probes this process's own copy of the runtime. Raises OSError if the kernel refuses."""
+    function, pid = ticks.library()[runtime.SETTLE_FUNCTION], os.getpid()
+    function.restype, function.argtypes = None, [ctypes.c_uint64]
+
+    def one_call() -> float:
+        times = []
+        for _ in range(_TRIALS):
+            start = time.perf_counter_ns()
+            for _ in range(_CALLS_IN_A_TRIAL):
+                function(0)
+            times.append(time.perf_counter_ns() - start)
+        return min(times) / _CALLS_IN_A_TRIAL
+
+    times = [one_call()]
+    with runtime.LIBRARY.open("rb") as file:
+        start = settle_offset(Binary(file.fileno(), file.name, DebugSearch())) or 0
+        probes = np.zeros(1, layouts.PROBE)
+        probes["site"] = kernel.add_sites(np.zeros(1, layouts.SITE))
+        try:
+            for offset in (_EMULATED_AT, _STEPPED_AT):
+                probes["offset"] = start + offset
+                kernel.attach(pid, pid, file.fileno(), probes)
+                times.append(one_call())
+        finally:
+            kernel.detach(pid, file.fileno())
+    return HitCosts(*(max(round(cost), 1) for cost in np.diff(times)))
+
+
+class Use(NamedTuple):
+    """What one thread did with one timer or marker."""
+
+    thread: int
+    probed: int  # a timer's id, or a marker's event id negated
+    cost: int
+    calls: int = 0
+    time: int = 0
+
+
+class Throttler:
+    def __init__(self, settings: Throttle) -> None:
+        self._settings = settings
+        self._uses: dict[int, list[Use]] = defaultdict(list)
+        self._spent: Counter[int] = Counter()
+        self._totals: dict[int, dict[int, tuple[int, int]]] = defaultdict(dict)
+        self._reviewed_at = time.monotonic_ns()
+
+    def add(self, use: Use) -> None:
+        if self._settings.is_on:
+            self._uses[use.thread].append(use)
+
+    def _short_and_hot(self, uses: list[Use]) -> set[int]:
+        totals, settings = self._totals[uses[0].thread], self._settings
+        for use in uses:
+            calls, spent = totals.get(use.probed, (0, 0))
+            totals[use.probed] = calls + use.calls, spent + use.time
+        return {
+            probed
+            for probed, (calls, spent) in ((use.probed, totals[use.probed]) for use in uses)
+            if calls > settings.calls and spent < calls * settings.microseconds * 1e3
+        }
+
+    def _over_budget(self, uses: list[Use], age: int, span: int) -> set[int]:
+        """The dearest go first, until the rest would have stayed within the budget."""
+        thread, budget = uses[0].thread, self._settings.budget
+        costs: Counter[int] = Counter()
+        for use in uses:
+            costs[use.probed] += use.cost
+        remaining, chosen = costs.total(), set()
+        self._spent[thread] += remaining
+        if self._spent[thread] <= budget * age + GRACE:
+            return set()
+        for probed, cost in costs.most_common():
+            if remaining > budget * min(span, age):
+                chosen.add(probed)
+                remaining -= cost
+        if chosen:  # what they cost is not held against the others
+            self._spent[thread] = int(budget * age)
+        return chosen
+
+    def review(self, starts: dict[int, int], throttled: Container[int]) -> set[int]:
+        """`starts` has the live threads. Returns what should be throttled now."""
+        now, chosen = time.monotonic_ns(), set()
+        for thread, all_uses in self._uses.items():
+            uses = [use for use in all_uses if use.probed not in throttled]
+            if uses and thread in starts:
+                chosen |= self._short_and_hot(uses)
+                chosen |= self._over_budget(uses, now - starts[thread], now - self._reviewed_at)
+        for thread in self._totals.keys() - starts.keys():
+            del self._totals[thread], self._spent[thread]
+        self._uses.clear()
+        self._reviewed_at = now
+        return chosen

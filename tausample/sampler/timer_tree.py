@@ -1,0 +1,159 @@
+"""Gives timers, events and contexts their ids in the recording, whoever measured them.
+
+BPF and the runtime know a context by a hash that differs between processes. Here equal paths get
+one small number, and the timers that a select file excludes drop out of them.
+"""
+
+import time
+
+import numpy as np
+
+from tausample import moments, tables
+from tausample.printable import counted
+from tausample.recording import schema
+from tausample.recording.writer import Writer
+from tausample.tables import Array, Table
+
+HIDDEN = 0  # in place of a timer's id
+_GROWTH = schema.TIMER_TOTALS | {"unreturned": "i8"}
+_MOST_OVERLAPS = 4
+
+
+class TimerTree:
+    def __init__(self, writer: Writer, origin: int) -> None:
+        self._writer, self._origin = writer, origin
+        self.timers: dict[int, schema.Timer] = {}
+        self._events: dict[tuple[str, bool], schema.Event] = {}
+        self._words: dict[int, tuple[int, int, int]] = {}  # parent, timer and call site
+        fixed = (schema.ROOT_CONTEXT, schema.OVERFLOW_CONTEXT, schema.UNKNOWN_CONTEXT)
+        self._ids = {word: word for word in fixed}
+        self._by_path: dict[tuple[int, int, int], int] = {}
+        self._totals = [schema.table_of(_GROWTH, [])]
+        self._values = [schema.table_of(schema.EVENTS, [])]
+        self._new_overlaps: dict[tuple[int, int], None] = {}
+        self._overlaps: dict[tuple[str, str], None] = {}
+        self._new_throttled: list[int] = []
+        self._retired: list[list[int]] = [[], []]
+
+    def new_timer(self, name: str, group: str, frame: int, provider: str) -> schema.Timer:
+        timer = schema.Timer(len(self.timers) + 1, name, group, frame, provider)
+        self.timers[timer.id] = timer
+        self._writer.define(timer)
+        return timer
+
+    def event(self, name: str, has_context: bool) -> schema.Event:
+        if (name, has_context) not in self._events:
+            self._events[name, has_context] = schema.Event(len(self._events) + 1, name, has_context)
+            self._writer.define(self._events[name, has_context])
+        return self._events[name, has_context]
+
+    def mark_throttled(self, record: schema.Timer | schema.Event) -> None:
+        if record.throttled is None:
+            record.throttled = time.monotonic_ns() - self._origin
+            self._writer.define(record)
+
+    def define(self, word: int, parent: int, timer: int, call_site: int) -> None:
+        self._words[word] = parent, timer, call_site
+
+    def retire(self, words: list[int]) -> None:
+        """Forgets an ended process's words, once its last samples and totals are written."""
+        self._retired[-1] += words
+
+    def add_totals(self, growth: Table) -> None:
+        self._totals.append({name: growth[name].astype(kind) for name, kind in _GROWTH.items()})
+
+    def add_values(self, values: Table) -> None:
+        columns = {name: values[name].astype(kind) for name, kind in schema.EVENTS.items()}
+        self._values.append(moments.merge_by(columns, list(schema.EVENT_KEYS)))
+
+    def add_overlap(self, stopped: int, inner: int) -> None:
+        self._new_overlaps[stopped, inner] = None
+
+    def add_throttled(self, words: list[int]) -> None:
+        self._new_throttled += words
+
+    def _id_of(self, word: int) -> int:
+        path: dict[int, None] = {}
+        while word not in self._ids:
+            if word not in self._words or word in path:
+                return schema.UNKNOWN_CONTEXT
+            path[word] = None
+            word = self._words[word][0]
+        context = self._ids[word]
+        for word in reversed(path):
+            _, timer, call_site = self._words[word]
+            if timer != HIDDEN:
+                context = self._child(context, timer, call_site)
+            self._ids[word] = context
+        return context
+
+    def _child(self, parent: int, timer: int, call_site: int) -> int:
+        key = parent, timer, call_site
+        if key not in self._by_path:
+            context = self._by_path[key] = schema.UNKNOWN_CONTEXT + 1 + len(self._by_path)
+            self._writer.add_row("contexts", (context, parent, timer))
+            if call_site:
+                self._writer.add_row("call_sites", (context, call_site))
+        return self._by_path[key]
+
+    def _timer_of(self, word: int) -> schema.Timer | None:
+        return self.timers.get(self._words[word][1]) if word in self._words else None
+
+    def _ids_of(self, words: Array) -> Array:
+        distinct, places = np.unique(words, return_inverse=True)
+        return np.array(list(map(self._id_of, distinct.tolist())), np.uint64)[places]
+
+    def _take(self, parts: list[Table], is_last: bool) -> tuple[Table, Array]:
+        """Providers are read in turn, so a row whose parent is too new waits for the next slice."""
+        table = tables.concatenate(parts)
+        ids = self._ids_of(table["context"])
+        is_due = (ids != schema.UNKNOWN_CONTEXT) | is_last
+        parts[:] = [tables.take(table, ~is_due)]
+        return tables.take(table, is_due), ids[is_due]
+
+    def _take_totals(self, is_last: bool) -> Table:
+        totals, ids = self._take(self._totals, is_last)
+        for word, count in zip(
+            *(
+                totals[name][totals["unreturned"] > 0].tolist()
+                for name in ("context", "unreturned")
+            ),
+            strict=True,
+        ):
+            if timer := self._timer_of(word):
+                timer.unreturned += count
+                self._writer.define(timer)
+        words, places = np.unique(totals["context"], return_inverse=True)
+        is_shown = np.array([self._timer_of(word) is not None for word in words.tolist()], bool)
+        totals = {name: totals[name] for name in schema.TIMER_TOTALS} | {"context": ids}
+        has_grown = (totals["calls"] != 0) | (totals["time"] != 0)
+        return tables.take(totals, is_shown[places] & has_grown)
+
+    def slice_of(self, start: int, end: int, samples: Table, is_last: bool) -> schema.Slice:
+        """All that was added since the last one, with ids in place of words."""
+        values, ids = self._take(self._values, is_last)
+        samples = samples | {"context": self._ids_of(samples["context"])}
+        piece = schema.Slice(
+            start, end, samples, self._take_totals(is_last), values | {"context": ids}
+        )
+        for timer in filter(None, map(self._timer_of, self._new_throttled)):
+            self.mark_throttled(timer)
+        self._new_throttled = [word for word in self._new_throttled if word not in self._words]
+        for pair in [pair for pair in self._new_overlaps if all(w in self._words for w in pair)]:
+            del self._new_overlaps[pair]
+            stopped, inner = map(self._timer_of, pair)
+            if stopped and inner:
+                self._overlaps[stopped.name, inner.name] = None
+        for word in self._retired.pop(0):
+            self._words.pop(word, None)
+            self._ids.pop(word, None)
+        self._retired.append([])
+        return piece
+
+    def warnings(self) -> list[str]:
+        rest = len(self._overlaps) - _MOST_OVERLAPS
+        return [
+            f"Timers overlap: '{stopped}' ended while '{inner}', which began inside it, was still "
+            "running. Each keeps its own time; end the inner one first to get a true tree."
+            for stopped, inner in list(self._overlaps)[:_MOST_OVERLAPS]
+        ] + [f"{counted(rest, 'more pair')} of timers overlap."] * (rest > 0)
