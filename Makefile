@@ -5,9 +5,10 @@ BIN := .venv/bin
 BASE_PACKAGES := gcc libc6-dev libbpf1 python3 python3-venv
 DEMO_PACKAGES := $(BASE_PACKAGES) openmpi-bin libopenmpi-dev
 TEST_PACKAGES := $(DEMO_PACKAGES) binutils clang dwz elfutils g++ gfortran git lammps libc6-dbg \
-	libopenblas0-pthread libstdc++6-12-dbg linux-perf lld llvm mold musl-tools procps util-linux \
+	libopenblas0-pthread libstdc++6-12-dbg libtrilinos-kokkos-dev linux-perf lld llvm mold \
+	musl-tools procps strace systemtap-sdt-dev util-linux \
 	$(if $(shell command -v node),,nodejs)
-BENCH_PACKAGES := $(TEST_PACKAGES) gromacs hpcc
+BENCH_PACKAGES := $(TEST_PACKAGES) gromacs hpcc uftrace
 
 C_SOURCES := $(shell find tausample -name '*.[ch]')
 NATIVE := tausample/bpf/tausample.bpf.o

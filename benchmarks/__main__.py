@@ -4,10 +4,20 @@ import contextlib
 import sys
 import tempfile
 
-from benchmarks import sample_cost, size_and_report, start_up, unwind_tables, whole_stacks
+from benchmarks import (
+    many_probes,
+    sample_cost,
+    size_and_report,
+    start_up,
+    timed_call,
+    unwind_tables,
+    whole_stacks,
+)
 
 BENCHMARKS = {
     "sample-cost": sample_cost.measure,
+    "timed-call": timed_call.measure,
+    "many-probes": many_probes.measure,
     "start-up": start_up.measure,
     "size-and-report": size_and_report.measure,
     "unwind-tables": unwind_tables.measure,

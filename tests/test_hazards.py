@@ -68,7 +68,10 @@ def test_the_program_is_unchanged_and_counts_are_exact(request, build, hazard, t
         assert recording.calls()[("t_leaf",)] >= 1  # all was closed by the end
     if hazard in FLAGGED:
         assert FLAGGED[hazard] in recording.warning("not seen to return")
-    elif hazard == "exception" and timing != "gcc":  # only gcc runs the hook while unwinding
+    elif hazard == "exception" and timing in (
+        "uprobes",
+        "clang",
+    ):  # only gcc runs the hook while unwinding
         assert "t_thrower" in recording.warning("not seen to return")
     else:
         assert not [each for each in recording.info["warnings"] if "No kernel frames" not in each]

@@ -207,7 +207,8 @@ def test_time_in_the_runtime_is_shown_as_overhead(profiler, manual):
     recording = profiler.run(manual, "hot", 10_000_000, options=["--no-throttle"], rate=1000)
     overhead = recording.through("[probe overhead]")
     assert overhead.total() > 0.5 * recording.stacks.total()
-    assert all(stack[-1] == "[probe overhead]" and "main" in stack for stack in overhead)
+    assert all(stack[-1] == "[probe overhead]" for stack in overhead)
+    assert recording.through("hot").total() > 0.9 * overhead.total()
     assert 0.2 < recording.info["probe_seconds"] / recording.info["cpu_seconds"] < 2
     assert "probes cost about" in recording.result.stderr
 

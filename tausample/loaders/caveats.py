@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from tausample.cpp_names import without_parameters
 from tausample.printable import listed
 from tausample.recording.reader import CollectorFile
+from tausample.recording.schema import UNKNOWN_CONTEXT
 
 _LOSSES = {
     "samples_lost": "Samples lost to full buffers: {:,}. Use a lower -F.",
@@ -117,6 +118,12 @@ def caveats(files: Sequence[CollectorFile]) -> list[str]:
     for counter, text in _LOSSES.items():
         if count := sum(file.status.counters.get(counter, 0) for file in files):
             found.append(text.format(count))
+    tables = (file.whole("samples") for file in files)
+    if count := sum(int(t["count"][t["context"] == UNKNOWN_CONTEXT].sum()) for t in tables):
+        found.append(
+            f"Samples under [context unknown], because timers changed faster than the perf backend "
+            f"could follow: {count:,}."
+        )
     found += _of_timers(files)
     if since := probed_since(files):
         found.append(

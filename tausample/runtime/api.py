@@ -78,6 +78,9 @@ class _Timer:
                 return end.value
             try:
                 resume, value = steps.send, (yield given)
+            except GeneratorExit:
+                steps.close()
+                raise
             except BaseException as error:
                 resume, value = steps.throw, error
 

@@ -47,7 +47,10 @@ struct ts_total {
 			u64 return_address;
 			u64 hook; /* the instruction that called the runtime */
 			struct ts_total *flat;
-			struct ts_total *inner; /* only while overlapping timers are put right */
+			union {
+				u64 function_sp;	/* of the innermost function, this one included */
+				struct ts_total *inner; /* while overlapping timers are put right */
+			};
 		};
 		struct {
 			u64 all_calls, all_time;

@@ -114,6 +114,7 @@ void *bind_export(struct binding *binding)
 	void *other = hidden_definition(binding->name, true);
 
 	STORE(binding->target, other ? other : binding->own);
+	STORE(binding->is_own, !other);
 	if (other && !is_defined_elsewhere("tausample_settle"))
 		remark(TS_KIND_SHADOWED, binding->name);
 	return binding->target;

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #define BUCKETS 1024
+#define RECENT_NAMES 1024
 
 char *name_memory;
 static u64 bytes_used;
@@ -131,6 +132,26 @@ struct name *name_for(enum name_kind kind, struct text text, const char *detail)
 struct name *timer_name(struct text text, const char *groups, u64 group_bits)
 {
 	return intern(TIMER_NAME, text, groups, group_bits);
+}
+
+/* Most strings are literals, so the last name at that address is worth comparing first. */
+struct name *timer_called(const char *string, const char *groups)
+{
+	static struct name *recent[RECENT_NAMES];
+	struct name **place = &recent[mix((u64)string, 0) % RECENT_NAMES], *name = LOAD(*place);
+
+	if (name && string) {
+		const char *kept = name->text, *given = string;
+
+		while (*kept && *kept == *given)
+			kept++, given++;
+		if (*kept == *given)
+			return name;
+	}
+	if (!has_collector())
+		return NULL;
+	STORE(*place, name = timer_name(text_of(string), groups, USER_GROUP));
+	return name;
 }
 
 /* Returns its offset in the arena, or 0 if there is no room. */

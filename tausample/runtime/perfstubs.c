@@ -19,12 +19,12 @@ EXPORT(void, ps_tool_timer_stop, void *timer)
 
 EXPORT(void, ps_tool_start_string, const char *name)
 {
-	start_named(text_of(name), USER_TIMER, CALLER);
+	start_timer(timer_called(name, USER_TIMER), CALLER);
 }
 
 EXPORT(void, ps_tool_stop_string, const char *name)
 {
-	stop_named(text_of(name), CALLER);
+	stop_timer(timer_called(name, USER_TIMER), CALLER);
 }
 
 EXPORT(void, ps_tool_stop_current, void)

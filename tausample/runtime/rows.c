@@ -5,7 +5,7 @@
 #include <signal.h>
 
 /* No process has generation 1, so a new thread takes the slow way in. */
-__thread struct thread this_thread __attribute__((tls_model("initial-exec"))) = {.generation = 1};
+__thread struct thread this_thread __attribute__((tls_model("initial-exec"))) = {.generation = 1, .quick_in = 1};
 
 static void raise_to(u32 *most, u32 value)
 {
@@ -86,8 +86,7 @@ struct thread *enter_slowly(u64 sp)
 		return NULL;
 	/* Unless a handler jumped out of the runtime, this is one that has interrupted it. */
 	if (thread->busy && (sp < thread->busy || is_interrupted(thread->busy, sp))) {
-		if (LOAD(process.generation))
-			ADD(process.arena->counts.calls_in_signals, 1);
+		ADD(*(LOAD(process.generation) ? &process.arena->counts.calls_in_signals : &process.early_calls), 1);
 		return NULL;
 	}
 	thread->busy = sp;
@@ -97,6 +96,9 @@ struct thread *enter_slowly(u64 sp)
 	if (connect_process()) {
 		if (thread->refused_in != process.generation && admit(thread)) {
 			thread->generation = process.generation;
+			if (process.settings.uses_tsc && !process.settings.by_call_site)
+				thread->quick_in = process.generation;
+			ADD(process.arena->counts.calls_in_signals, __atomic_exchange_n(&process.early_calls, 0, __ATOMIC_RELAXED));
 			if (CLAIM(process.arena->counts.call_ticks, 0, 1)) {
 				leave_runtime(thread);
 				measure_call_cost();

@@ -27,15 +27,17 @@
 /* exports.c */
 
 struct binding {
-	void *target, *own;
+	void *target;
+	u64 is_own;
+	void *own;
 	const char *name;
 };
 
 /* Defines an exported function. build_native.py finds these for the empty defaults. */
 #define EXPORT(result, name, ...)                                                          \
-	static result own_##name(__VA_ARGS__);                                             \
-	static __attribute__((used)) struct binding binding_##name = {0, own_##name, #name}; \
-	JUMP_THROUGH(#name, "binding_" #name);                                             \
+	static __attribute__((used)) result own_##name(__VA_ARGS__);                                             \
+	static __attribute__((used)) struct binding binding_##name = {0, 0, own_##name, #name}; \
+	JUMP_THROUGH(#name, "binding_" #name, "own_" #name);                                             \
 	static result own_##name(__VA_ARGS__)
 
 #define NEEDLESS(name)           \
@@ -92,6 +94,7 @@ struct text append_index(struct draft *draft, long index);
 /* These give null with no collector or no room. The first `detail` given for a timer holds. */
 struct name *name_for(enum name_kind kind, struct text text, const char *detail);
 struct name *timer_name(struct text text, const char *groups, u64 group_bits);
+struct name *timer_called(const char *string, const char *groups);
 u32 publish(struct name *name);
 
 /* Null unless the program's handle is one of ours. */
@@ -107,6 +110,7 @@ struct process {
 	u32 generation; /* 0 until connected */
 	u32 state;
 	u32 is_toggling;
+	u64 early_calls; /* by signal handlers, while it was connecting */
 	struct ts_settings settings;
 	struct ts_arena *arena;
 	struct ts_slot *slots;
@@ -148,6 +152,7 @@ INLINE struct moment read_clock(void)
 
 struct thread {
 	u32 generation;
+	u32 quick_in;	 /* the generation, if its settings allow the quick paths */
 	u32 refused_in;	 /* the generation in which there was no room for it */
 	u64 busy;	 /* the stack pointer of the call that is in the runtime */
 	struct ts_total *top; /* the open rows, linked by frame.outer, are the timer stack */
@@ -188,6 +193,18 @@ INLINE struct thread *enter_runtime(u64 sp)
 
 	if (UNLIKELY(thread->generation != process.generation || thread->busy))
 		return enter_slowly(sp);
+	thread->busy = sp;
+	__atomic_signal_fence(__ATOMIC_SEQ_CST);
+	return thread;
+}
+
+/* The same, but it gives up wherever that would have to do more. */
+INLINE struct thread *enter_quickly(u64 sp)
+{
+	struct thread *thread = &this_thread;
+
+	if (UNLIKELY(thread->quick_in != process.generation || thread->busy))
+		return NULL;
 	thread->busy = sp;
 	__atomic_signal_fence(__ATOMIC_SEQ_CST);
 	return thread;

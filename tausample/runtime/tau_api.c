@@ -125,32 +125,32 @@ EXPORT(void, Tau_stop_timer, void *timer, int thread)
 
 EXPORT(void, Tau_start, const char *name)
 {
-	start_named(text_of(name), USER_TIMER, CALLER);
+	start_timer(timer_called(name, USER_TIMER), CALLER);
 }
 
 EXPORT(void, Tau_stop, const char *name)
 {
-	stop_named(text_of(name), CALLER);
+	stop_timer(timer_called(name, USER_TIMER), CALLER);
 }
 
 EXPORT(void, Tau_pure_start, const char *name)
 {
-	start_named(text_of(name), USER_TIMER, CALLER);
+	start_timer(timer_called(name, USER_TIMER), CALLER);
 }
 
 EXPORT(void, Tau_pure_stop, const char *name)
 {
-	stop_named(text_of(name), CALLER);
+	stop_timer(timer_called(name, USER_TIMER), CALLER);
 }
 
 EXPORT(void, Tau_static_phase_start, const char *name)
 {
-	start_named(text_of(name), USER_PHASE, CALLER);
+	start_timer(timer_called(name, USER_PHASE), CALLER);
 }
 
 EXPORT(void, Tau_static_phase_stop, const char *name)
 {
-	stop_named(text_of(name), CALLER);
+	stop_timer(timer_called(name, USER_TIMER), CALLER);
 }
 
 EXPORT(void, Tau_dynamic_start, const char *name, int is_phase)

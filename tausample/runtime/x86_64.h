@@ -36,6 +36,7 @@ static inline unsigned long read_tsc_in_order(void)
 		"\n.popsection")
 
 /* A jump leaves the arguments and the return address as they are, whoever is bound. */
-#define JUMP_THROUGH(name, binding)                                                          \
-	ASSEMBLY_FUNCTION(name, "mov " binding "(%rip),%r11\ntest %r11,%r11\njz 1f\njmp *%r11\n" \
+#define JUMP_THROUGH(name, binding, own)                                                        \
+	ASSEMBLY_FUNCTION(name, "cmpq $0," binding "+8(%rip)\njne " own "\n"                    \
+				"mov " binding "(%rip),%r11\ntest %r11,%r11\njz 1f\njmp *%r11\n" \
 				"1: lea " binding "(%rip),%r11\njmp bind_and_jump")

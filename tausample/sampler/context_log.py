@@ -45,6 +45,6 @@ class ContextLog:
         return int(self._contexts[index]) if index < len(self._ends) else self._present
 
     def take_steady_context(self) -> int:
-        """The context, if it has not changed since this was last asked."""
+        """The context, if it has not changed since this was last asked; otherwise the root."""
         has_changed, self._has_changed = self._has_changed, False
-        return schema.UNKNOWN_CONTEXT if has_changed else self._present
+        return schema.ROOT_CONTEXT if has_changed else self._present

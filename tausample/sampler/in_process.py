@@ -134,7 +134,8 @@ class InProcess:
                 client.threads[entry] = thread
                 if self._has_logs:
                     started = client.arena.identity(entry)[2]
-                    self._logs[thread.record.id] = ContextLog(client.arena, entry, started)
+                    self._logs[thread.record.id] = log = ContextLog(client.arena, entry, started)
+                    log.refresh(self._services.ticks.update())
 
     def _read_toggles(self, client: _Client) -> float:
         toggles, has_gap = client.arena.new_toggles()
@@ -163,8 +164,6 @@ class InProcess:
     def log_of(self, thread: Thread) -> ContextLog | None:
         if thread.record.id not in self._logs and (client := self._clients.get(thread.process)):
             self._find_threads(client)
-            if log := self._logs.get(thread.record.id):
-                log.refresh(self._services.ticks.update())
         return self._logs.get(thread.record.id)
 
     def read(self, process: Process, gone_at: int | None = None, is_last: bool = False) -> None:
