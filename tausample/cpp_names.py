@@ -3,6 +3,7 @@
 import re
 
 _ABI_TAG = re.compile(r"\[abi:\w+]")
+_CPP_FUNCTION = re.compile(r"\S+\(|.*(::|>\()")
 _TEMPLATE_ARGUMENTS = re.compile(r"(?<!operator)(?<!operator<)<[^<>]*>")
 
 
@@ -23,8 +24,13 @@ def without_parameters(function: str) -> str:
     for index in range(end, 0, -1):
         depth += (function[index] == ")") - (function[index] == "(")
         if depth == 0:
-            return _without_result_type(function[:index])
+            return _without_result_type(function[:index].rstrip()) or function
     return function
+
+
+def in_brief(name: str) -> str:
+    """Only a C++ function is shortened: a name that a program gave may have any form."""
+    return without_parameters(name) if _CPP_FUNCTION.match(name) else name
 
 
 def _without_result_type(function: str) -> str:

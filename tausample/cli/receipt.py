@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from tausample.cpp_names import without_parameters
+from tausample.cpp_names import in_brief
 from tausample.exporters.names import function_name
 from tausample.loaders.summary import Summary, summarize
 from tausample.printable import counted, listed, printable
@@ -25,7 +25,7 @@ def _share(part: float, whole: float) -> str:
 
 
 def _short(function: str) -> str:
-    name = without_parameters(function)
+    name = in_brief(function)
     return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
 
 
@@ -86,7 +86,7 @@ def _timer_lines(facts: dict[str, Any]) -> Iterator[Line]:
         names = listed(list(map(_short, throttled)))
         yield "throttled", f"{names}: later calls are not counted; --no-throttle keeps them"
     if (cost := facts["probe_seconds"]) and (cpu := facts["cpu_seconds"]):
-        amount = f"{cost:.2f} s" if cost >= 0.1 else f"{cost * 1e3:.2g} ms"
+        amount = f"{cost:.2f} s" if cost >= 0.1 else f"{max(cost * 1e3, 0.1):.1f} ms"
         yield "overhead", f"probes cost about {amount}, {min(cost / cpu, 1):.1%} of the CPU time"
     if share := facts["paused_share"]:
         yield "paused", f"{share:.1%} of the run is left out"

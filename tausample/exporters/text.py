@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from rich.cells import cell_len, set_cell_size
 
-from tausample.cpp_names import without_parameters
+from tausample.cpp_names import in_brief, without_parameters
 from tausample.exporters.names import THROTTLED, call_site_name, function_name, row_name, site_name
 from tausample.profile.tree import CONTEXT, SAMPLE, TIMER, UNWIND, Site
 from tausample.profile.views import Row, Summary
@@ -66,7 +66,7 @@ def _fitted_name(site: Site, room: int | None) -> str:
     """Gives up parameters, a bare module, the kind, and last the front of the name."""
     if room is None or cell_len(_name(site)) <= room or site.group == "loop":
         return fitted(_name(site), room)
-    site = site._replace(function=site.function and without_parameters(site.function))
+    site = site._replace(function=site.function and in_brief(site.function))
     if cell_len(_name(site)) > room and site.function and not site.line:
         site = site._replace(group="note")
     if cell_len(_name(site)) <= room:

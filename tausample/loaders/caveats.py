@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from tausample.cpp_names import without_parameters
+from tausample.cpp_names import in_brief
 from tausample.printable import listed
 from tausample.recording.reader import CollectorFile
 from tausample.recording.schema import UNKNOWN_CONTEXT
@@ -85,7 +85,7 @@ def _of_timers(files: Sequence[CollectorFile]) -> Iterator[str]:
     timers = [timer for file in files for timer in file.timers.values()]
     unreturned: Counter[str] = Counter()
     for timer in timers:
-        unreturned[without_parameters(timer.name) or "unnamed functions"] += timer.unreturned
+        unreturned[in_brief(timer.name) or "unnamed functions"] += timer.unreturned
     if total := unreturned.total() + sum(
         f.status.counters.get("timers_abandoned", 0) for f in files
     ):
@@ -99,7 +99,7 @@ def _of_timers(files: Sequence[CollectorFile]) -> Iterator[str]:
     scopes = (scope for file in files if probed for each in file.names.values() for scope in each)
     if inlined := probed & {scope.function for scope in scopes if scope.kind == "inlined"}:
         yield (
-            f"{listed(sorted(map(without_parameters, filter(None, inlined))))}: samples show "
+            f"{listed(sorted(map(in_brief, filter(None, inlined))))}: samples show "
             "inlined copies too, and a probe does not see their calls."
         )
 

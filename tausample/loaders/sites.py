@@ -22,6 +22,8 @@ def frame_sites(file: CollectorFile, frame: int, with_loops: bool = False) -> li
     sites: list[Site] = []
     path = encodable(module.path)
     for kind, function, source, line, start in file.names.get(frame) or [names.NAMELESS]:
+        if kind == "inlined" and (source or "").endswith("/TAU.h"):
+            continue  # our header's wrapper around a call into the runtime
         if kind != "loop":
             group = "kernel" if module.kind == "kernel" else _GROUPS[kind]
             is_guessed = bool(guessed) and not sites

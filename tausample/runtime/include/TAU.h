@@ -99,6 +99,9 @@ TAUSAMPLE_FUNCTION(int, Tau_dump_prefix, (const char *prefix), (prefix))
 TAUSAMPLE_PROCEDURE(Tau_profile_snapshot, (const char *name), (name))
 TAUSAMPLE_PROCEDURE(Tau_track_memory, (void), ())
 TAUSAMPLE_PROCEDURE(Tau_track_memory_here, (void), ())
+TAUSAMPLE_PROCEDURE(Tau_track_memory_headroom, (void), ())
+TAUSAMPLE_PROCEDURE(Tau_track_memory_headroom_here, (void), ())
+TAUSAMPLE_PROCEDURE(Tau_profile_param1l, (long value, const char *name), (value, name))
 TAUSAMPLE_PROCEDURE(Tau_track_class_allocation, (const char *name, size_t size), (name, size))
 TAUSAMPLE_PROCEDURE(Tau_track_class_deallocation, (const char *name, size_t size), (name, size))
 TAUSAMPLE_PROCEDURE(Tau_start_class_allocation, (const char *name, size_t size, int in_parent),
@@ -251,5 +254,8 @@ struct Scope {
 #define TAU_PROFILE_SNAPSHOT(name) Tau_profile_snapshot(name);
 #define TAU_TRACK_MEMORY() Tau_track_memory()
 #define TAU_TRACK_MEMORY_HERE() Tau_track_memory_here()
+#define TAU_TRACK_MEMORY_HEADROOM() Tau_track_memory_headroom()
+#define TAU_TRACK_MEMORY_HEADROOM_HERE() Tau_track_memory_headroom_here()
+#define TAU_PROFILE_PARAM1L(value, name) Tau_profile_param1l(value, TAUSAMPLE_TEXT(name))
 
 #endif
