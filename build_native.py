@@ -13,15 +13,24 @@ BPF_OBJECT = PACKAGE / "bpf/tausample.bpf.o"
 UNWINDER = PACKAGE / "symbolize/unwind/libtausample_unwind.so"
 RUNTIME = PACKAGE / "runtime/libtausample.so"
 EMPTY_DEFAULTS = PACKAGE / "runtime/tausample_defaults.o"
+SYSCALL_NAMES = PACKAGE / "bpf/syscall_names.txt"
 _EXPORTED = re.compile(r"^(?:EXPORT\([^,]+, |NEEDLESS\(|UNSUPPORTED\()(\w+)", re.MULTILINE)
 
 
-def _bpf_command() -> list[str]:
+def _headers() -> Path:
     spec = importlib.util.find_spec("ziglang")
     if spec is None or spec.origin is None:
         sys.exit("The BPF programs are compiled by the ziglang package, which is not installed.")
-    zig = Path(spec.origin).parent
-    headers = zig / "lib/libc/include"
+    return Path(spec.origin).parent / "lib/libc/include"
+
+
+def _syscall_names() -> str:
+    header = (_headers() / "x86-linux-any/asm/unistd_64.h").read_text()
+    return "".join(f"{n} {name}\n" for name, n in re.findall(r"#define __NR_(\w+) (\d+)", header))
+
+
+def _bpf_command() -> list[str]:
+    headers = _headers()
     return [
         *(sys.executable, "-m", "ziglang", "clang", "-target", "bpfel", "-mcpu=v3", "-O2", "-g"),
         *("-nostdinc", "-isystem", f"{headers}/any-linux-any"),
@@ -70,7 +79,8 @@ def build(warnings_are_errors: bool = False) -> list[Path]:
         subprocess.run([*command, *warnings], check=True)
     assemble = [*_compiler(), "-c", "-x", "assembler", "-", "-o", str(EMPTY_DEFAULTS)]
     subprocess.run(assemble, input=_empty_defaults(), text=True, check=True)
-    return [BPF_OBJECT, UNWINDER, RUNTIME, EMPTY_DEFAULTS]
+    SYSCALL_NAMES.write_text(_syscall_names())
+    return [BPF_OBJECT, UNWINDER, RUNTIME, EMPTY_DEFAULTS, SYSCALL_NAMES]
 
 
 if __name__ == "__main__":

@@ -26,3 +26,18 @@ class Ranges:
         """The parts of the list that hold none of `present`."""
         empty = (span for span in self._spans if not any(number in span for number in present))
         return ",".join(f"{s[0]}-{s[-1]}" if len(s) > 1 else str(s[0]) for s in empty)
+
+
+def as_ranges(numbers: Iterable[int]) -> str:
+    """`0-3,7`, as the kernel writes a list of CPUs."""
+    spans: list[list[int]] = []
+    for number in sorted(numbers):
+        if not spans or number != spans[-1][1] + 1:
+            spans.append([number, number])
+        spans[-1][1] = number
+    return ",".join(str(low) if low == high else f"{low}-{high}" for low, high in spans)
+
+
+def numbers_in(text: str) -> set[int]:
+    spans = (part.split("-") for part in text.strip().split(",") if part)
+    return {number for span in spans for number in range(int(span[0]), int(span[-1]) + 1)}

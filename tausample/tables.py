@@ -41,3 +41,11 @@ def sum_by(table: Table, keys: Sequence[str]) -> Table:
         name: column[starts] if name in keys else np.add.reduceat(column, starts)
         for name, column in table.items()
     }
+
+
+def counter_columns(count: int) -> list[str]:
+    return [f"counter_{index}" for index in range(count)]
+
+
+def counters_in(table: Table) -> list[str]:
+    return [name for name in table if name.startswith("counter_")]

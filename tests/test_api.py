@@ -215,6 +215,15 @@ def test_a_program_keeps_its_own_functions_of_our_names(bpf, build):
     assert "tau_start_" in recording.warning("own libraries define")
 
 
+def test_each_plug_in_keeps_its_own_definitions(bpf, build):
+    plug_ins = [build("library.c", "-shared", "-fPIC", "-DRIVAL", f'-DLEPTON="{x}"') for x in "AB"]
+    script = """if True:
+        import _ctypes, ctypes, sys
+        first, second = map(ctypes.CDLL, sys.argv[1:])
+        first.decay(), second.decay(), _ctypes.dlclose(first._handle), second.decay()"""
+    assert bpf.run(sys.executable, "-c", script, *plug_ins).result.stdout == "A\nB\nB\n"
+
+
 def test_every_function_in_the_header_is_exported():
     header = (runtime.INCLUDE_DIRECTORY / "TAU.h").read_text()
     declared = set(re.findall(r"^TAUSAMPLE_\w+\((?:[^,(]+, )?(Tau_\w+)", header, re.MULTILINE))

@@ -41,7 +41,7 @@ def refused(*arguments, status, **options):
         ("run -F 0 echo ran", 125, "-F"),
         ("run -F nan echo ran", 125, "not a number"),
         ("run -F 99 --ebs-period 10 echo ran", 125, "give one"),
-        ("record --no-ebs --pid 1", 2, "nothing to record"),
+        ("record --no-ebs --no-blocked --pid 1", 2, "nothing to record"),
         ("run --probe libc: echo ran", 125, "names no function"),
         ("run --probe ./text:f echo ran", 125, "no readable ELF"),
         ("run --backend perf --probe f echo ran", 125, "no uprobes"),

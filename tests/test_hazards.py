@@ -10,6 +10,7 @@ COUNTS = {
     "exception": {"t_passed": 10, "t_thrower": 10, "t_by_hand": 10},
     "longjmp": {"t_jumped_over": 3000, "t_jumper": 3000, "t_large": 1, "t_leaf": 1},
     "deep_jump": {"t_deep_jump": 2100, "t_jumper": 1, "t_recurse": 2},
+    "arrays": {"t_array": 6, "t_leaf": 1},
     "tail": {"t_tail": 10, "t_leaf": 10},
     "recursion": {"t_recurse": 1000},
     "lower_stack": {"t_resume": 6, "t_coroutine": 1, "t_yield": 5, "t_leaf": 5},
@@ -60,7 +61,7 @@ def test_the_program_is_unchanged_and_counts_are_exact(request, build, hazard, t
     expected, found = Counter(COUNTS[hazard]), Counter()
     expected["t_leaf"] += 1
     for path, calls in recording.calls().items():
-        found[path[-1]] += calls
+        found[path[-1]] += calls * path[-1].startswith("t_")
     assert +found == +expected
     if hazard in PATHS:
         assert recording.calls().keys() == PATHS[hazard] | {("t_leaf",)}

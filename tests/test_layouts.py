@@ -24,6 +24,8 @@ STRUCTURES = [
     ("ts_marker", layouts.MARKER), ("ts_slot", arena.SLOT), ("ts_frame", arena.FRAME),
     ("ts_total", arena.TOTAL), ("ts_entry", arena.ENTRY), ("ts_settings", arena.SETTINGS),
     ("ts_counts", arena.COUNTS), ("ts_toggle", arena.TOGGLE), ("ts_arena", arena.ARENA),
+    ("ts_thread", layouts.THREAD), ("ts_cpu", layouts.CPU), ("ts_wait_row", layouts.WAIT_ROW),
+    ("ts_row_counts", layouts.ROW_COUNTS), ("ts_sleeper", layouts.SLEEPER),
 ]  # fmt: skip
 OPEN_ENDED = [
     ("ts_text", layouts.TEXT, "text"),
@@ -32,6 +34,9 @@ OPEN_ENDED = [
 ]
 ENUMS = {
     "TS_": [*layouts.EventKind, *layouts.SiteFlag, *native.Saved],
+    "TS_SAMPLE_": layouts.SampleKind,
+    "TS_CLASS_": layouts.KernelClass,
+    "TS_WAIT_": layouts.WaitReason,
     "TS_RULE_": native.RuleKind,
     "TS_REGION_": native.RegionState,
     "TS_END_": schema.End,
@@ -40,7 +45,14 @@ ENUMS = {
     "TS_ENTRY_": arena.EntryState,
 }
 CONSTANTS = {
-    layouts: ("MAX_FRAMES", "MAX_MAPPINGS"),
+    layouts: (
+        "MAX_FRAMES",
+        "MAX_MAPPINGS",
+        "MAX_COUNTERS",
+        "MAX_WAIT_ROWS",
+        "CPU_WORDS",
+        "CLASS_SHIFT",
+    ),
     native: ("MAX_FRAMES", "MAX_HINTS", "GUESSED", "NEED_TABLE", "REGISTERS"),
     arena: (
         *("MAX_THREADS", "PAGES", "ROWS_IN_PAGE", "NAME_BYTES", "TOGGLES"),

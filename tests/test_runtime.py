@@ -94,8 +94,8 @@ def test_timers_from_before_an_exec_are_kept(profiler, manual):
 
 
 def test_more_short_threads_than_there_is_room_for_at_once(bpf, manual):
-    recording = bpf.run(manual, "threads", 1500, rate=None)
-    assert recording.info["timer_calls"] == {"worker": 6000, "hot": 60000}
+    recording = bpf.run(manual, "threads", 5000, rate=None)
+    assert recording.info["timer_calls"] == {"worker": 20_000, "hot": 200_000}
 
 
 def assert_stress_lost_nothing(recording):
@@ -143,6 +143,25 @@ def test_a_timer_that_one_function_starts_and_another_stops(bpf, build, manual, 
     assert recording.contexts_of("burn_outside").keys() == {ROOT_TIMER}
     assert recording.warning("'begin_phase' ended while 'phase'")
     assert recording.warning("'phase' ended while 'end_phase'")
+
+
+def test_nameless_stops_pair_with_throttled_starts_and_dynamic_timers_nest(bpf, manual):
+    recording = bpf.run(manual, "nameless")
+    assert recording.calls() == {
+        **{("outer",): 1, ("outer", "inner"): 100_001, ("outer", "last"): 1},
+        **{("outer", "level[0]"): 1, ("outer", "level[0]", "level[1]"): 1},
+    }
+    assert not complaints(recording)
+
+
+def test_a_child_of_vfork_does_not_take_its_parents_timers(profiler, manual):
+    recording = profiler.run(manual, "vfork")
+    assert recording.calls() == {("hot",): 500}
+    assert recording.info["counters"]["timer_calls_lost"] == 1
+
+
+def test_events_leave_the_floating_point_flags_alone(bpf, manual):
+    assert bpf.run(manual, "tiny").profile.events["min"].tolist() == [3e-161]
 
 
 def test_a_handler_that_interrupts_the_runtime_is_counted_as_lost(bpf, manual):

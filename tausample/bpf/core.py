@@ -11,18 +11,32 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from tausample.bpf import events, layouts, libbpf, perf_events, timer_rows, unwind_maps, uprobes
+from tausample.bpf import (
+    counters,
+    events,
+    kernel_hooks,
+    layouts,
+    libbpf,
+    perf_events,
+    timer_rows,
+    unwind_maps,
+    uprobes,
+)
 from tausample.bpf.decoder import Decoder
 from tausample.bpf.kernel_symbols import KernelSymbols
 from tausample.bpf.perf_events import Flag, PerfRing, Record
+from tausample.bpf.request import Request
 from tausample.bpf.rings import Ring
+from tausample.bpf.slots import MAX_SLOTS, Slots
+from tausample.bpf.wait_rows import WaitRows
 from tausample.errors import TausampleError
-from tausample.tables import Table
+from tausample.tables import Array, Table
 
 _MEMBERSHIP_PROGRAMS = ("ts_free", "ts_exit", "ts_exec", "ts_fork")
 _MAPPING_RING_BYTES = 256 << 10
 _MARKER_RING_BYTES = 16 << 20
 _BUFFERED_SECONDS = 8
+_HIGH_RATE = 4000  # samples a second on a CPU, where the rate is not ours to choose
 PRIVILEGE_CURE = "Run as root (sudo tausample ...), or with CAP_BPF and CAP_PERFMON."
 
 
@@ -30,22 +44,26 @@ def _power_of_two(at_least: float, low: int, high: int) -> int:
     return min(max(1 << int(at_least).bit_length(), low), high)
 
 
-def _map_sizes(cpu_count: int, period: int | None, with_probes: bool) -> dict[str, int]:
-    sample_bytes = cpu_count * 1e9 / period * (layouts.SAMPLE.itemsize + 8) if period else 0
-    rows = timer_rows.MAX_ROWS if with_probes else 1
+def _map_sizes(cpu_count: int, request: Request) -> dict[str, int]:
+    rate = 0 if not request.period else _HIGH_RATE if request.source else 1e9 / request.period
+    sample_bytes = layouts.sample_with(len(request.counters)).itemsize + 8
+    buffered = cpu_count * (rate + _HIGH_RATE * request.measures_waits / 8) * sample_bytes
+    rows = timer_rows.MAX_ROWS if request.has_timers else 1
+    wait_rows = layouts.MAX_WAIT_ROWS if request.measures_waits else 1
+    has_markers = request.has_timers or request.has_site_probe
     return {
-        "ts_samples": _power_of_two(sample_bytes * _BUFFERED_SECONDS, 1 << 18, 1 << 28),
+        "ts_samples": _power_of_two(buffered * _BUFFERED_SECONDS, 1 << 18, 1 << 28),
         "ts_events": _power_of_two(cpu_count * (1 << 20), 16 << 20, 1 << 28),
-        "ts_scratch": libbpf.possible_cpus(),
-        "ts_rows": unwind_maps.MAX_ROWS if period else 1,
+        "ts_markers": _MARKER_RING_BYTES if has_markers else 1 << 16,
+        **dict.fromkeys(("ts_scratch", "ts_cpus"), libbpf.possible_cpus()),
+        "ts_counters": libbpf.possible_cpus() * layouts.MAX_COUNTERS,
+        "ts_rows": unwind_maps.MAX_ROWS if request.period else 1,
         "ts_rules": unwind_maps.MAX_RULES,
-        "ts_slots": timer_rows.MAX_SLOTS,
-        "ts_free_slots": timer_rows.MAX_SLOTS,
-        "ts_markers": _MARKER_RING_BYTES if with_probes else 1 << 16,
-        "ts_sites": uprobes.MAX_SITES if with_probes else 1,
-        "ts_timer_rows": rows,
-        "ts_timer_index": rows,
-        "ts_free_rows": rows,
+        **dict.fromkeys(("ts_slots", "ts_threads", "ts_free_slots"), MAX_SLOTS),
+        "ts_sites": uprobes.MAX_SITES if request.with_probes else 1,
+        **dict.fromkeys(("ts_timer_rows", "ts_timer_index", "ts_free_rows"), rows),
+        "ts_row_counts": rows if request.counters else 1,
+        **dict.fromkeys(("ts_wait_rows", "ts_wait_index", "ts_free_waits"), wait_rows),
     }
 
 
@@ -66,79 +84,112 @@ def _explain(error: OSError) -> TausampleError:
 
 
 class Core:
-    """The `bpf` backend. `period` is in nanoseconds, or None for no sampling."""
+    """The `bpf` backend."""
 
     name = "bpf"
     unwind_maps: unwind_maps.UnwindMaps | None
     uprobes: uprobes.Uprobes | None
     slots_fd: int | None
 
-    def __init__(self, cpus: Sequence[int], period: int | None, with_probes: bool) -> None:
+    def __init__(self, cpus: Sequence[int], request: Request) -> None:
+        self._request = request
         self._cleanup = contextlib.ExitStack()
         self._clocks = self._cleanup.enter_context(contextlib.ExitStack())
         self._queue = events.EventQueue()
-        self._later_samples = np.zeros(0, layouts.SAMPLE)
+        self._later_samples = np.zeros(0, layouts.sample_with(len(request.counters)))
         self._pid_of_thread: dict[int, int] = {}
         self._thread_counts: Counter[int] = Counter()
         self._perf_losses: Counter[str] = Counter()
+        self._attached = [*_MEMBERSHIP_PROGRAMS, *["ts_wake"] * request.measures_waits, "ts_switch"]
         try:
-            # Both spend tens of milliseconds in the kernel, so they go side by side.
-            with ThreadPoolExecutor(1) as beside:
-                kernel_symbols = beside.submit(KernelSymbols, None if period else b"")
-                self._load(len(cpus), period, with_probes)
-            self._decoder = Decoder(kernel_symbols.result())
-            self._mapping_rings = [self._open_cpu(cpu, period) for cpu in cpus]
-            for program in _MEMBERSHIP_PROGRAMS:
-                self._programs.attach(program)
-            self._iterator = self._programs.attach("ts_adopt")
+            self._start(cpus)
         except OSError as error:
             self._cleanup.close()
             raise _explain(error) from error
+        except TausampleError:
+            self._cleanup.close()
+            raise
 
-    def _load(self, cpu_count: int, period: int | None, with_probes: bool) -> None:
-        programs = self._programs = libbpf.Object()
+    def _start(self, cpus: Sequence[int]) -> None:
+        # Both spend tens of milliseconds in the kernel, so they go side by side.
+        with ThreadPoolExecutor(1) as beside:
+            kernel_symbols = beside.submit(KernelSymbols, None if self._request.period else b"")
+            self._load(len(cpus))
+        self._decoder = Decoder(kernel_symbols.result(), self._slots, len(self._request.counters))
+        self._mapping_rings = [self._open_cpu(cpu) for cpu in cpus]
+        for program in self._attached:
+            self._programs.attach(program)
+        self._iterator = self._programs.attach("ts_adopt")
+        self._hooks = kernel_hooks.KernelHooks(self._programs, self._request, cpus)
+        self._cleanup.callback(self._hooks.close)
+        self._hooks.attach()
+        self.refused_functions = self._hooks.refused
+
+    def _load(self, cpu_count: int) -> None:
+        programs, request = libbpf.Object(), self._request
+        self._programs = programs
         self._cleanup.callback(programs.close)
-        for name, entries in _map_sizes(cpu_count, period, with_probes).items():
+        for name, entries in _map_sizes(cpu_count, request).items():
             programs.resize(name, entries)
         programs.set_attach_type("ts_probe_multi", uprobes.MULTI_ATTACH_TYPE)
-        if not with_probes:
-            programs.leave_out("ts_probe_multi")
-            programs.leave_out("ts_probe_single")
+        programs.load_only(
+            [*self._attached, "ts_adopt", *["ts_sample"] * bool(request.period)]
+            + ["ts_probe_multi", "ts_probe_single"] * request.with_probes
+            + kernel_hooks.programs_for(request)
+        )
         programs.load()
-        self._state = programs.map("ts_state").view(layouts.STATE)
-        self._samples = Ring(programs.map("ts_samples"))
-        self._cleanup.callback(self._samples.close)
-        self._events = Ring(programs.map("ts_events"))
-        self._cleanup.callback(self._events.close)
-        self._markers = Ring(programs.map("ts_markers"))
-        self._cleanup.callback(self._markers.close)
+        state = self._state = programs.map("ts_state").view(layouts.STATE)
+        state["holds_root"], state["measures_waits"] = request.holds_root, request.measures_waits
+        state["takes_stacks"], state["samples_a_counter"] = (
+            bool(request.period),
+            bool(request.source),
+        )
+        state["counter_count"] = len(request.counters)
+        self._samples, self._events, self._markers = (
+            self._cleanup.enter_context(contextlib.closing(Ring(programs.map(name))))
+            for name in ("ts_samples", "ts_events", "ts_markers")
+        )
         self.slots_fd = programs.map("ts_slots").fd
-        self._timers = timer_rows.TimerRows(programs, self._state)
-        self.unwind_maps = unwind_maps.UnwindMaps(programs) if period else None
-        self.uprobes = uprobes.Uprobes(programs) if with_probes else None
+        self._slots = Slots(programs, state)
+        self._timers = timer_rows.TimerRows(programs, state, self._slots)
+        self._waits = WaitRows(programs, state, self._slots)
+        self.unwind_maps = unwind_maps.UnwindMaps(programs) if request.period else None
+        self.uprobes = uprobes.Uprobes(programs) if request.with_probes else None
         if self.uprobes:
             self._cleanup.callback(self.uprobes.close)
 
-    def _open_cpu(self, cpu: int, period: int | None) -> PerfRing:
-        flags = perf_events.REPORT_MAPPINGS | perf_events.TIMED
+    def _open_cpu(self, cpu: int) -> PerfRing:
+        flags, request = perf_events.REPORT_MAPPINGS | perf_events.TIMED, self._request
         fd = perf_events.Attributes(perf_events.DUMMY, flags, wake_after_bytes=1).open(-1, cpu)
         self._cleanup.callback(os.close, fd)
         ring = PerfRing(fd, _MAPPING_RING_BYTES)
         self._cleanup.callback(ring.close)
-        if period:
-            flags = Flag.EXCLUDE_IDLE | perf_events.TIMED
-            clock = perf_events.Attributes(perf_events.CPU_CLOCK, flags, period=period).open(
-                -1, cpu
+        for index, counter in enumerate(request.counters):
+            fd = counters.open_on(counter, -1, cpu)
+            self._cleanup.callback(os.close, fd)
+            key = struct.pack("I", cpu * layouts.MAX_COUNTERS + index)
+            if not self._programs.map("ts_counters").update(key, struct.pack("I", fd)):
+                raise counters.UnavailableError(f"BPF cannot read {counter.name}.", "Leave it out.")
+        if request.period:
+            flags = perf_events.TIMED | (0 if request.source else Flag.EXCLUDE_IDLE)
+            clock = counters.open_on(
+                request.source or counters.CLOCK, -1, cpu, flags, period=request.period
             )
             self._clocks.callback(os.close, clock)
             perf_events.attach_program(clock, self._programs.program_fd("ts_sample"))
             ring.receive_from(clock)  # only to hear of throttling: the program drops the samples
         return ring
 
+    def site_probe_maps(self) -> dict[str, int]:
+        return {
+            name: self._programs.map(f"ts_{name}").fd
+            for name in ("members", "state", "slots", "markers")
+        }
+
     def configure_timers(self, begin: int, starts_paused: bool, by_call_site: bool) -> None:
         """Nothing is measured before `begin`."""
         self._state["starts_paused"], self._state["by_call_site"] = starts_paused, by_call_site
-        self._timers.begin_at(begin)
+        self._slots.begin_at(begin)
 
     def adopt(self, pid: int) -> None:
         """Makes a process and all its descendants members."""
@@ -149,6 +200,7 @@ class Core:
             self._programs.run_iterator(self._iterator)
             if self._state["threads_lost"][0]:
                 break
+        self._programs.map("ts_cpus").view(layouts.CPU)["outsider"] = 0
 
     @property
     def wake_fds(self) -> list[int]:
@@ -162,7 +214,9 @@ class Core:
     def drain(self) -> events.Batch:
         now = time.monotonic_ns()
         # Samples first: a chain is in its ring before any sample that refers to it.
-        samples = np.concatenate([self._later_samples, self._samples.take_fixed(layouts.SAMPLE)])
+        samples = np.concatenate(
+            [self._later_samples, self._samples.take_fixed(self._later_samples.dtype)]
+        )
         self._queue.waiting += filter(None, map(self._decoder.decode, self._events.take()))
         for ring in self._mapping_rings:
             self._read_mappings(ring)
@@ -203,16 +257,23 @@ class Core:
         elif isinstance(event, events.ThreadStatus) and event.ended:
             pid = self._pid_of_thread.pop(event.thread, 0)
             self._thread_counts[pid] -= 1
-            slots = list(self._decoder.slots.pop(event.thread, ()))
             if self._thread_counts[pid] <= 0:
                 del self._thread_counts[pid]
-            self._timers.thread_ended(
-                event.thread, slots[:1] if self._thread_counts[pid] else slots
-            )
+            self._slots.thread_ended(event.thread, pid not in self._thread_counts)
         return True
 
-    def read_timers(self) -> Table:
-        return self._timers.read_growth()
+    def read_totals(self) -> tuple[Table, Table]:
+        """What the rows of timers and of waits have grown by."""
+        totals = self._timers.read_growth(), self._waits.read_growth()
+        self._slots.recycle()
+        return totals
+
+    def counts_of(self, thread: int) -> Array:
+        return self._slots.counts(self._slots.of_thread.get(thread, (0, 0))[0])
+
+    @property
+    def estimated_counters(self) -> list[int]:
+        return [i for i in range(layouts.MAX_COUNTERS) if self._state["multiplexed"][0] >> i & 1]
 
     def stop(self) -> None:
         """Ends sampling, and has the threads that are left report their state."""
@@ -222,10 +283,13 @@ class Core:
 
     def counters(self) -> dict[str, int]:
         counts = {name: int(self._state[name][0]) for name in layouts.LOSS_COUNTERS}
-        counts["events_lost"] += sum(map(self._programs.recursion_misses, _MEMBERSHIP_PROGRAMS))
+        counts["events_lost"] += sum(map(self._programs.recursion_misses, self._attached))
+        optional = kernel_hooks.programs_for(self._request)
+        counts["kernel_events_skipped"] = sum(map(self._programs.recursion_misses, optional))
+        counts["waits_not_walked"] = self._slots.waits_not_walked
         return counts | self._perf_losses
 
     def close(self) -> None:
         self._cleanup.close()
         # A map lives for as long as it is mapped.
-        del self._state, self._timers
+        del self._state, self._timers, self._waits, self._slots, self._decoder

@@ -7,14 +7,15 @@ import numpy as np
 from tausample.bpf import events, layouts
 from tausample.bpf.kernel_symbols import KernelSymbols
 from tausample.bpf.layouts import EventKind
+from tausample.bpf.slots import Slots
 
 
 class Decoder:
-    def __init__(self, kernel_symbols: KernelSymbols) -> None:
+    def __init__(self, kernel_symbols: KernelSymbols, slots: Slots, counter_count: int) -> None:
+        self._slots, self._counter_count = slots, counter_count
         self._kernel_symbols = kernel_symbols
         self.chains: dict[int, events.Chain] = {}
         self.kernel_chains: dict[int, list[events.KernelFunction]] = {}
-        self.slots: dict[int, tuple[int, int]] = {}  # by thread: its own, and its process's
         self._texts: dict[tuple[int, int], bytes] = defaultdict(bytes)
 
     def decode(self, record: bytes) -> events.Event | None:
@@ -25,7 +26,11 @@ class Decoder:
             size = int(np.frombuffer(record, layouts.TEXT, 1)["size"][0])
             self._texts[kind, thread] += record[layouts.TEXT.itemsize :][:size]
         elif kind == EventKind.LATE_SAMPLE:
-            return _late_sample(record)
+            return _late_sample(record, self._counter_count)
+        elif kind == EventKind.SLEEPER:
+            sleeper = np.frombuffer(record, layouts.SLEEPER)[0]
+            time, ticket = int(sleeper["event"]["time"]), int(sleeper["ticket"])
+            return events.Sleeper(time, thread, ticket, sleeper["cursor"].tobytes())
         else:
             return self._thread_event(record)
         return None
@@ -50,19 +55,20 @@ class Decoder:
             environment = self._texts.pop((EventKind.ENVIRONMENT, thread), b"")
             return events.Executed(time, thread, image, name, arguments, environment)
         if kind in (EventKind.THREAD_ENDED, EventKind.THREAD_STATUS):
-            return events.ThreadStatus(time, thread, name, cpu_time, kind == EventKind.THREAD_ENDED)
-        self.slots[thread] = slot, process_slot
+            placement = self._slots.placement(thread) if slot else None
+            has_ended = kind == EventKind.THREAD_ENDED
+            return events.ThreadStatus(time, thread, name, cpu_time, has_ended, placement)
+        self._slots.of_thread[thread] = slot, process_slot
         existed = kind == EventKind.THREAD_ADOPTED
         return events.ThreadStarted(
             time, thread, pid, tid, parent_pid, image, name, cpu_time, existed
         )
 
 
-def _late_sample(record: bytes) -> events.LateSample:
+def _late_sample(record: bytes, counter_count: int) -> events.LateSample:
     late = np.frombuffer(record, layouts.LATE_SAMPLE, 1)[0]
-    time, context, _, kernel_chain, _, weight, thread, generation, _, in_probe = late[
-        "sample"
-    ].item()
+    time, context, _, kernel_chain, _, weight, thread, generation, *rest = late["sample"].item()
+    _, in_probe, kind, counts = rest
     return events.LateSample(
         *(time, thread, context, weight, kernel_chain, generation),
         frames=late["frames"][: late["depth"]].tolist(),
@@ -70,4 +76,6 @@ def _late_sample(record: bytes) -> events.LateSample:
         stack=record[layouts.LATE_SAMPLE.itemsize :],
         stack_is_cut=bool(late["stack_is_cut"]),
         is_in_probe=bool(in_probe),
+        is_wait=kind == layouts.SampleKind.WAIT_STACK,
+        counts=tuple(counts[:counter_count].tolist()),
     )

@@ -19,6 +19,12 @@ class ThreadStarted:
     existed: bool  # it was there at attach
 
 
+class Placement(NamedTuple):
+    allowed_cpus: list[int]
+    used_cpus: list[int]
+    migrations: int
+
+
 @dataclass(slots=True)
 class ThreadStatus:
     time: int
@@ -26,6 +32,7 @@ class ThreadStatus:
     name: bytes
     cpu_time: int
     ended: bool
+    placement: Placement | None = None
 
 
 @dataclass(slots=True)
@@ -82,6 +89,39 @@ class LateSample:
     stack_is_cut: bool
     uncopied: range = range(0)  # the addresses that the copy had room for but did not reach
     is_in_probe: bool = False
+    is_wait: bool = False  # its weight is then the ticket of a row of waits
+    counts: tuple[int, ...] = ()
+
+
+@dataclass(slots=True)
+class Sleeper:
+    """A thread that was blocked at attach. Its stack has yet to be read."""
+
+    time: int
+    thread: int
+    ticket: int
+    cursor: bytes
+
+
+@dataclass(slots=True)
+class Waited:
+    """From the perf backend: stretches off the CPU. One that goes on an earlier one counts 0."""
+
+    time: int
+    thread: int
+    starts: Array
+    ends: Array
+    is_blocked: Array
+    counts: Array
+
+
+@dataclass(slots=True)
+class WakeUpDelay:
+    """How much of the blocked time since the last of these was spent waiting for a CPU."""
+
+    time: int
+    thread: int
+    delay: int
 
 
 @dataclass(slots=True)
@@ -104,6 +144,9 @@ Event: TypeAlias = (
     | MappingsMissed
     | LateSample
     | KernelTime
+    | Sleeper
+    | Waited
+    | WakeUpDelay
 )
 
 

@@ -1,11 +1,16 @@
 """The structures and constants of programs/records.h. A test compares the two."""
 
 import enum
+from typing import Any
 
 import numpy as np
 
 MAX_FRAMES = 512
 MAX_MAPPINGS = 256
+MAX_COUNTERS = 8
+MAX_WAIT_ROWS = 131072
+CPU_WORDS = 16
+CLASS_SHIFT = 24
 
 
 class EventKind(enum.IntEnum):
@@ -19,6 +24,33 @@ class EventKind(enum.IntEnum):
     CHAIN = 7
     KERNEL_CHAIN = 8
     LATE_SAMPLE = 9
+    SLEEPER = 10
+
+
+class SampleKind(enum.IntEnum):
+    RUNNING = 0
+    PREEMPTED = 1
+    WAIT_STACK = 2
+
+
+class KernelClass(enum.IntEnum):
+    SYSCALL = 0x80
+    OTHER_SYSCALL = 0x81
+    FAULT = 0x82
+    IRQ = 0x83
+    VECTOR = 0x84
+    SOFTIRQ = 0x85
+    TRACEPOINT = 0x86
+    FUNCTION = 0x87
+    SITE_PROBE = 0x88
+
+
+class WaitReason(enum.IntEnum):
+    PREEMPTED = 0x1000
+    STOPPED = 0x1001
+    DISK = 0x1002
+    FAULT = 0x1003
+    OTHER = 0x1004
 
 
 class SiteFlag(enum.IntFlag):
@@ -45,17 +77,28 @@ LOSS_COUNTERS = (
     "timer_calls_overflowed",
     "markers_lost",
     "samples_paused",
+    "waits_lost",
 )
 STATE = np.dtype(
     _fields("u8", "begin")
-    + _fields("u4", "starts_paused by_call_site root_pid collector_pid census pid_level")
-    + _fields("u4", "last_thread last_image last_slot last_timer_row")
+    + _fields("u4", "starts_paused by_call_site holds_root measures_waits takes_stacks")
+    + _fields("u4", "samples_a_counter counter_count wait_rows_freed")
+    + _fields("u4", "root_pid collector_pid census pid_level last_thread last_image last_slot")
+    + _fields("u4", "last_timer_row last_wait_row wait_rows_made padding multiplexed")
     + _fields("u8", "threads_started threads_ended " + " ".join(LOSS_COUNTERS))
 )
-SAMPLE = np.dtype(
-    _fields("u8", "time context callers kernel_chain leaf weight")
-    + _fields("u4", "thread generation end is_in_probe")
-)
+
+
+def sample_with(counters: int) -> np.dtype[Any]:
+    return np.dtype(
+        _fields("u8", "time context callers kernel_chain leaf weight")
+        + _fields("u4", "thread generation end")
+        + _fields("u2", "is_in_probe kind")
+        + [("counts", "i8", (counters,))]
+    )
+
+
+SAMPLE = sample_with(MAX_COUNTERS)
 EVENT = np.dtype([("kind", "u4"), ("thread", "u4"), ("time", "u8")])
 THREAD_EVENT = np.dtype(
     [
@@ -85,7 +128,36 @@ RULE = np.dtype("V56")
 SITE = np.dtype(
     [("timer", "u4"), *_fields("u2", "flags operand"), *_fields("u4", "bytes_before bytes_after")]
 )
-SLOT = np.dtype({"names": ["clock"], "formats": ["u8"], "offsets": [56], "itemsize": 128})
+SLOT = np.dtype(
+    _fields("u4", "thread image tid process_slot")
+    + _fields("u8", "probe_context probe_sp probe_return_address runtime_context runtime_frame")
+    + _fields("u8", "clock kernel_context")
+    + [("counts", "u8", MAX_COUNTERS), ("padding", "u8", 7)]
+)
+THREAD = np.dtype(
+    [(name, "u8", MAX_COUNTERS) for name in ("counts", "counts_sampled")]
+    + [(name, "u8", CPU_WORDS) for name in ("cpus_allowed", "cpus_used")]
+    + _fields("u8", "waiting_since running_since unsampled_time credit_from waits_not_walked")
+    + [("places", "V32"), ("preempted", "V40")]
+    + _fields("u4", "wait_row is_runnable last_cpu migrations")
+)
+CPU = np.dtype([("outsider", "u8"), ("counts", "u8", MAX_COUNTERS), ("padding", "u8", 7)])
+ROW_COUNTS = np.dtype([("words", "i8", MAX_COUNTERS)])
+WAIT_ROW = np.dtype(
+    _fields("u8", "key context ticket")
+    + _fields("i8", "count blocked runnable")
+    + _fields("u4", "thread slot reason is_done")
+)
+SLEEPER = np.dtype([("event", EVENT), ("ticket", "u8"), ("cursor", "V144"), ("saved", "u8", 21)])
+# For a site's own probe, which takes these structures for arrays of their fields' types.
+SITE_PROBE_OFFSETS = {
+    name: dict(layout.fields or ())[name][1] // layout[name].itemsize
+    for layout, names in (
+        (SLOT, "process_slot probe_context runtime_context kernel_context clock"),
+        (STATE, "begin markers_lost"),
+    )
+    for name in names.split()
+}
 MARKER = np.dtype(_fields("u8", "context value") + _fields("u4", "thread site is_paused padding"))
 # Not in C: where in a file a site is probed.
 PROBE = np.dtype(_fields("u8", "offset semaphore site"))
@@ -94,6 +166,6 @@ TIMER_ROW = np.dtype(
     _fields("u8", "context parent")
     + _fields("i8", "calls hits elapsed")
     + _fields("u8", "entry_sp return_address")
-    + _fields("u4", "thread timer outer_row process_slot")
+    + _fields("u4", "thread timer outer_row slot")
     + [("unreturned", "i8"), ("overlapped", "u8")]
 )

@@ -6,6 +6,7 @@ import mmap
 import os
 import struct
 from collections import deque
+from collections.abc import Container, Iterator
 from ctypes import c_bool, c_char_p, c_int, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,13 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "bpf_program__set_expected_attach_type": (c_int, c_void_p, c_int),
     "bpf_program__fd": (c_int, c_void_p),
     "bpf_program__attach": (c_void_p, c_void_p),
+    "bpf_program__attach_trace_opts": (c_void_p, c_void_p, c_char_p),
+    "bpf_program__set_attach_target": (c_int, c_void_p, c_int, c_char_p),
+    "bpf_program__name": (c_char_p, c_void_p),
+    "bpf_object__next_program": (c_void_p, c_void_p, c_void_p),
+    "bpf_object__next_map": (c_void_p, c_void_p, c_void_p),
+    "bpf_map__name": (c_char_p, c_void_p),
+    "bpf_map__reuse_fd": (c_int, c_void_p, c_int),
     "bpf_link__fd": (c_int, c_void_p),
     "bpf_link__destroy": (c_int, c_void_p),
     "bpf_iter_create": (c_int, c_int),
@@ -127,8 +135,23 @@ class Object:
     def resize(self, name: str, entries: int) -> None:
         _checked(self._library.bpf_map__set_max_entries(self._map(name), entries))
 
-    def leave_out(self, program: str) -> None:
-        _checked(self._library.bpf_program__set_autoload(self._program(program), False))
+    def _all(self, kind: str) -> Iterator[tuple[int, str]]:
+        """The handle and name of each "program" or "map"."""
+        handle = None
+        while handle := getattr(self._library, f"bpf_object__next_{kind}")(self._object, handle):
+            yield handle, getattr(self._library, f"bpf_{kind}__name")(handle).decode()
+
+    def load_only(self, programs: Container[str]) -> None:
+        for handle, name in self._all("program"):
+            _checked(self._library.bpf_program__set_autoload(handle, name in programs))
+
+    def share_maps_of(self, loaded: "Object") -> None:
+        for handle, name in self._all("map"):
+            _checked(self._library.bpf_map__reuse_fd(handle, loaded.map(name).fd))
+
+    def set_target(self, program: str, function: str) -> None:
+        handle = self._program(program)
+        _checked(self._library.bpf_program__set_attach_target(handle, 0, function.encode()))
 
     def set_attach_type(self, program: str, attach_type: int) -> None:
         handle = self._program(program)
@@ -144,9 +167,16 @@ class Object:
     def program_fd(self, name: str) -> int:
         return _checked(self._library.bpf_program__fd(self._program(name)))
 
-    def attach(self, program: str) -> int:
+    def attach(self, program: str, cookie: int | None = None) -> int:
         """Attaches where the program's section says. Returns the link's descriptor."""
-        self._links.append(_checked(self._library.bpf_program__attach(self._program(program))))
+        handle = self._program(program)
+        if cookie is None:
+            link = self._library.bpf_program__attach(handle)
+        else:
+            link = self._library.bpf_program__attach_trace_opts(
+                handle, struct.pack("QQ", 16, cookie)
+            )
+        self._links.append(_checked(link))
         return _checked(self._library.bpf_link__fd(self._links[-1]))
 
     def run_iterator(self, link_fd: int) -> None:

@@ -16,8 +16,8 @@ import numpy as np
 from tausample.bpf import syscalls
 from tausample.bpf.events import Mapped
 
-TYPE_SOFTWARE = 1
-CPU_CLOCK, TASK_CLOCK, DUMMY = 0, 1, 9
+TYPE_HARDWARE, TYPE_SOFTWARE, TYPE_TRACEPOINT, TYPE_CACHE, TYPE_RAW = range(5)
+CPU_CLOCK, TASK_CLOCK, MINOR_FAULTS, MAJOR_FAULTS, DUMMY = 0, 1, 5, 6, 9
 _SAMPLE_TID, _SAMPLE_TIME, _SAMPLE_CPU = 1 << 1, 1 << 2, 1 << 7
 _SAMPLE_REGS_USER, _SAMPLE_STACK_USER = 1 << 12, 1 << 13
 _SAMPLE_PLACE = _SAMPLE_TID | _SAMPLE_TIME | _SAMPLE_CPU
@@ -33,6 +33,7 @@ _HEAD_OFFSET = 1024
 
 class Flag(enum.IntFlag):
     INHERIT = 1 << 1
+    EXCLUDE_USER = 1 << 4
     EXCLUDE_KERNEL = 1 << 5
     EXCLUDE_HYPERVISOR = 1 << 6
     EXCLUDE_IDLE = 1 << 7
@@ -44,6 +45,7 @@ class Flag(enum.IntFlag):
     MMAP2 = 1 << 23
     COMM_EXEC = 1 << 24
     USE_CLOCKID = 1 << 25
+    CONTEXT_SWITCH = 1 << 26
 
 
 REPORT_MAPPINGS = Flag.MMAP | Flag.MMAP2 | Flag.COMM | Flag.COMM_EXEC
@@ -59,6 +61,7 @@ class Record(enum.IntEnum):
     FORK = 7
     SAMPLE = 9
     MMAP2 = 10
+    SWITCH = 14
 
 
 @dataclass(frozen=True)
@@ -72,15 +75,16 @@ class Attributes:
     user_registers: int = 0
     user_stack_bytes: int = 0
     probe_path: bytes | None = None
-    probe_offset: int = 0
+    config1: int = 0
+    config2: int = 0
 
     def open(self, pid: int, cpu: int) -> int:
         path = ctypes.c_char_p(self.probe_path)
         packed = _ATTRIBUTES.pack(
             *(self.type, _ATTRIBUTES.size, self.config, self.period, self.sample_type, 0),
             self.flags | (Flag.WATERMARK if self.wake_after_bytes else 0),
-            *(self.wake_after_bytes, 0, ctypes.cast(path, ctypes.c_void_p).value or 0),
-            *(self.probe_offset, 0, self.user_registers, self.user_stack_bytes),
+            *(self.wake_after_bytes, 0, ctypes.cast(path, ctypes.c_void_p).value or self.config1),
+            *(self.config2, 0, self.user_registers, self.user_stack_bytes),
             time.CLOCK_MONOTONIC,
         )
         return syscalls.perf_event_open(packed, pid, cpu)
@@ -123,14 +127,17 @@ class PerfRing:
     def receive_from(self, event_fd: int) -> None:
         fcntl.ioctl(event_fd, _SET_OUTPUT, self.fd)
 
-    def take(self) -> Iterator[tuple[int, int, bytes]]:
-        """Empties the ring, and yields each record's type, misc field and body."""
+    def take_bytes(self) -> bytes:
         head, tail = self._head_and_tail.tolist()
         start = mmap.PAGESIZE + tail % self._size
         data = self._pages[start : start + head - tail]
         data += self._pages[mmap.PAGESIZE : mmap.PAGESIZE + head - tail - len(data)]
         self._head_and_tail[1] = head
-        offset = 0
+        return data
+
+    def take(self) -> Iterator[tuple[int, int, bytes]]:
+        """Empties the ring, and yields each record's type, misc field and body."""
+        data, offset = self.take_bytes(), 0
         while offset < len(data):
             kind, misc, size = struct.unpack_from("IHH", data, offset)
             yield kind, misc, data[offset + 8 : offset + size]

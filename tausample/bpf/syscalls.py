@@ -2,8 +2,11 @@
 
 import ctypes
 import os
+import struct
 
 from tausample.bpf import x86_64
+
+_RAW_TRACEPOINT_OPEN, LINK_CREATE, _PERF_EVENT_ATTACH_TYPE = 17, 28, 41
 
 libc = ctypes.CDLL(None, use_errno=True)
 libc.syscall.restype = ctypes.c_long
@@ -22,6 +25,28 @@ def _call(number: int, *arguments: bytes | int) -> int:
 
 def bpf(command: int, attributes: bytes) -> int:
     return _call(x86_64.SYS_BPF, command, attributes, len(attributes))
+
+
+def link_to_event(program: int, event: int, cookie: int) -> int:
+    return bpf(
+        LINK_CREATE, struct.pack("IIIIQ", program, event, _PERF_EVENT_ATTACH_TYPE, 0, cookie)
+    )
+
+
+def open_raw_tracepoint(name: str, program: int) -> int:
+    text = ctypes.create_string_buffer(name.encode())
+    return bpf(_RAW_TRACEPOINT_OPEN, struct.pack("QI4x", ctypes.addressof(text), program))
+
+
+def detached_mount(file_system: bytes) -> int:
+    """A descriptor for the root of a mount that is in no namespace's tree."""
+    close_on_exec, create = 1, 6
+    context = _call(x86_64.SYS_FSOPEN, file_system, close_on_exec)
+    try:
+        _call(x86_64.SYS_FSCONFIG, context, create, 0, 0, 0)
+        return _call(x86_64.SYS_FSMOUNT, context, close_on_exec, 0)
+    finally:
+        os.close(context)
 
 
 def perf_event_open(attributes: bytes, pid: int, cpu: int) -> int:

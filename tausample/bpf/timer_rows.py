@@ -1,70 +1,64 @@
-"""Reads the uprobe timers' totals, and recycles the rows and slots of threads that have ended."""
-
-import time
+"""Reads the totals of uprobe and kernel timers, and frees the rows of threads that have ended."""
 
 import numpy as np
 
 from tausample import tables
 from tausample.bpf import layouts, libbpf
+from tausample.bpf.slots import Slots
 from tausample.tables import Array, Table
 
 MAX_ROWS = 1 << 18
-MAX_SLOTS = 1 << 15
 _PLACE = ("thread", "context", "parent", "timer", "return_address", "overlapped")
-_TOTALS = np.dtype([(name, "i8") for name in ("is_new", "calls", "hits", "time", "unreturned")])
 
 
 class TimerRows:
-    def __init__(self, programs: libbpf.Object, state: Array) -> None:
-        self._state = state
+    def __init__(self, programs: libbpf.Object, state: Array, slots: Slots) -> None:
+        self._state, self._slots = state, slots
         self._rows = programs.map("ts_timer_rows").view(layouts.TIMER_ROW)
-        self._slots = programs.map("ts_slots").view(layouts.SLOT)
-        self._index = programs.map("ts_timer_index")
-        self._free_rows = programs.map("ts_free_rows")
-        self._free_slots = programs.map("ts_free_slots")
-        self._before = np.zeros(len(self._rows), _TOTALS)
-        self._ended_threads: list[int] = []
-        self._ended_slots: list[int] = []
-
-    def begin_at(self, moment: int) -> None:
-        # The runtime finds it in the slot that no thread has.
-        self._state["begin"] = self._slots["clock"][0] = moment
-
-    def thread_ended(self, thread: int, slots: list[int]) -> None:
-        self._ended_threads.append(thread)
-        self._ended_slots += filter(None, slots)
-
-    def _measured_now(self, used: Array) -> Array:
-        slots = self._rows["process_slot"][used]
-        clocks = self._slots["clock"][slots].astype(np.int64) * (slots != 0)
-        now = max(time.monotonic_ns(), int(self._state["begin"][0]))
-        is_running = clocks & 1 == 0
-        measured: Array = np.where(is_running, now - (clocks >> 1), clocks >> 1)
-        return measured
+        self._counts = programs.map("ts_row_counts").view(layouts.ROW_COUNTS)["words"]
+        self._index, self._free = programs.map("ts_timer_index"), programs.map("ts_free_rows")
+        self._counters = tables.counter_columns(int(state["counter_count"][0]))
+        names = ("is_new", "calls", "hits", "time", "unreturned", *self._counters)
+        self._before = np.zeros(len(self._rows), [(name, "i8") for name in names])
+        self._thread_counts: dict[int, Array] = {}
 
     def read_growth(self) -> Table:
         """The rows that are new or have grown since the last read. Open timers count up to now."""
         # A row's thread is written last, so the rows that have one are whole.
         used = np.flatnonzero(self._rows["thread"][: int(self._state["last_timer_row"][0]) + 1])
-        elapsed = self._rows["elapsed"][used]
+        elapsed, slots = self._rows["elapsed"][used], self._rows["slot"][used]
         totals = {name: self._rows[name][used] for name in ("calls", "hits", "unreturned")}
-        totals["time"] = (elapsed >> 1) + (elapsed & 1) * self._measured_now(used)
+        totals["time"] = (elapsed >> 1) + (elapsed & 1) * self._slots.measured_now(slots)
         totals["is_new"] = np.ones(len(used), np.int64)
+        if self._counters:
+            words = self._counts[used]
+            counts = (words >> 1) + (words & 1) * self._slots.counts(slots)
+            totals |= dict(zip(self._counters, counts.T, strict=False))
         growth = {name: values - self._before[name][used] for name, values in totals.items()}
         for name, values in totals.items():
             self._before[name][used] = values
         has_grown = np.any([column != 0 for column in growth.values()], axis=0)
         rows = {name: self._rows[name][used] for name in _PLACE} | growth
-        if self._ended_threads:
-            self._recycle(used[np.isin(rows["thread"], self._ended_threads)])
-        return tables.take(rows, has_grown)
+        self._recycle(used[np.isin(rows["thread"], self._slots.ended_threads)])
+        rows = tables.take(rows, has_grown)
+        return tables.concatenate([rows, self._whole_threads(rows)]) if self._counters else rows
+
+    def _whole_threads(self, like: Table) -> Table:
+        """Each thread's own counts, as a row for the root."""
+        slots = {thread: slot for thread, (slot, _) in self._slots.of_thread.items() if slot}
+        counts = self._slots.counts(np.array(list(slots.values()), int))
+        before = [self._thread_counts.get(thread, counts[0] * 0) for thread in slots]
+        self._thread_counts = dict(zip(slots, counts, strict=True))
+        growth = counts - np.array(before, np.int64).reshape(counts.shape)
+        rows = {name: np.zeros(len(slots), column.dtype) for name, column in like.items()}
+        rows["thread"] = np.array(list(slots), like["thread"].dtype)
+        return rows | dict(zip(self._counters, growth.T, strict=False))
 
     def _recycle(self, indices: Array) -> None:
         keys = self._rows[indices][["context", "thread"]].astype(layouts.TIMER_KEY)
         self._rows[indices] = self._before[indices] = 0
+        if self._counters:
+            self._counts[indices] = 0
         for index, key in zip(indices.tolist(), keys, strict=True):
             self._index.delete(key.tobytes())
-            self._free_rows.push(index)
-        for slot in self._ended_slots:
-            self._free_slots.push(slot)
-        self._ended_threads, self._ended_slots = [], []
+            self._free.push(index)

@@ -16,8 +16,6 @@ from tausample.tables import Array
 
 MAX_SITES = 1 << 16
 MULTI_ATTACH_TYPE = 48
-_LINK_CREATE = 28
-_PERF_EVENT_ATTACH_TYPE = 41
 # What the kernel answers for an instruction that it cannot step over; 524 is its own ENOTSUPP.
 _BAD_INSTRUCTION = {524, errno.EOPNOTSUPP, errno.ENOEXEC}
 _SEMAPHORE_SHIFT = 32  # uprobe/format/ref_ctr_offset
@@ -34,18 +32,17 @@ def _multi_link(program: int, pid: int, path: bytes, probes: Array, cookies: Arr
         *(program, 0, MULTI_ATTACH_TYPE, 0, ctypes.addressof(name)),
         *(*(column.ctypes.data for column in columns), len(probes), 0, pid),
     )
-    return syscalls.bpf(_LINK_CREATE, attributes)
+    return syscalls.bpf(syscalls.LINK_CREATE, attributes)
 
 
 def _single_link(program: int, pid: int, path: bytes, probes: Array, cookies: Array) -> int:
     (offset, semaphore, _), kind = probes[0].item(), int(_SINGLE_TYPE.read_text())
     # Never inherited: that makes the target's fork and pthread_create fail.
     event = perf_events.Attributes(
-        semaphore << _SEMAPHORE_SHIFT, type=kind, probe_path=path, probe_offset=offset
+        semaphore << _SEMAPHORE_SHIFT, type=kind, probe_path=path, config2=offset
     ).open(pid, -1)
     try:
-        attributes = struct.pack("IIIIQ", program, event, _PERF_EVENT_ATTACH_TYPE, 0, cookies[0])
-        return syscalls.bpf(_LINK_CREATE, attributes)
+        return syscalls.link_to_event(program, event, int(cookies[0]))
     finally:
         os.close(event)  # the link holds it
 

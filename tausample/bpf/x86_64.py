@@ -5,6 +5,23 @@ import re
 MACHINE = "x86_64"
 SYS_PERF_EVENT_OPEN = 298
 SYS_BPF = 321
+SYS_FSOPEN, SYS_FSCONFIG, SYS_FSMOUNT = 430, 431, 432
+
+# The interrupts that are not a device's (asm/irq_vectors.h). Each has a pair of tracepoints.
+INTERRUPT_VECTORS = {
+    0xEC: "local_timer",
+    0xF4: "deferred_error_apic",
+    0xF6: "irq_work",
+    0xF7: "x86_platform_ipi",
+    0xF9: "threshold_apic",
+    0xFA: "thermal_apic",
+    0xFB: "call_function_single",
+    0xFC: "call_function",
+    0xFD: "reschedule",
+    0xFE: "error_apic",
+    0xFF: "spurious_apic",
+}
+INTERRUPT_TRACEPOINTS = tuple(INTERRUPT_VECTORS.values())
 
 # The words of struct pt_regs, which a probe site's operand counts.
 SAVED_REGISTERS = (

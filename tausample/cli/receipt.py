@@ -40,7 +40,7 @@ def _job(facts: dict[str, Any]) -> str:
 
 def _sample_lines(facts: dict[str, Any]) -> Iterator[Line]:
     samples, cpu = facts["samples"], facts["cpu_seconds"]
-    if not facts["frequency"] and not samples["taken"]:
+    if not (facts["frequency"] or facts["sample_source"] or samples["taken"]):
         yield "samples", "off"
         return
     taken, rate = (
@@ -49,7 +49,11 @@ def _sample_lines(facts: dict[str, Any]) -> Iterator[Line]:
         if facts["frequency"]
         else "",
     )
+    if facts["sample_source"]:
+        rate = f", one for every {facts['events_in_period']:,} of {facts['sample_source']}"
     covered = f"; they stand for {samples['seconds']:.2f} of {cpu:.2f} CPU s" if cpu else ""
+    if facts["paused_share"] or facts["sample_source"]:
+        covered = f"; they stand for {samples['seconds']:.2f} CPU s"
     if (kernel := samples["estimated_kernel_seconds"]) >= 0.005:
         covered += f", {kernel:.2f} s of it estimated as [kernel]"
     yield "samples", f"{taken:,} taken{rate}, {samples['lost']:,} lost{covered}"
@@ -92,17 +96,31 @@ def _timer_lines(facts: dict[str, Any]) -> Iterator[Line]:
         yield "paused", f"{share:.1%} of the run is left out"
 
 
+def _kernel_lines(facts: dict[str, Any]) -> Iterator[Line]:
+    waits, words = facts["waits"] or {}, ("running", "blocked", "preempted")
+    if total := sum(waits.get(f"{word}_seconds", 0) for word in words):
+        text = ", ".join(f"{waits[f'{word}_seconds'] / total:.1%} {word}" for word in words)
+        idle = waits["idle_threads"]
+        yield "wall time", text + f", without {counted(idle, 'idle thread')}" * bool(idle)
+    if reused := facts["counters"].get("waits_not_walked"):
+        yield "waits", f"{reused:,} in quick succession share the stack of an earlier one"
+    for label, key in (("kernel", "kernel_calls"), ("counters", "metrics")):
+        if facts[key]:
+            yield label, listed([f"{name}: {count:,}" for name, count in facts[key].items()], 4)
+
+
 def _findings(summary: Summary) -> Iterator[Line]:
     facts = summary.facts
     yield from _sample_lines(facts)
     yield from _timer_lines(facts)
+    yield from _kernel_lines(facts)
     for index, (site, share) in enumerate(summary.hot_spots):
         where = (
             "not sampled" if site.function == "[kernel]" else os.path.basename(site.module or "")
         )
         name = _short(site.function or "") + f" ({where})" * bool(where and site.function)
         yield "" if index else "hot spots", f"{share:5.1%}  {name or function_name(site)}"
-    yield from (("warning", text) for text in facts["warnings"])
+    yield from (("warning", text) for text in (*facts["binding"], *facts["warnings"]))
 
 
 def _aligned(lines: Iterable[Line], indent: str) -> str:

@@ -24,6 +24,10 @@ def command(pid: int, duration: float | None, **given: Any) -> None:
     from tausample.sampler import procfs, session
 
     chosen = to_options(given, [procfs.executable(pid)])
-    if not (chosen.is_sampling or chosen.wants_uprobes):
-        raise click.UsageError("With sampling off and no --probe there is nothing to record.")
+    if not (
+        chosen.is_sampling or chosen.measures_waits or chosen.wants_uprobes or chosen.needs_bpf
+    ):
+        raise click.UsageError(
+            "With sampling and blocked time off and no --probe there is nothing to record."
+        )
     session.record_attached(pid, duration, chosen, Console())

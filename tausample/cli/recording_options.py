@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,14 @@ from typing import Any
 import click
 
 from tausample.cli.options import F, Number, together
-from tausample.sampler.options import DEFAULT_FREQUENCY, Options, Throttle
+from tausample.sampler.options import (
+    DEFAULT_FREQUENCY,
+    GAUGES,
+    WALL_CLOCKS,
+    Options,
+    Throttle,
+    counter_or_none,
+)
 
 
 def recording_options(function: F) -> F:
@@ -32,8 +40,44 @@ def recording_options(function: F) -> F:
                 "--ebs-period",
                 type=Number(0, min_open=True),
                 metavar="N",
-                help="Microseconds between samples, in place of -F.",
+                help="Microseconds between samples, in place of -F; or events of --ebs-source.",
             ),
+            click.option(
+                "--ebs-source", metavar="EVENT", help="Sample on this counter, not on time."
+            ),
+            click.option(
+                "--metrics",
+                multiple=True,
+                metavar="A,B",
+                help="Counters for timers and samples; see `tausample events`.",
+            ),
+            click.option(
+                "--blocked/--no-blocked",
+                default=True,
+                help="Measure time off the CPU.  [default: on]",
+            ),
+            click.option(
+                "--kernel", is_flag=True, help="Time system calls, page faults and interrupts."
+            ),
+            click.option(
+                *("--tracepoint", "tracepoints"),
+                multiple=True,
+                metavar="GROUP:NAME[:FIELD]",
+                help="Count a tracepoint, and keep a field's values. Repeats.",
+            ),
+            click.option(
+                *("--kprobe", "kprobes"),
+                multiple=True,
+                metavar="GLOB",
+                help="Time these kernel functions; implies --kernel. Repeats.",
+            ),
+            click.option(
+                "--bcc",
+                type=click.Path(path_type=Path, readable=False),
+                metavar="FILE",
+                help="Your own probe, in BCC's C.",
+            ),
+            click.option("--gauges", is_flag=True, help="Record memory, system load and energy."),
             click.option(
                 *("--probe", "probes"),
                 multiple=True,
@@ -88,30 +132,68 @@ def recording_options(function: F) -> F:
     )(function)
 
 
+def _with_sampling(tau: Options, given: dict[str, Any]) -> Options:
+    frequency, period = given["frequency"], given["ebs_period"]
+    if frequency and period:
+        raise click.UsageError("-F and --ebs-period both set the rate; give one.")
+    source = counter_or_none(given["ebs_source"] or (None if frequency else tau.sample_source))
+    if source and frequency:
+        raise click.UsageError("-F is for sampling on time; with --ebs-source give --ebs-period.")
+    microseconds = 1e6 / frequency if frequency else None if source else period
+    is_asked_for = bool(frequency or period or given["ebs_source"])
+    inherited = tau.events_in_period if source == tau.sample_source else None
+    return dataclasses.replace(
+        tau,
+        is_sampling=tau.is_sampling or is_asked_for if given["ebs"] is None else given["ebs"],
+        sample_period=max(int(min(microseconds, 1e12) * 1e3), 1)
+        if microseconds
+        else tau.sample_period,
+        sample_source=source,
+        events_in_period=max(int(min(period, 1e15)), 1) if source and period else inherited,
+    )
+
+
+def _overruled(given: dict[str, Any]) -> list[str]:
+    """The settings that are not even read, so that a bad one does not stop the run."""
+    flags = {
+        "TAU_EBS_PERIOD": given["frequency"] or given["ebs_period"],
+        "TAU_SELECT_FILE": given["select_file"],
+    }
+    return [name for name, is_given in flags.items() if is_given]
+
+
+def _metrics(lists: Sequence[str], settings: Sequence[str]) -> tuple[str, ...]:
+    """The commas in cpu/event=1,umask=2/ part nothing. Time is always measured."""
+    names = [name.strip() for text in lists for name in re.findall(r"(?:/[^/]*/|[^,])+", text)]
+    return tuple(
+        n for n in dict.fromkeys(names if lists else settings) if n and n.upper() not in WALL_CLOCKS
+    )
+
+
 def to_options(given: dict[str, Any], programs: Sequence[str]) -> Options:
     """`programs` are the words that may name the program, beside which tau.conf may lie."""
     from tausample.sampler import select_file, tau_settings
 
-    if given["frequency"] and given["ebs_period"]:
-        raise click.UsageError("-F and --ebs-period both set the rate; give one.")
-    tau, select_path = tau_settings.read(programs, os.environ)
+    tau, select_path = tau_settings.read(programs, os.environ, _overruled(given))
 
     def flag(name: str, setting: bool) -> bool:
         return setting if given.get(name) is None else bool(given[name])
 
-    microseconds = 1e6 / given["frequency"] if given["frequency"] else given["ebs_period"]
     select_path = given["select_file"] or select_path
     chosen = select_file.read(select_path) if select_path else None
     throttle = dataclasses.replace(
         tau.throttle, is_on=flag("throttle", tau.throttle.is_on), budget=given["probe_budget"] / 100
     )
     options = dataclasses.replace(
-        tau,
+        _with_sampling(tau, given),
         output=given["output"],
-        is_sampling=flag("ebs", tau.is_sampling or bool(microseconds)),
-        sample_period=max(int(min(microseconds, 1e12) * 1e3), 1)
-        if microseconds
-        else tau.sample_period,
+        measures_waits=given["blocked"],
+        times_kernel=given["kernel"],
+        tracepoints=given["tracepoints"],
+        kprobes=given["kprobes"],
+        site_probe=given["bcc"],
+        metrics=_metrics(given["metrics"], tau.metrics),
+        gauges=tuple(GAUGES) if given["gauges"] else tau.gauges,
         probes=given["probes"],
         markers=given["markers"],
         select_file=chosen,

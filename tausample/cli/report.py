@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 
 def _heading(data: "Measurements", whole: "Measurements", summary: "Summary") -> list[str]:
+    from tausample.exporters.text_split import split_line
+
     threads = data.threads
     programs = threads["executable"].map(os.path.basename).value_counts().index
     if not data.has_ranks:
@@ -31,6 +33,10 @@ def _heading(data: "Measurements", whole: "Measurements", summary: "Summary") ->
     spans = data.slices[data.rows["slice"]] / 1e9
     when = f", {spans.min():.1f} to {spans.max():.1f} s" if len(spans) else ""
     lines = [printable(f"{', '.join(programs[:3])}: {who}{when}")]
+    if parts := split_line(summary):
+        lines.append(f"Wall time: {parts}")
+    if data.sampled_on:
+        lines.append(printable(f"Sampled on {data.sampled_on}"))
     left_out = []
     launchers = whole.threads[whole.threads["launcher"] & ~whole.threads.index.isin(threads.index)]
     if count := launchers["rank"].nunique():
@@ -54,11 +60,21 @@ def _callers(summary: "Summary", layout: "Layout", name: str | None) -> Iterator
     return callers_view(summary, layout, subjects)
 
 
+def _order(sort: str | None, data: "Measurements") -> str:
+    from tausample.exporters.text import ORDERS
+
+    known = dict(zip(ORDERS, ORDERS, strict=True))
+    known |= {m.name: column for m, column in zip(data.metrics, data.metric_columns, strict=True)}
+    if sort and sort not in known:
+        raise click.BadParameter(f"'{sort}' is none of {', '.join(known)}.", param_hint="'--sort'")
+    return known.get(sort or data.sampled_on or "", "exclusive")
+
+
 @click.command("report")
 @options.source_argument
 @click.option(
     "--view",
-    type=click.Choice(["flat", "tree", "callers", "source"]),
+    type=click.Choice(["flat", "tree", "callers", "source", "time", "kernel"]),
     default="flat",
     show_default=True,
 )
@@ -76,10 +92,15 @@ def _callers(summary: "Summary", layout: "Layout", name: str | None) -> Iterator
 )
 @click.option(
     "--sort",
-    type=click.Choice(["exclusive", "inclusive", "calls"]),
-    default="exclusive",
-    show_default=True,
-    help="The flat view's order. The last two add callers.",
+    metavar="ORDER",
+    help="The flat view's order: exclusive, a metric, inclusive or calls. The last two add "
+    "callers.  [default: exclusive]",
+)
+@click.option(
+    *("--derive", "expressions"),
+    multiple=True,
+    metavar="EXPRESSION",
+    help="Add a column, such as 'rate=page-faults/TIME'. Repeats.",
 )
 @click.option(
     *("-n", "--limit"),
@@ -112,7 +133,8 @@ def command(
     resolution: str | None,
     subject: str | None,
     collapse: tuple[str, ...],
-    sort: str,
+    sort: str | None,
+    expressions: tuple[str, ...],
     limit: int,
     min_percent: float,
     loops: bool,
@@ -126,25 +148,33 @@ def command(
       tausample report app.tausample --view callers --of memcpy
       tausample report app.tausample --collapse libmpi --ranks 0 --from 10
     """
-    from tausample.exporters import text
+    from tausample.exporters import text, text_split
     from tausample.exporters.source import source_view
     from tausample.exporters.text_events import events_table
-    from tausample.profile import coarsen, views
+    from tausample.profile import coarsen, derived, views
 
     if subject and view != "callers":
         raise click.UsageError("--of goes with --view callers; the other views take --under.")
     data, whole = options.load_selected(source, selected, loops and view != "source")
-    resolution = (
-        "line" if view == "source" else resolution or data.presentation.get("resolution") or "line"
-    )
+    if view in ("flat", "tree"):
+        resolution = resolution or data.presentation.get("resolution")
+    resolution = "line" if view == "source" else resolution or "line"
     data = coarsen.at_resolution(coarsen.collapsed(data, collapse), resolution)
     summary = views.Summary(data)
-    layout = text.Layout(terminal_width(), limit or None, sort, min_percent / 100)
+    metrics = [metric.name for metric in data.metrics]
+    columns = [derived.parse(each, metrics) for each in expressions] or [*derived.usual(metrics)]
+    layout = text.Layout(
+        terminal_width(), limit or None, _order(sort, data), min_percent / 100, columns
+    )
     heading = [text.fitted(line, layout.width) for line in _heading(data, whole, summary)]
     if view == "source":
         body = source_view(summary, layout, source_dirs, whole.built)
     elif view == "callers":
         body = _callers(summary, layout, subject)
+    elif view == "time":
+        body = text_split.time_view(summary, layout)
+    elif view == "kernel":
+        body = text_split.kernel_view(summary, layout)
     elif view == "tree":
         body = text.tree_view(summary, layout)
     else:

@@ -35,6 +35,8 @@ def site_name(site: Site, whole_paths: bool) -> str:
     name = function_name(site, whole_paths)
     if site.group == "mpi":
         return f"{name}()"
+    if site.group == "kernel" and site.kind in (TIMER, CONTEXT):
+        return f"[KERNEL] {name}"
     if site.group in ("application", "note") or not (site.function and path):
         return name
     line = f"{site.line},0" if site.kind in (TIMER, CONTEXT) else site.line

@@ -1,6 +1,8 @@
 """TAU's profile.N.C.T files, as pprof, ParaProf and Hatchet read them."""
 
+import contextlib
 import functools
+import itertools
 import re
 import tempfile
 import urllib.parse
@@ -18,16 +20,29 @@ from tausample.exporters.names import THROTTLED, call_site_name, event_name, row
 from tausample.printable import printable
 from tausample.profile import coarsen, events, views
 from tausample.profile.measurements import Measurements
-from tausample.profile.tree import CONTEXT, ROOT, SAMPLE, TIMER, UNWIND, Site, Tree
+from tausample.profile.tree import (
+    BLOCKED,
+    CONTEXT,
+    INCLUSIVE,
+    PREEMPTED,
+    ROOT,
+    SAMPLE,
+    TIMER,
+    UNWIND,
+    WAIT,
+    Site,
+    Tree,
+)
 from tausample.tables import Table
 
 # pprof crashes on a line of 64 KiB. A path is at most its timers, their context (which repeats
 # the last timer), its callers and a sample.
 _LONGEST_NAME = 2000
-_LONGEST_PATH = {TIMER: 40_000, UNWIND: 56_000}
+_LONGEST_PATH = {TIMER: 40_000, UNWIND: 56_000, WAIT: 56_000}
 _LEFT_OUT = Site(UNWIND, "TAU_UNWIND", "[UNWIND] [frames left out]")
 _GROUPS = {CONTEXT: "TAU_SAMPLE_CONTEXT", UNWIND: "TAU_UNWIND", SAMPLE: "TAU_SAMPLE"}
-_TIMER_GROUPS = {"application": "TAU_UTILITY", "mpi": "MPI"}
+_GROUPS |= {BLOCKED: "TAU_BLOCKED", PREEMPTED: "TAU_PREEMPTED", WAIT: "TAU_WAIT"}
+_TIMER_GROUPS = {"application": "TAU_UTILITY", "mpi": "MPI", "kernel": "TAU_KERNEL"}
 _BRACES = str.maketrans("{}", "()")
 
 
@@ -75,9 +90,9 @@ def _as_rows(data: Measurements) -> Measurements:
                 site if keeps_addresses or site.kind == TIMER else site._replace(address=None)
             )
         is_too_long = lengths[parent] > _LONGEST_PATH.get(row.kind, 1 << 30)
-        if row.kind == UNWIND and tree.sites[parent] == _LEFT_OUT:
+        if row.kind in (UNWIND, WAIT) and tree.sites[parent] == _LEFT_OUT:
             return parent
-        if is_too_long and row.kind == UNWIND:
+        if is_too_long and row.kind in (UNWIND, WAIT):
             row = _LEFT_OUT
         elif is_too_long:
             parent = tree.parents[parent]
@@ -91,11 +106,14 @@ def _as_rows(data: Measurements) -> Measurements:
 
 
 def _line(name: str | None, group: str, calls: int, subcalls: int, excl: int, incl: int) -> str:
-    times = f"{round(excl / 1000)} {round(incl / 1000)}"
-    return f'"{name}" {calls} {subcalls} {times} 0 GROUP="{group}" \n'
+    return f'"{name}" {calls} {subcalls} {excl} {incl} 0 GROUP="{group}" \n'
 
 
-def _values(rows: Table) -> Iterator[tuple[int, ...]]:
+def _values(rows: Table, column: str | None) -> Iterator[tuple[int, ...]]:
+    """Of a metric's column, or else of time in microseconds. Call sites have no counts."""
+    for side, front in (("exclusive", ""), ("inclusive", INCLUSIVE)):
+        amounts = rows.get(front + column, rows[side] * 0) if column else rows[side] / 1000
+        rows = rows | {side: np.rint(amounts).astype(np.int64)}
     # pprof hides a row with no calls, as a timer that began before --from would be.
     rows = rows | {"calls": np.maximum(rows["calls"], 1)}
     return zip(*(rows[name].tolist() for name in ("node", *views.VALUES)), strict=True)
@@ -159,7 +177,7 @@ def _event_lines(names: list[str], rows: Table) -> Iterator[str]:
         yield f'"{names[name]}" {count} {" ".join(f"{value:.16G}" for value in values)}\n'
 
 
-def _metadata_xml(pairs: dict[str, str]) -> str:
+def _metadata_xml(pairs: dict[str, str], metric: str) -> str:
     def text(value: str) -> str:
         lines = (
             escape(printable(line), {'"': "&quot;", "'": "&apos;"}) for line in value.split("\n")
@@ -167,7 +185,7 @@ def _metadata_xml(pairs: dict[str, str]) -> str:
         return "&#xa;".join(line.replace("#", "&#35;") for line in lines)  # it ends the heading
 
     # Hatchet takes the first value for the metric's name.
-    ordered = [("Metric Name", "TIME"), *sorted(p for p in pairs.items() if p[0] != "Metric Name")]
+    ordered = [("Metric Name", metric), *sorted(p for p in pairs.items() if p[0] != "Metric Name")]
     attributes = (
         f"<attribute><name>{text(name)}</name><value>{text(value)}</value></attribute>"
         for name, value in ordered
@@ -203,19 +221,25 @@ def _write_all(data: Measurements, folder: Path) -> None:
     def rows_of(table: Table, thread: int) -> Table:
         return tables.take(table, np.arange(*table["owner"].searchsorted([thread, thread + 1])))
 
-    for thread, name in _file_names(threads).items():
+    columns = {m.name: c for m, c in zip(data.metrics, data.metric_columns, strict=True)}
+    for (thread, name), metric in itertools.product(
+        _file_names(threads).items(), ["TIME", *columns]
+    ):
         lines = [
             _line(*row, *values)
             for rows, table in sections
-            for index, *values in _values(rows_of(table, thread))
+            for index, *values in _values(rows_of(table, thread), columns.get(metric))
             if (row := rows[index])
         ]
         described = metadata.get_group(thread)
         pairs = dict(zip(described["name"], described["value"], strict=True))
         pairs |= {tau_files.OUR_MARK: "1", "Rank": str(threads["rank"][thread])}
-        with (folder / name).open("w", encoding="utf-8") as file:
-            file.write(f"{len(lines)} templated_functions_MULTI_TIME\n")
-            file.write(f"# Name Calls Subrs Excl Incl ProfileCalls # {_metadata_xml(pairs)}\n")
+        place = folder / tau_files.folder_of(metric) if columns else folder
+        place.mkdir(exist_ok=True)
+        with (place / name).open("w", encoding="utf-8") as file:
+            file.write(f"{len(lines)} templated_functions_MULTI_{tau_files.as_word(metric)}\n")
+            file.write("# Name Calls Subrs Excl Incl ProfileCalls # ")
+            file.write(_metadata_xml(pairs, metric) + "\n")
             file.writelines([*lines, "0 aggregates\n"])
             file.writelines(_event_lines(event_names, rows_of(event_totals, thread)))
 
@@ -238,5 +262,10 @@ def export(data: Measurements, folder: Path) -> None:
             _write_all(_as_rows(_as_presented(data)), Path(drafts))
             for path in old:
                 path.unlink()
-            for path in Path(drafts).iterdir():
-                path.replace(folder / path.name)
+            for emptied in {path.parent for path in old} - {folder}:
+                with contextlib.suppress(OSError):  # it has other files
+                    emptied.rmdir()
+            for path in list(Path(drafts).rglob("profile.*")):
+                target = folder / path.relative_to(drafts)
+                target.parent.mkdir(exist_ok=True)
+                path.replace(target)

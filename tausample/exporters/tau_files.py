@@ -14,8 +14,18 @@ def _is_ours(path: Path) -> bool:
         return f"<name>{OUR_MARK}</name>".encode() in file.readline() + file.readline()
 
 
+def as_word(metric: str) -> str:
+    return re.sub(r'[\s/\\?%*:|"<>=]', "_", metric)
+
+
+def folder_of(metric: str) -> str:
+    """Where each metric's files go, if there are several."""
+    return f"MULTI__{as_word(metric)}"
+
+
 def earlier_export(folder: Path) -> list[Path]:
-    found = [path for path in folder.iterdir() if _PROFILE_FILE.fullmatch(path.name)]
+    present = [*folder.iterdir(), *folder.glob("MULTI__*/*")]
+    found = [path for path in present if _PROFILE_FILE.fullmatch(path.name)]
     if not all(map(_is_ours, found)):
         raise TausampleError(
             f"{folder} holds TAU profiles that tausample did not write.", "Give -o a new folder."

@@ -3,24 +3,38 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 from rich.cells import cell_len, set_cell_size
 
 from tausample.cpp_names import in_brief, without_parameters
 from tausample.exporters.names import THROTTLED, call_site_name, function_name, row_name, site_name
-from tausample.profile.tree import CONTEXT, SAMPLE, TIMER, UNWIND, Site
+from tausample.profile.derived import Derived
+from tausample.profile.tree import (
+    BLOCKED,
+    CONTEXT,
+    INCLUSIVE,
+    PREEMPTED,
+    SAMPLE,
+    TIMER,
+    UNWIND,
+    WAIT,
+    Site,
+)
 from tausample.profile.views import Row, Summary
 
 # On a narrow terminal these columns go, in this order, while names have less room than this.
 _EXPENDABLE = (("Inclusive usec/call", 48), ("#Subrs", 48), ("Min", 36), ("Max", 30), ("#Call", 30))
 _LEAST_ROOM = 16
+ORDERS = ("exclusive", "inclusive", "calls")
 
 
 @dataclass(frozen=True)
 class Layout:
     width: int | None  # None in a pipe: nothing is cut or left out
     limit: int | None = None
-    sort: str = "exclusive"
+    sort: str = "exclusive"  # one of ORDERS, or a metric's column
     least_share: float = 0.0
+    derived: Sequence[Derived] = ()
 
 
 def milliseconds(nanoseconds: float) -> str:
@@ -32,6 +46,21 @@ def milliseconds(nanoseconds: float) -> str:
 
 def _count(value: float) -> str:
     return f"{value:.0f}" if value.is_integer() else f"{value:.1f}"
+
+
+def _metric_cells(
+    row: Row, summary: Summary, layout: Layout, side: str
+) -> Iterator[tuple[tuple[str, str], str]]:
+    data = summary.data
+    for metric, column in zip(data.metrics, data.metric_columns, strict=True):
+        mark = "~" * metric.is_estimate
+        yield (metric.name, mark + "excl."), f"{row.counts[column]:,.0f}"
+        if side == "inclusive":
+            yield (metric.name, mark + "incl."), f"{row.counts[INCLUSIVE + column]:,.0f}"
+    times = {"exclusive": row.exclusive, "inclusive": row.inclusive}
+    for each in layout.derived:
+        value = float(each.of(data.by_metric(row.counts | times, side == "inclusive")))
+        yield (each.name, side[:4] + "."), "-" if np.isnan(value) else f"{value:.4g}"
 
 
 def _cells(row: Row, summary: Summary, spread_of: str) -> dict[tuple[str, str], str]:
@@ -80,10 +109,13 @@ def _fitted_name(site: Site, room: int | None) -> str:
 
 
 def table(
-    rows: Sequence[tuple[str, Row]], summary: Summary, spread_of: str, width: int | None
+    rows: Sequence[tuple[str, Row]], summary: Summary, spread_of: str, layout: Layout
 ) -> Iterator[str]:
     """`rows` have the text that goes before their names."""
-    cells = [_cells(row, summary, spread_of) for _, row in rows]
+    cells, width = [_cells(row, summary, spread_of) for _, row in rows], layout.width
+    for texts, (_, row) in zip(cells, rows, strict=True):
+        if row.counts or not summary.data.metrics:  # call sites have no counts
+            texts.update(_metric_cells(row, summary, layout, spread_of))
     widths = {
         heading: max(*map(len, heading), *(len(each[heading]) for each in cells))
         for heading in cells[0]
@@ -105,6 +137,23 @@ def table(
         yield line(texts, indent + _fitted_name(row.site, room and room - len(indent)))
 
 
+def plain_table(
+    headings: Sequence[str],
+    name_heading: str,
+    rows: Sequence[tuple[Sequence[str], str]],
+    width: int | None,
+    limit: int | None = None,
+) -> Iterator[str]:
+    """Each row has its cells and a name."""
+    shown = [(headings, name_heading), *rows[:limit]]
+    widths = [max(len(cells[column]) for cells, _ in shown) for column in range(len(headings))]
+    lines = [" ".join([*map(str.rjust, cells, widths), name]).rstrip() for cells, name in shown]
+    lines.insert(1, "-" * (width or len(lines[0]) + 32))
+    if hidden := len(rows) + 1 - len(shown):
+        lines.append(f"... and {hidden:,} more; --limit 0 shows all.")
+    return (fitted(line, width) for line in lines)
+
+
 def _call_site_row(row: Row, caller: Site) -> Row:
     name = call_site_name(function_name(row.site), caller, whole_paths=False)
     return replace(row, site=Site(TIMER, "note", name))
@@ -112,21 +161,30 @@ def _call_site_row(row: Row, caller: Site) -> Row:
 
 def flat_view(summary: Summary, layout: Layout) -> Iterator[str]:
     rows = summary.flat()
-    frames = (SAMPLE,) if layout.sort == "exclusive" else (SAMPLE, UNWIND)
-    loops = [row for row in rows if row.site.group == "loop"]
+    frames = (SAMPLE, UNWIND) if layout.sort in ("inclusive", "calls") else (SAMPLE,)
+    loops = [row for row in rows if row.site.group == "loop" and row.site.kind != WAIT]
+    waits = [
+        row
+        for row in rows
+        if row.inclusive >= layout.least_share * summary.total
+        if row.site.kind in (BLOCKED, PREEMPTED)
+        or (row.site.kind == WAIT and (row.exclusive or UNWIND in frames))
+    ]
     for title, chosen in {
         "Timers": [row for row in rows if row.site.kind in (TIMER, CONTEXT)],
         "Call sites": [_call_site_row(*pair) for pair in summary.call_sites()],
         "Samples": [row for row in rows if row.site.kind in frames and row.site.group != "loop"],
         "Loops": loops,
+        "Waits": waits,
     }.items():
-        chosen.sort(key=lambda row: (-getattr(row, layout.sort), -row.inclusive))
+        order = "inclusive" if title == "Waits" and layout.sort != "calls" else layout.sort
+        chosen.sort(key=lambda r: (-getattr(r, order, r.counts.get(order, 0)), -r.inclusive))
         if not chosen:
             continue
         yield from ("", title)
         shown = [("", row) for row in chosen[: layout.limit]]
         spread_of = "inclusive" if layout.sort == "inclusive" or title != "Samples" else "exclusive"
-        yield from table(shown, summary, spread_of, layout.width)
+        yield from table(shown, summary, spread_of, layout)
         if hidden := len(chosen) - len(shown):
             yield fitted(f"... and {hidden:,} more; --limit 0 shows all.", layout.width)
 
@@ -148,7 +206,7 @@ def tree_view(summary: Summary, layout: Layout) -> Iterator[str]:
     if not rows:
         return
     yield ""
-    yield from table(rows, summary, "inclusive", layout.width)
+    yield from table(rows, summary, "inclusive", layout)
     if layout.least_share:
-        note = f"Samples under {layout.least_share:.2%} are left out; --min-percent 0 shows all."
+        note = f"Rows under {layout.least_share:.2%} are left out; --min-percent 0 shows all."
         yield fitted(note, layout.width)

@@ -19,7 +19,7 @@ def callers_view(summary: Summary, layout: Layout, subjects: Sequence[Reversed])
     if not rows:
         return
     yield ""
-    yield from table(rows, summary, "inclusive", layout.width)
+    yield from table(rows, summary, "inclusive", layout)
     if layout.least_share:
         note = f"Paths under {layout.least_share:.2%} are left out; --min-percent 0 shows all."
         yield fitted(note, layout.width)

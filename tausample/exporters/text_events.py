@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tausample import moments
 from tausample.exporters.names import event_name
-from tausample.exporters.text import Layout, fitted
+from tausample.exporters.text import Layout, plain_table
 from tausample.profile import events
 from tausample.profile.measurements import Measurements
 
@@ -24,13 +24,7 @@ def events_table(data: Measurements, layout: Layout) -> Iterator[str]:
     ]
     values = zip(*(column.tolist() for column in moments.described(totals).values()), strict=True)
     rows = sorted(zip(names, ([*map(_number, each)] for each in values), strict=True))
-    if not rows:
-        return
-    shown = [("Name", list(_HEADINGS)), *rows[: layout.limit]]
-    widths = [max(len(cells[column]) for _, cells in shown) for column in range(len(_HEADINGS))]
-    lines = [" ".join([*map(str.rjust, cells, widths), name]) for name, cells in shown]
-    yield from ("", "Events")
-    lines.insert(1, "-" * (layout.width or len(lines[0]) + 32))
-    if hidden := len(rows) + 1 - len(shown):
-        lines.append(f"... and {hidden:,} more; --limit 0 shows all.")
-    yield from (fitted(line, layout.width) for line in lines)
+    if rows:
+        yield from ("", "Events, over all these threads")
+        shown = [(cells, name) for name, cells in rows]
+        yield from plain_table(_HEADINGS, "Name", shown, layout.width, layout.limit)

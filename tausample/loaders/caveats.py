@@ -24,7 +24,13 @@ _LOSSES = {
     "timer_threads_lost": "Threads whose own timers could not be matched to them: {:,}.",
     "timer_processes_lost": "Processes that could not map the memory for their own timers: {:,}. "
     "It takes 230 MB of address space (ulimit -v), and a collector of the same user or root.",
-    "markers_lost": "USDT hits lost to a full buffer or an unreadable argument: {:,}.",
+    "markers_lost": "Values of markers and tracepoints lost to a full buffer or an unreadable "
+    "argument: {:,}.",
+    "waits_lost": "Waits not counted, because a table was full: {:,}.",
+    "switches_lost": "Context switches lost to full buffers: {:,}. Blocked and preempted time are "
+    "too low; the bpf backend loses none.",
+    "kernel_events_skipped": "Kernel events not counted, because they interrupted the counting of "
+    "another: {:,}.",
     "values_not_finite": "Event values left out because they are NaN or beyond 1e138: {:,}.",
 }
 # Below this many periods, or share of the CPU time, a shortfall can be chance.
@@ -54,7 +60,7 @@ def cpu_seconds(files: Sequence[CollectorFile]) -> float | None:
 
 def _unexplained(file: CollectorFile) -> Iterator[str]:
     cpu, header = cpu_seconds([file]), file.header
-    if not (cpu and header and header.period) or file.damaged_bytes:
+    if not (cpu and header and header.period) or header.sample_source or file.damaged_bytes:
         return
     paused = file.status.counters.get("samples_paused", 0) * header.period
     missing = cpu - (int(file.whole("samples")["time"].sum()) + paused) / 1e9
@@ -75,6 +81,9 @@ def _of_file(file: CollectorFile) -> Iterator[str]:
     yield from file.status.notes
     yield from file.status.timer_notes
     yield from _unexplained(file)
+    if file.header and (scaled := file.status.estimated_counters):
+        names = listed([file.header.counters[index] for index in scaled])
+        yield f"{names}: scaled estimates, because the processor ran out of counters."
     yield from _of_pauses(file)
     for module, problems in file.problems.items():
         if module in file.modules:

@@ -4,20 +4,20 @@ import datetime
 import os
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from tausample import moments, tables
-from tausample.loaders import late_names, numbering
+from tausample.loaders import late_names, numbering, placement
 from tausample.loaders.call_sites import CallSites
 from tausample.loaders.caveats import caveats
 from tausample.loaders.sites import Nodes
 from tausample.printable import encodable
-from tausample.profile.measurements import EventName, Measurements
-from tausample.profile.tree import ROOT, Site, Tree
+from tausample.profile.measurements import EventName, Measurements, Metric
+from tausample.profile.tree import METRIC, ROOT, Site, Tree
 from tausample.recording import reader, schema
 from tausample.recording.reader import CollectorFile
 from tausample.tables import Array, Table
@@ -28,7 +28,9 @@ _THREAD_COLUMNS = {
     "host": "object",
     **dict.fromkeys(("pid", "tid"), "int64"),
     **dict.fromkeys(("name", "executable"), "object"),
-    **dict.fromkeys(("start", "end", "cpu_time"), "float64"),
+    **dict.fromkeys(("start", "end", "cpu_time", "blocked_time", "preempted_time"), "float64"),
+    **dict.fromkeys(("allowed_cpus", "used_cpus"), "object"),
+    "migrations": "float64",
 }
 
 
@@ -48,6 +50,10 @@ def _thread_rows(files: Sequence[CollectorFile]) -> tuple[dict[tuple[int, int], 
     (places, has_ranks), rows = numbering.number_processes(files), {}
     for index, (file, offset) in enumerate(zip(files, numbering.start_offsets(files), strict=True)):
         counts: Counter[int] = Counter()
+        waited, has_waits = (
+            placement.off_cpu_times(file),
+            file.header and file.header.measures_waits,
+        )
         for thread in sorted(file.threads.values(), key=lambda each: each.id):
             process, place = file.processes[thread.process], places[index, thread.process]
             end = file.duration if thread.end is None else thread.end
@@ -57,6 +63,8 @@ def _thread_rows(files: Sequence[CollectorFile]) -> tuple[dict[tuple[int, int], 
                 *(process.pid, thread.tid, thread.name, encodable(process.executable)),
                 *((offset + moment) / 1e9 for moment in (thread.start, end)),
                 None if thread.cpu_time is None else thread.cpu_time / 1e9,
+                *(times[thread.id] / 1e9 if has_waits else None for times in waited),
+                *(thread.allowed_cpus, thread.used_cpus, thread.migrations),
             )
             counts[process.id] += 1
     return dict(sorted(rows.items(), key=lambda item: item[1][:3])), has_ranks
@@ -70,6 +78,13 @@ def _metadata(file: CollectorFile, thread: schema.Thread) -> Iterator[tuple[str,
     yield "Thread Name", thread.name
     yield "pid", str(process.pid)
     yield "tid", str(thread.tid)
+    for name, value in (
+        ("CPUs Allowed List", thread.allowed_cpus),
+        ("CPUs Used List", thread.used_cpus),
+        ("CPU Migrations", thread.migrations),
+    ):
+        if value is not None:
+            yield name, str(value)
     for timer, moment in process.probed_since:
         if timer in file.timers:
             yield f"Probed Since (s): {file.timers[timer].name}", f"{moment / 1e9:.6f}"
@@ -87,35 +102,69 @@ def _metadata(file: CollectorFile, thread: schema.Thread) -> Iterator[tuple[str,
     yield from header.metadata.items()
     yield "TAU_SAMPLING", "on" if header.period else "off"
     if header.period:
-        yield "TAU_EBS_PERIOD", str(round(header.period / 1e3))
+        period = header.period if header.sample_source else round(header.period / 1e3)
+        yield "TAU_EBS_PERIOD", str(period)
+    if header.sample_source:
+        yield "TAU_EBS_SOURCE", header.sample_source
+    for name, terms in header.metrics.items():
+        if [header.counters[index] for _, index in terms] != [name]:
+            yield f"Counters of {name}", " ".join(f"{w:+} {header.counters[i]}" for w, i in terms)
     yield "tausample Backend", header.backend
     yield "tausample Version", header.tool_version
     yield from process.metadata.items()
 
 
-def _rows(thread: Array, node: Array, calls: Array, exclusive: Array) -> Table:
-    columns = {"thread": thread, "node": node, "calls": calls, "exclusive": exclusive}
-    return {name: np.asarray(column, np.int64) for name, column in columns.items()}
+def _metrics(files: Sequence[CollectorFile]) -> list[Metric]:
+    estimates: dict[str, bool] = {}
+    for file in files:
+        for name, terms in file.header.metrics.items() if file.header else ():
+            is_scaled = any(index in file.status.estimated_counters for _, index in terms)
+            estimates[name] = estimates.get(name, False) or is_scaled or _counts_by_sampling(file)
+    return [Metric(*each) for each in estimates.items()]
 
 
-def _slice_rows(piece: schema.Slice, lives: Array, nodes: Nodes, tree: Tree) -> Table:
+def _counts_by_sampling(file: CollectorFile) -> bool:
+    return bool(file.header and file.header.backend == "perf")
+
+
+def _slice_rows(
+    piece: schema.Slice, file: CollectorFile, lives: Array, nodes: Nodes, metrics: list[Metric]
+) -> Table:
     """`lives` has a row for each thread: its id, start and end."""
-    samples, timers, pauses = piece.samples, piece.timers, piece.pauses
-    keys = zip(*(samples[name].tolist() for name in ("context", "stack", "end")), strict=True)
-    sampled = [nodes.sample(*key) for key in keys]
-    timed = np.array(list(map(nodes.timer, timers["context"].tolist())), np.int64)
-    callers = np.array([max(tree.parents[node], ROOT) for node in timed.tolist()])
+    sums = file.header.metrics if file.header else {}
+
+    def rows(table: Table, node: Any, calls: Any, time: Any, counted: Any = 0) -> Table:
+        columns = {"thread": table["thread"], "node": node, "calls": calls, "exclusive": time}
+        for number, metric in enumerate(metrics):
+            terms = sums.get(metric.name, ())
+            total = sum(weight * table.get(f"counter_{index}", 0) for weight, index in terms)
+            columns[f"{METRIC}{number}"] = total * counted
+        zeros = np.zeros(tables.length(table), np.int64)
+        return {name: zeros + np.asarray(column, np.int64) for name, column in columns.items()}
+
+    def each(place: Callable[..., int], table: Table, *keys: str) -> list[int]:
+        return list(map(place, *(table[key].tolist() for key in keys)))
+
+    samples, timers, waits = piece.samples, piece.timers, piece.waits
+    sampled = each(nodes.sample, samples, "context", "stack", "end")
+    waited = each(nodes.wait, waits, "context", "stack", "end", "cause")
+    timed = each(nodes.timer, timers, "context")
+    callers = [max(nodes.tree.parents[node], ROOT) for node in timed]
     lives = lives[(lives[:, 1] < piece.end) & (lives[:, 2] > piece.start)]
     alive = np.minimum(lives[:, 2], piece.end) - np.maximum(lives[:, 1], piece.start)
-    return tables.concatenate(
-        [
-            _rows(samples["thread"], np.array(sampled), samples["count"], samples["time"]),
-            _rows(lives[:, 0], np.full(len(lives), ROOT), alive * 0, alive),
-            _rows(pauses["thread"], pauses["time"] * 0 + ROOT, pauses["time"] * 0, -pauses["time"]),
-            _rows(timers["thread"], timed, timers["calls"], timers["time"]),
-            _rows(timers["thread"], callers, timers["calls"] * 0, -timers["time"]),
-        ]
-    )
+    # A row for the root holds what its whole thread counted, and comes off no caller.
+    has_caller = timers["context"] != schema.ROOT_CONTEXT
+    parts = [
+        rows(samples, sampled, samples["count"], samples["time"], 1),
+        rows(waits, waited, waits["count"], waits["time"]),
+        rows({"thread": lives[:, 0]}, ROOT, 0, alive),
+        rows(piece.pauses, ROOT, 0, -piece.pauses["time"]),
+        rows(timers, timed, timers["calls"], timers["time"], 1),
+        rows(timers, callers, 0, -timers["time"], -1 * has_caller),
+    ]
+    if metrics and _counts_by_sampling(file):
+        parts.append(rows(samples, each(nodes.timer, samples, "context"), 0, 0, 1))
+    return tables.concatenate(parts)
 
 
 def _event_rows(
@@ -139,7 +188,7 @@ def read_measurements(source: str | os.PathLike[str], with_loops: bool = False) 
         _define_lost_threads(file)
     thread_rows, has_ranks = _thread_rows(files)
     indices = {key: index for index, key in enumerate(thread_rows)}
-    tree = Tree()
+    tree, metrics = Tree(), _metrics(files)
     spans: list[tuple[int, int]] = []
     event_names: dict[EventName, int] = {}
     callers: dict[Site, int] = {}
@@ -157,7 +206,7 @@ def read_measurements(source: str | os.PathLike[str], with_loops: bool = False) 
             schema.Slice(0, 0, file.whole("samples"), file.whole("timers"))
         ]:
             found = [
-                _slice_rows(piece, lives.reshape(-1, 3), nodes, tree),
+                _slice_rows(piece, file, lives.reshape(-1, 3), nodes, metrics),
                 _event_rows(piece.events, file, nodes, event_names),
                 sites.rows(piece.timers),
             ]
@@ -189,5 +238,7 @@ def read_measurements(source: str | os.PathLike[str], with_loops: bool = False) 
         },
         *(events, list(event_names), call_sites, list(callers)),
         next((file.header.presentation for file in files if file.header), {}),
+        metrics,
+        next((file.header.sample_source for file in files if file.header), None),
         tuple(caveats(files)),
     )

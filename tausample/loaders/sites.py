@@ -3,12 +3,18 @@
 import functools
 
 from tausample.printable import encodable
-from tausample.profile.tree import ROOT, SAMPLE, TIMER, UNWIND, Site, Tree
+from tausample.profile.tree import BLOCKED, PREEMPTED, ROOT, SAMPLE, TIMER, UNWIND, WAIT, Site, Tree
 from tausample.recording import names, schema
 from tausample.recording.reader import CollectorFile
 
 _DAMAGED = "[lost to damage]"
 _GROUPS = {"function": "user", "inlined": "inlined"}
+_CAUSES = {
+    **{cause.value: cause.name.lower().replace("_", " ") for cause in schema.Cause},
+    schema.Cause.PREEMPTED: "waiting for a CPU",
+    schema.Cause.UNKNOWN: "cause unknown",
+    schema.Cause.IO: "I/O",
+}
 
 
 def frame_sites(file: CollectorFile, frame: int, with_loops: bool = False) -> list[Site]:
@@ -45,12 +51,12 @@ class Nodes:
         self, file: CollectorFile, tree: Tree, with_loops: bool, throttled: set[str]
     ) -> None:
         self._throttled = throttled
-        self._file, self._tree, self._with_loops = file, tree, with_loops
+        self._file, self.tree, self._with_loops = file, tree, with_loops
         self._timers = {schema.ROOT_CONTEXT: ROOT}
         self._sites: dict[tuple[int, bool], list[Site]] = {}
         self._showing_loops: set[int] = set()
         self._callers: dict[tuple[int, int], int] = {}
-        self.sample = functools.cache(self._sample)
+        self.sample, self.wait = functools.cache(self._sample), functools.cache(self._wait)
 
     def timer(self, context: int) -> int:
         path: dict[int, int] = {}
@@ -61,12 +67,12 @@ class Nodes:
             context = parent
         if context not in self._timers:
             name = "[timer overflow]" if context == schema.OVERFLOW_CONTEXT else "[context unknown]"
-            self._timers[context] = self._tree.child(ROOT, Site(TIMER, "note", name))
+            self._timers[context] = self.tree.child(ROOT, Site(TIMER, "note", name))
         node = self._timers[context]
         for each, timer in reversed(path.items()):
             site, record = self._timer_site(timer), self._file.timers.get(timer)
             shows_loops = node in self._showing_loops or (record and record.shows_loops)
-            node = self._timers[each] = self._tree.child(node, site)
+            node = self._timers[each] = self.tree.child(node, site)
             if shows_loops:
                 self._showing_loops.add(node)
         return node
@@ -94,10 +100,10 @@ class Nodes:
 
     def _under(self, node: int, sites: list[Site]) -> int:
         for site in sites:
-            node = self._tree.child(node, site)
+            node = self.tree.child(node, site)
         return node
 
-    def _caller_node(self, top: int, stack: int, with_loops: bool) -> int:
+    def _caller_node(self, top: int, stack: int, with_loops: bool, kind: str = UNWIND) -> int:
         stacks, unseen = self._file.stacks, []
         while stack and (top, stack) not in self._callers:
             caller, frame = stacks.get(stack, (0, 0))
@@ -105,22 +111,31 @@ class Nodes:
             stack = caller if caller < stack else 0
         node = self._callers.get((top, stack), top)
         for stack, frame in reversed(unseen):
-            node = self._callers[top, stack] = self._under(node, self._levels(frame, with_loops))
+            sites = self._levels(frame, with_loops)
+            sites = sites if kind == UNWIND else [site._replace(kind=kind) for site in sites]
+            node = self._callers[top, stack] = self._under(node, sites)
         return node
+
+    def _wait(self, context: int, stack: int, end: int, cause: int) -> int:
+        timer, kind = self.timer(context), PREEMPTED if cause == schema.Cause.PREEMPTED else BLOCKED
+        top = self._under(
+            self.tree.context(timer), [Site(kind, "note", _CAUSES.get(cause, "other"))]
+        )
+        if stack and end not in schema.WHOLE_ENDS:
+            top = self.tree.child(top, Site(WAIT, "note", f"[stack cut: {schema.end_text(end)}]"))
+        return self._caller_node(top, stack, self._with_loops or timer in self._showing_loops, WAIT)
 
     def _sample(self, context: int, stack: int, end: int) -> int:
         timer = self.timer(context)
         top, with_loops = (
-            self._tree.context(timer),
+            self.tree.context(timer),
             self._with_loops or timer in self._showing_loops,
         )
         if end not in schema.WHOLE_ENDS:
-            top = self._tree.child(
-                top, Site(UNWIND, "note", f"[stack cut: {schema.end_text(end)}]")
-            )
+            top = self.tree.child(top, Site(UNWIND, "note", f"[stack cut: {schema.end_text(end)}]"))
         caller, frame = self._file.stacks.get(stack, (0, 0))
         *outer, leaf = (
             self._levels(frame, with_loops) if stack else [Site(UNWIND, "note", "[kernel]")]
         )
         node = self._under(self._caller_node(top, caller, with_loops), outer)
-        return self._tree.child(node, leaf._replace(kind=SAMPLE))
+        return self.tree.child(node, leaf._replace(kind=SAMPLE))

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from tausample import tables
-from tausample.loaders import late_names, numbering
+from tausample.loaders import late_names, numbering, placement
 from tausample.loaders.caveats import caveats, cpu_seconds, probed_since
 from tausample.loaders.sites import frame_sites
-from tausample.profile.tree import UNWIND, Site
+from tausample.profile.tree import IDLE_SHARE, UNWIND, Site
 from tausample.recording import reader, schema
 from tausample.recording.reader import CollectorFile
 from tausample.recording.schema import End, SampleFlag
@@ -67,8 +67,9 @@ def _sample_facts(files: Sequence[CollectorFile]) -> dict[str, Any]:
 def _timer_facts(files: Sequence[CollectorFile], launchers: set[tuple[int, int]]) -> dict[str, Any]:
     """The timers that took longest come first."""
     calls = Counter(
-        {timer.name or "[unnamed]": 0 for file in files for timer in file.timers.values()}
+        {t.name or "[unnamed]": 0 for f in files for t in f.timers.values() if t.group != "kernel"}
     )
+    kernel_calls: Counter[str] = Counter()
     times: Counter[str] = Counter()
     events: Counter[str] = Counter()
     cost = paused = lives = 0
@@ -81,7 +82,9 @@ def _timer_facts(files: Sequence[CollectorFile], launchers: set[tuple[int, int]]
             *(column.tolist() for column in totals.values()), strict=True
         ):
             if timer := file.timers.get(file.contexts.get(context, (0, 0))[1]):
-                calls[timer.name or "[unnamed]"] += count
+                (kernel_calls if timer.group == "kernel" else calls)[timer.name or "[unnamed]"] += (
+                    count
+                )
                 times[timer.name or "[unnamed]"] += time
                 cost += count * timer.cost
         values, pauses = file.whole("events"), file.whole("pauses")
@@ -95,11 +98,47 @@ def _timer_facts(files: Sequence[CollectorFile], launchers: set[tuple[int, int]]
     records += (event for file in files for event in file.events.values())
     return {
         "timer_calls": {name: calls[name] for name in sorted(calls, key=lambda name: -times[name])},
+        "kernel_calls": dict((+kernel_calls).most_common()),
         "event_counts": dict(events.most_common()),
         "throttled": list({each.name: None for each in records if each.throttled is not None}),
         "probe_seconds": cost / 1e9,
         "paused_share": paused / max(lives, 1),
     }
+
+
+def _wait_facts(
+    files: Sequence[CollectorFile], launchers: set[tuple[int, int]]
+) -> dict[str, float] | None:
+    """As in reports, launchers and threads that only idle are left out, unless all do."""
+    if not any(file.header and file.header.measures_waits for file in files):
+        return None
+    threads = []
+    for index, file in enumerate(files):
+        blocked, preempted = placement.off_cpu_times(file)
+        paused = file.whole("pauses")
+        paused_times = np.bincount(
+            paused["thread"], paused["time"], max(file.threads, default=0) + 1
+        )
+        for each in file.threads.values():
+            if (index, each.process) not in launchers:
+                life = (each.end or file.duration) - each.start - paused_times[each.id]
+                waits = blocked[each.id], preempted[each.id]
+                threads.append((max(life - sum(waits), 0), *waits))
+    busy = [times for times in threads if times[0] > IDLE_SHARE * sum(times)] or threads
+    names = ("running_seconds", "blocked_seconds", "preempted_seconds")
+    sums = {name: sum(times[i] for times in busy) / 1e9 for i, name in enumerate(names)}
+    return sums | {"idle_threads": len(threads) - len(busy)}
+
+
+def _metric_totals(files: Sequence[CollectorFile]) -> dict[str, int]:
+    totals: Counter[str] = Counter()
+    for file in files:
+        table = file.whole("samples" if file.header and file.header.backend == "perf" else "timers")
+        if "stack" not in table:
+            table = tables.take(table, table["context"] == schema.ROOT_CONTEXT)
+        for name, terms in file.header.metrics.items() if file.header else ():
+            totals[name] += sum(w * int(np.sum(table.get(f"counter_{i}", 0))) for w, i in terms)
+    return dict(totals)
 
 
 def summarize(source: str | os.PathLike[str]) -> Summary:
@@ -110,6 +149,7 @@ def summarize(source: str | os.PathLike[str]) -> Summary:
     launchers = {key for key, place in places.items() if place.is_launcher}
     headers = [file.header for file in files if file.header]
     header = headers[0] if headers else None
+    period, sampled_on = (header.period, header.sample_source) if header else (0, None)
     threads = [thread for file in files for thread in file.threads.values()]
     counters: Counter[str] = Counter()
     for file in files:
@@ -121,7 +161,9 @@ def summarize(source: str | os.PathLike[str]) -> Summary:
         "command": header and header.command,
         "attached_pid": header and header.attached_pid,
         "backend": header and header.backend,
-        "frequency": 1e9 / header.period if header and header.period else None,
+        "frequency": 1e9 / period if period and not sampled_on else None,
+        "sample_source": sampled_on,
+        "events_in_period": period if sampled_on else None,
         "hosts": sorted({each.host for each in headers}),
         "started": min((each.started for each in headers), default=None),
         "duration": max(file.duration for file in files) / 1e9,
@@ -134,6 +176,9 @@ def summarize(source: str | os.PathLike[str]) -> Summary:
         "cpu_seconds": cpu_seconds(files),
         "samples": _sample_facts(files),
         **_timer_facts(files, launchers),
+        "waits": _wait_facts(files, launchers),
+        "metrics": _metric_totals(files),
+        "binding": placement.warnings(files, places, has_ranks),
         "probed_since": {name: moment / 1e9 for name, moment in probed_since(files).items()},
         "counters": dict(counters),
         "modules": [

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tausample.profile.tree import CONTEXT, ROOT, SAMPLE, TIMER, UNWIND, Site, Tree
+from tausample.profile.tree import ROOT, SAMPLE, TIMER, UNWIND, WAIT, Site, Tree
 from tausample.profile.views import Row, Summary
 
 
@@ -21,11 +21,10 @@ class Reversed(NamedTuple):
 def _subject(site: Site) -> Site | None:
     if site.kind == TIMER:
         return None if site.group == "application" else site
-    if site.kind == CONTEXT or site.group == "loop":
+    if site.kind not in (SAMPLE, UNWIND, WAIT) or site.group == "loop":
         return None
-    return site._replace(
-        kind=SAMPLE, line=0, guessed=False, group=site.group.replace("inlined", "user")
-    )
+    kind, group = WAIT if site.kind == WAIT else SAMPLE, site.group.replace("inlined", "user")
+    return site._replace(kind=kind, line=0, guessed=False, group=group)
 
 
 def _above(tree: Tree, node: int, kind: str) -> Iterator[Site]:
@@ -65,19 +64,25 @@ def reversed_view(
         kind = tree.sites[node].kind
         if subject is None or (names is not None and subject.function not in names):
             continue
-        if is_outermost[node] if names or kind == TIMER else kind != UNWIND:
+        if is_outermost[node] if names or kind in (TIMER, WAIT) else kind != UNWIND:
             nodes_of[subject].append(node)
     pairs = [(node, index) for index, nodes in enumerate(nodes_of.values()) for node in nodes]
     rows = summary.regrouped(list(nodes_of), np.array(pairs, np.int64).reshape(-1, 2))
     ranked = sorted(rows.values(), key=lambda row: (-row.exclusive, -row.inclusive))
     least = least_share * summary.total
+
+    def is_telling(row: Row) -> bool:
+        return (row.exclusive if row.site.kind == WAIT else row.inclusive) >= max(least, 1)
+
     return [
         Reversed(
             row,
             _upside_down(
                 summary, nodes_of[row.site], TIMER, 0 if row.site.kind == TIMER else least
             ),
-            _upside_down(summary, nodes_of[row.site], UNWIND, least),
+            _upside_down(
+                summary, nodes_of[row.site], WAIT if row.site.kind == WAIT else UNWIND, least
+            ),
         )
-        for row in [row for row in ranked if names or row.inclusive >= least][:limit]
+        for row in [row for row in ranked if names or is_telling(row)][:limit]
     ]

@@ -1,6 +1,6 @@
 """Threads, a call tree, and what each thread spent at each node in each slice of time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from tausample import tables
-from tausample.profile.tree import ROOT, Site, Tree
+from tausample.profile.derived import TIME
+from tausample.profile.tree import INCLUSIVE, METRIC, ROOT, TIMER, Site, Tree
 from tausample.tables import Array, Table
 
 
@@ -18,6 +19,11 @@ class EventName(NamedTuple):
     throttled: bool
 
 
+class Metric(NamedTuple):
+    name: str
+    is_estimate: bool
+
+
 @dataclass(frozen=True)
 class Measurements:
     """The data behind a Profile. Times are in nanoseconds."""
@@ -25,7 +31,8 @@ class Measurements:
     tree: Tree
     threads: pd.DataFrame
     metadata: pd.DataFrame
-    # Columns slice, thread, node, calls and exclusive. A sample counts as a call.
+    # Columns slice, thread, node, calls and exclusive. A sample or wait counts as a call.
+    # Each of `metrics` has a column of exclusive counts too.
     rows: Table
     slices: Array  # the start and end of each
     has_ranks: bool
@@ -37,7 +44,21 @@ class Measurements:
     call_sites: Table
     callers: list[Site]
     presentation: dict[str, Any]  # how much TAU's settings asked to see
+    metrics: list[Metric]
+    sampled_on: str | None  # the counter that drove sampling, if it was not the clock
     warnings: tuple[str, ...] = ()
+
+    @property
+    def metric_columns(self) -> list[str]:
+        return [f"{METRIC}{index}" for index in range(len(self.metrics))]
+
+    def by_metric(self, totals: Mapping[str, Any], inclusive: bool) -> dict[str, Array]:
+        """One side of what `Tree.totals` gives, by the metrics' names. Time is in seconds."""
+        front, time = (INCLUSIVE, "inclusive") if inclusive else ("", "exclusive")
+        columns = zip(self.metrics, self.metric_columns, strict=True)
+        return {TIME: np.asarray(totals[time]) / 1e9} | {
+            metric.name: np.asarray(totals[front + column], float) for metric, column in columns
+        }
 
     def moved_to(self, tree: Tree, new_nodes: Array) -> "Measurements":
         return replace(self._each_table(lambda t: t | {"node": new_nodes[t["node"]]}), tree=tree)
@@ -51,10 +72,13 @@ class Measurements:
         return replace(self, rows=rows, events=events, call_sites=call_sites)
 
     def by_thread(self) -> Table:
-        """Columns owner (the thread), node, calls and exclusive, summed over time."""
-        rows = self.rows
-        own = {"owner": rows["thread"], **{k: rows[k] for k in ("node", "calls", "exclusive")}}
+        """Columns owner (the thread), node, calls, exclusive and the metrics, summed over time."""
+        rows, amounts = self.rows, ("exclusive", *self.metric_columns)
+        own = {"owner": rows["thread"], **{k: rows[k] for k in ("node", "calls", *amounts)}}
         own = tables.sum_by(own, ["owner", "node"])
         own["calls"] = np.where(own["node"] == ROOT, 1, own["calls"])
         # Open timers are read one after another, so at a slice's edge they can be a little off.
-        return own | {"exclusive": np.maximum(own["exclusive"], 0)}
+        own |= {name: np.maximum(own[name], 0) for name in amounts}
+        # A wait can be moved to its stack in the slice after the one that it began in.
+        is_empty = ~np.any([own[name] != 0 for name in ("calls", *amounts)], axis=0)
+        return tables.take(own, ~(is_empty & ~self.tree.is_kind(TIMER)[own["node"]]))

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from tausample import moments
-from tausample.profile import events, selection
+from tausample.profile import derived, events, selection
 from tausample.profile.measurements import Measurements
 from tausample.profile.tree import Site
 from tausample.ranges import Ranges
+from tausample.tables import Array, Table
 
 
 class Profile:
@@ -41,20 +42,35 @@ class Profile:
         used = np.union1d(self.values["node"], self.events["node"])
         return nodes.drop(columns="tau_groups").loc[used[used >= 0]]
 
+    @property
+    def metrics(self) -> pd.DataFrame:
+        rows = [(derived.TIME, False), *self._data.metrics]
+        return pd.DataFrame(rows, columns=["metric", "is_estimate"])
+
+    @functools.cached_property
+    def _totals(self) -> Table:
+        return self._data.tree.totals(self._data.by_thread())
+
+    def _amounts(self, inclusive: bool) -> dict[str, Array]:
+        return self._data.by_metric(self._totals, inclusive)
+
+    def _table(self, metric: str, exclusive: Array, inclusive: Array) -> pd.DataFrame:
+        totals = self._totals
+        return pd.DataFrame(
+            {"thread": totals["owner"], "node": totals["node"], "metric": metric}
+            | {name: totals[name] for name in ("calls", "subcalls")}
+            | {"exclusive": exclusive, "inclusive": inclusive}
+        )
+
     @functools.cached_property
     def values(self) -> pd.DataFrame:
-        totals = self._data.tree.totals(self._data.by_thread())
-        return pd.DataFrame(
-            {
-                "thread": totals["owner"],
-                "node": totals["node"],
-                "metric": "TIME",
-                "calls": totals["calls"],
-                "subcalls": totals["subcalls"],
-                "exclusive": totals["exclusive"] / 1e9,
-                "inclusive": totals["inclusive"] / 1e9,
-            }
-        )
+        own, whole = self._amounts(inclusive=False), self._amounts(inclusive=True)
+        return pd.concat([self._table(n, own[n], whole[n]) for n in own], ignore_index=True)
+
+    def derive(self, expression: str) -> pd.DataFrame:
+        """Rows like those of `values`, for what `report --derive` takes."""
+        column = derived.parse(expression, [metric.name for metric in self._data.metrics])
+        return self._table(column.name, *(column.of(self._amounts(i)) for i in (False, True)))
 
     @functools.cached_property
     def events(self) -> pd.DataFrame:

@@ -10,7 +10,7 @@ from tausample import tables
 from tausample.cpp_names import spellings
 from tausample.errors import TausampleError
 from tausample.profile.measurements import Measurements
-from tausample.profile.tree import CONTEXT, ROOT, SAMPLE, TIMER, Tree
+from tausample.profile.tree import CONTEXT, ROOT, SAMPLE, TIMER, UNWIND, WAIT, Tree
 from tausample.ranges import Ranges
 from tausample.tables import Array
 
@@ -90,7 +90,7 @@ def _subtrees(tree: Tree, name: str, of_timers: bool) -> Array:
         meant |= functions_named(tree, name.removesuffix("()"))
     is_inside = [of_timers and tree.sites[ROOT].function in meant]
     for _, parent, site in tree.below_root():
-        is_right_kind = (site.kind in (TIMER, CONTEXT)) == of_timers
+        is_right_kind = site.kind in ((TIMER, CONTEXT) if of_timers else (SAMPLE, UNWIND, WAIT))
         is_inside.append(is_inside[parent] or (is_right_kind and site.function in meant))
     return np.array(is_inside)
 
@@ -117,11 +117,11 @@ def _under(data: Measurements, name: str) -> Measurements:
     inside = tables.take(rows, is_inside)
     # The timers above keep their calls, but only the time that is inside.
     above = tables.take(rows, _with_ancestors(tree, inside["node"])[rows["node"]] & ~is_inside)
-    parts = [inside, above | {"exclusive": np.zeros_like(above["exclusive"])}]
+    parts = [inside, above | {n: above[n] * 0 for n in ("exclusive", *data.metric_columns)}]
     timers = [ROOT]
     for node, parent, site in tree.below_root():
         timers.append(node if site.kind == TIMER else timers[parent])
-    samples = tables.take(rows, is_sampled & tree.is_kind(SAMPLE)[rows["node"]])
+    samples = tables.take(rows, is_sampled & ~tree.is_kind(TIMER)[rows["node"]])
     parts.append(
         samples | {"node": np.array(timers)[samples["node"]], "calls": samples["calls"] * 0}
     )

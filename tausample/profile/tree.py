@@ -9,15 +9,20 @@ from tausample import tables
 from tausample.tables import Array, Table
 
 TIMER, CONTEXT, UNWIND, SAMPLE = "timer", "context", "unwind", "sample"
+# Beneath a context, a wait's cause comes first and the frames of its stack beneath that.
+BLOCKED, PREEMPTED, WAIT = "blocked", "preempted", "wait"
+METRIC, INCLUSIVE = "metric_", "inclusive_"  # the fronts of column names
 ROOT = 0
+# A thread with no timer that computes for less of its life than this only waits.
+IDLE_SHARE = 0.02
 
 
 class Site(NamedTuple):
     """What a node stands for.
 
-    The group of a timer or context is "application", "function", "mpi", "manual", "phase" or
-    "note". That of a frame is "user", "inlined", "loop", "kernel" or "note"; a note names no code.
-    At file or module resolution it is "file" or "module".
+    The group of a timer or context is "application", "function", "mpi", "manual", "phase",
+    "kernel" or "note". That of a frame is "user", "inlined", "loop", "kernel" or "note"; a note
+    names no code. At file or module resolution it is "file" or "module".
     """
 
     kind: str
@@ -97,11 +102,15 @@ class Tree:
     def totals(self, own: Table) -> Table:
         """Adds up the columns owner, node, calls and exclusive towards the root.
 
-        The result also has subcalls and inclusive, and a row for every ancestor. Samples are
-        summed as far as their context: the timer above it is measured by itself.
+        The result also has subcalls and inclusive, and a row for every ancestor. Samples and waits
+        are summed as far as their context: the timer above it is measured by itself. A column for
+        a metric gets an inclusive twin.
         """
         parents, depths, is_timer = np.array(self.parents), self.depths(), self.is_kind(TIMER)
         own = own | {"subcalls": np.zeros_like(own["calls"]), "inclusive": own["exclusive"]}
+        metrics = [name for name in own if name.startswith(METRIC)]
+        own |= {INCLUSIVE + name: own[name] for name in metrics}
+        is_cause = self.is_kind(BLOCKED) | self.is_kind(PREEMPTED)  # waits are no samples
         own = tables.take(own, np.argsort(depths[own["node"]], kind="stable"))
         bounds = depths[own["node"]].searchsorted(np.arange(depths.max() + 2))
         levels, from_below = [], tables.take(own, np.zeros(0, int))
@@ -113,9 +122,12 @@ class Tree:
             from_below = {
                 "owner": level["owner"],
                 "node": parents[level["node"]],
-                "calls": level["calls"] * ~to_timer,
+                "calls": level["calls"] * ~(to_timer | is_cause[level["node"]]),
                 "exclusive": np.zeros_like(level["exclusive"]),
                 "subcalls": level["calls"] * from_timer,
                 "inclusive": level["inclusive"] * (from_timer == to_timer),
             }
+            for name in metrics:
+                from_below[name] = from_below["exclusive"]
+                from_below[INCLUSIVE + name] = level[INCLUSIVE + name] * (from_timer == to_timer)
         return tables.sum_by(tables.concatenate(levels), ["owner", "node"])

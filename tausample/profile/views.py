@@ -9,14 +9,13 @@ from typing import TypeVar
 import numpy as np
 
 from tausample import tables
+from tausample.profile import idle
 from tausample.profile.measurements import Measurements
-from tausample.profile.tree import ROOT, SAMPLE, TIMER, Site, Tree
+from tausample.profile.tree import INCLUSIVE, METRIC, ROOT, TIMER, Site, Tree
 from tausample.tables import Array, Table
 
 K = TypeVar("K", bound=Hashable)
 VALUES = ("calls", "subcalls", "exclusive", "inclusive")
-# A thread with no timer that computes for less of its life than this only waits.
-_IDLE_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,7 @@ class Row:
     inclusive: float
     exclusive_range: tuple[float, float]
     inclusive_range: tuple[float, float]
+    counts: dict[str, float]  # by the column of each metric, and by its inclusive twin
 
 
 def _as_in_flat_view(site: Site) -> Site:
@@ -43,7 +43,7 @@ def merged(tree: Tree, totals: Table, keys: Sequence[K]) -> tuple[list[K], Table
     nodes, is_outermost = totals["node"], tree.outermost(numbers)
     flat = totals | {
         "node": np.array(numbers)[nodes],
-        "inclusive": totals["inclusive"] * is_outermost[nodes],
+        **{n: totals[n] * is_outermost[nodes] for n in totals if n.startswith("inclusive")},
         "calls": totals["calls"] * (is_outermost | tree.is_kind(TIMER))[nodes],
     }
     return list(indices), tables.sum_by(flat, ["owner", "node"])
@@ -72,37 +72,14 @@ class Summary:
     """A rank is the sum of its threads. A job without ranks is one sum."""
 
     def __init__(self, data: Measurements) -> None:
-        self.call_tree, self._data = data.tree, data
-        own = data.by_thread()
-        size = int(data.threads.index.max()) + 1 if len(data.threads) else 0
-        ranks = self._ranks = np.zeros(size, np.int64)
-        ranks[data.threads.index] = data.threads["rank"] if data.has_ranks else 0
+        data, idle_threads = idle.without_waiting(data)
+        self.call_tree, self.data, self.idle_threads = data.tree, data, len(idle_threads)
+        own, ranks = data.by_thread(), idle.owners(data)
+        own["calls"][(own["node"] == ROOT) & np.isin(own["owner"], idle_threads)] = 0
         self.rank_count = max(len(np.unique(ranks[data.threads.index])), 1)
-        self.idle_threads = self._leave_out_idle_time(own, ranks)
         self._totals = self.call_tree.totals(own | {"owner": ranks[own["owner"]]})
         roots = self._totals["inclusive"][self._totals["node"] == ROOT]
         self.total = float(roots.sum()) / self.rank_count
-
-    def _leave_out_idle_time(self, own: Table, ranks: Array) -> int:
-        """Otherwise MPI's sleeping helper threads would triple every rank's wall time."""
-
-        def per_thread(column: str, nodes: Array) -> Array:
-            return np.bincount(own["owner"], own[column] * nodes, len(ranks))
-
-        is_root = own["node"] == ROOT
-        sampled = per_thread("exclusive", self.call_tree.is_kind(SAMPLE)[own["node"]])
-        timer_rows = np.bincount(
-            own["owner"], self.call_tree.is_kind(TIMER)[own["node"]] & ~is_root, len(ranks)
-        )
-        is_present = np.bincount(own["owner"], minlength=len(ranks)) > 0
-        is_busy = (timer_rows > 0) | (sampled > _IDLE_SHARE * per_thread("exclusive", is_root))
-        for rank in np.setdiff1d(ranks[is_present], ranks[is_busy]):
-            is_busy[np.flatnonzero(is_present & (ranks == rank))[0]] = True
-        idle_roots = is_root & ~is_busy[own["owner"]]
-        waiting = own["exclusive"][idle_roots] > sampled[own["owner"][idle_roots]]
-        own["exclusive"][idle_roots] = sampled[own["owner"][idle_roots]]
-        own["calls"][idle_roots] = 0
-        return int(waiting.sum())
 
     def _rows(self, sites: list[Site], totals: Table) -> dict[int, Row]:
         if not tables.length(totals):
@@ -120,7 +97,13 @@ class Summary:
             )
             for name in ("exclusive", "inclusive")
         ]
-        columns = zip(nodes.tolist(), *means, *ranges, strict=True)
+        names = [name for name in totals if name.startswith((METRIC, INCLUSIVE))]
+        sums = [np.add.reduceat(totals[name], starts) / self.rank_count for name in names]
+        counts_of = [
+            dict(zip(names, each, strict=True))
+            for each in np.reshape(sums, (len(names), len(nodes))).T.tolist()
+        ]
+        columns = zip(nodes.tolist(), *means, *ranges, counts_of, strict=True)
         return {node: Row(sites[node], *values) for node, *values in columns}
 
     def flat(self, key: Callable[[Site], Site] = _as_in_flat_view) -> list[Row]:
@@ -129,7 +112,7 @@ class Summary:
 
     def call_sites(self) -> list[tuple[Row, Site]]:
         """Each with the line that made the calls."""
-        pairs, totals = call_site_totals(self._data, self._ranks)
+        pairs, totals = call_site_totals(self.data, idle.owners(self.data))
         rows = self._rows([timer for timer, _ in pairs], totals)
         return [(row, pairs[index][1]) for index, row in rows.items()]
 
@@ -146,13 +129,25 @@ class Summary:
     def _by_node(self) -> Table:
         return tables.take(self._totals, np.argsort(self._totals["node"], kind="stable"))
 
+    def _is_shown(self, row: Row, least_share: float) -> bool:
+        if row.site.kind == TIMER and row.site.group != "kernel":
+            return True
+        is_counted = row.site.kind == TIMER and not row.inclusive  # a tracepoint
+        whole = (row.counts[name] >= least_share * total > 0 for name, total in self._whole_counts)
+        return is_counted or row.inclusive >= least_share * self.total or any(whole)
+
+    @functools.cached_property
+    def _whole_counts(self) -> list[tuple[str, float]]:
+        is_root, names = self._totals["node"] == ROOT, self.data.metric_columns
+        return [
+            (INCLUSIVE + n, self._totals[INCLUSIVE + n][is_root].sum() / self.rank_count)
+            for n in names
+        ]
+
     def tree(self, least_share: float) -> Iterator[tuple[int, bool, bool, Row]]:
-        """Timers are always there; other nodes only from `least_share` of the total."""
+        """The program's timers are always there; the rest from `least_share` of a total."""
         rows = self._rows(self.call_tree.sites, self._totals)
-        least = least_share * self.total
-        shown = {
-            n: row for n, row in rows.items() if row.site.kind == TIMER or row.inclusive >= least
-        }
+        shown = {n: row for n, row in rows.items() if self._is_shown(row, least_share)}
         return self.depth_first(self.call_tree, shown)
 
     @staticmethod

@@ -23,6 +23,7 @@ def _build(kind: type[T], fields: dict[str, Any]) -> T:
 
 
 def _columns(table: Table, columns: dict[str, str]) -> Table:
+    columns = columns | dict.fromkeys(tables.counters_in(table), "i8")
     return {name: table[name].astype(kind, copy=False) for name, kind in columns.items()}
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tausample import moments
-from tausample.tables import Table
+from tausample.tables import Table, counter_columns
 
 VERSION = 1
 SUFFIX = ".tsr"
@@ -49,6 +49,21 @@ def end_text(end: int) -> str:
     return _END_TEXTS[End(end)] if end in _END_TEXTS else f"reason {end}"
 
 
+class Cause(enum.IntEnum):
+    """Why a thread was off the CPU. For all but the first it was blocked."""
+
+    PREEMPTED = 0
+    UNKNOWN = 1
+    SLEEP = 2
+    FUTEX = 3
+    IO = 4
+    POLL = 5
+    CHILD = 6
+    PAGE_FAULT = 7
+    STOPPED = 8
+    OTHER = 9
+
+
 class SampleFlag(enum.IntFlag):
     LATE = 1  # the later walk finished it
     GUESSED = 2  # some frame was found without unwind data
@@ -65,8 +80,14 @@ TIMER_TOTALS = TIMER_KEYS | {"calls": "i8", "time": "i8"}
 CALL_SITES = {"context": "u8", "frame": "u4"}
 EVENT_KEYS = TIMER_KEYS | {"event": "u4"}
 EVENTS = EVENT_KEYS | moments.COLUMNS
+WAIT_KEYS = TIMER_KEYS | {"stack": "u4", "end": "u1", "cause": "u1"}
+WAITS = WAIT_KEYS | {"count": "i8", "time": "i8"}
 PAUSES = {"thread": "u4", "time": "i8"}
 SCOPES = {"frame": "u4", "kind": "u1", "function": "u4", "file": "u4", "line": "u4", "start": "i8"}
+
+
+def with_counters(columns: dict[str, str], count: int) -> dict[str, str]:
+    return columns | dict.fromkeys(counter_columns(count), "i8")
 
 
 def table_of(columns: dict[str, str], rows: list[tuple[Any, ...]]) -> Table:
@@ -88,6 +109,12 @@ class Header:
     machine: dict[str, str]
     metadata: dict[str, str] = field(default_factory=dict)  # the user's, and TAU's settings
     presentation: dict[str, Any] = field(default_factory=dict)  # how much TAU profiles show
+    counters: list[str] = field(default_factory=list)
+    # By name: pairs of a weight and an index in `counters`, to be added up.
+    metrics: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
+    sample_source: str | None = None  # a counter, if `period` is in its events and not in time
+    measures_waits: bool = False
+    cores: list[int] = field(default_factory=list)  # for each CPU, the first one of its core
 
 
 @dataclass
@@ -115,6 +142,9 @@ class Thread:
     start: int
     end: int | None = None
     cpu_time: int | None = None  # by the kernel's own clock, within the recording
+    allowed_cpus: str | None = None  # as in 0-3,7; at its end
+    used_cpus: str | None = None
+    migrations: int | None = None
 
 
 @dataclass
@@ -131,9 +161,9 @@ class Module:
 class Timer:
     id: int
     name: str
-    group: str  # "function", "mpi", "manual" or "phase"
+    group: str  # "function", "mpi", "manual", "phase" or "kernel"
     frame: int  # of its entry; 0 if it is no function
-    provider: str = "uprobe"  # or "compiler" or "api"
+    provider: str = "uprobe"  # or "compiler", "api" or "kernel"
     file: str | None = None  # the position that the program gave in its name
     line: int = 0
     tau_groups: str | None = None
@@ -157,6 +187,7 @@ class Status:
     counters: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     timer_notes: list[str] = field(default_factory=list)  # on the program's use of timers
+    estimated_counters: list[int] = field(default_factory=list)  # multiplexed, and so scaled
     advice: str | None = None  # what the backend lacks, and how to get it
     ended: str | None = None  # why; None while running, or if the collector was killed
     exit_status: int | None = None
@@ -170,6 +201,7 @@ class Slice:
     timers: Table
     events: Table = field(default_factory=lambda: table_of(EVENTS, []))
     pauses: Table = field(default_factory=lambda: table_of(PAUSES, []))
+    waits: Table = field(default_factory=lambda: table_of(WAITS, []))
 
 
 Record = Process | Thread | Module | Timer | Event
@@ -186,4 +218,10 @@ DEFINED_TABLES = {
     "contexts": CONTEXTS,
     "call_sites": CALL_SITES,
 }
-SLICE_TABLES = {"samples": SAMPLES, "timers": TIMER_TOTALS, "events": EVENTS, "pauses": PAUSES}
+SLICE_TABLES = {
+    "samples": SAMPLES,
+    "timers": TIMER_TOTALS,
+    "events": EVENTS,
+    "pauses": PAUSES,
+    "waits": WAITS,
+}

@@ -24,6 +24,7 @@ AsOwner = Callable[[], contextlib.AbstractContextManager[object]]
 def _encode_slice(piece: schema.Slice) -> bytes:
     rare = {
         "events": moments.merge_by(piece.events, list(schema.EVENT_KEYS)),
+        "waits": tables.sum_by(piece.waits, list(schema.WAIT_KEYS)),
         "pauses": tables.sum_by(piece.pauses, ["thread"]),
     }
     return chunks.encode(

@@ -32,6 +32,7 @@ enum ts_row_kind {
 	TS_KIND_UNSUPPORTED,
 	TS_KIND_SHADOWED,
 	TS_KIND_PRIVATE,
+	TS_KIND_COUNTS, /* of the context `subject`: words like `elapsed`, from the row's second on */
 };
 
 enum ts_flat_state { TS_FLAT_ON, TS_FLAT_THROTTLED, TS_FLAT_EXCLUDED };
@@ -66,7 +67,8 @@ struct ts_total {
 	u64 parent;
 	u64 call_site;
 	struct ts_total *next[2];
-	u64 unreturned;
+	u32 unreturned;
+	u32 unseen; /* timers that were started by hand inside this call, but not opened */
 	u32 name; /* an offset in `names`; 0 for a function */
 	u32 kind; /* written last */
 };
@@ -96,6 +98,7 @@ struct ts_settings {
 	u32 image;
 	u32 slot_count;
 	u32 uses_tsc, by_call_site;
+	u32 counter_count, padding;
 };
 
 struct ts_counts {

@@ -22,6 +22,7 @@ _READ_SO_FAR = np.dtype(
     [
         *((name, "i8") for name in ("is_known", "state", "calls", "ticks", "unreturned")),
         *((name, "f8") for name in ("sum", "squares")),
+        ("counts", "i8", layouts.MAX_COUNTERS),
     ]
 )
 
@@ -173,6 +174,19 @@ class Arena:
         calls = self._growth(rows, "calls", self._rows["calls"][rows])
         remarks = self._columns(rows, "kind parent subject name") | {"calls": calls}
         return tables.take(remarks, calls > 0)
+
+    def read_counts(self, counts_now: Mapping[int, Array]) -> Table:
+        """How the timers' counters have grown. `counts_now` has each entry's thread's own."""
+        rows, entries = self._rows_of(list(counts_now))
+        is_counts = self._rows["kind"][rows] == Kind.COUNTS
+        rows, entries = rows[is_counts], entries[is_counts]
+        words = self._rows.view(np.int64).reshape(len(self._rows), -1)[
+            rows, 1 : 1 + layouts.MAX_COUNTERS
+        ]
+        now = np.array([counts_now[entry] for entry in entries.tolist()], np.int64)
+        growth = self._growth(rows, "counts", (words >> 1) + (words & 1) * now.reshape(words.shape))
+        columns = dict(zip(tables.counter_columns(layouts.MAX_COUNTERS), growth.T, strict=True))
+        return columns | {"entry": entries, "context": self._rows["subject"][rows]}
 
     def exclude(self, flat_row: int, context: int) -> None:
         """Makes the runtime skip a timer. The row may have gone to another thread meanwhile."""

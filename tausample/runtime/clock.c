@@ -62,8 +62,11 @@ void set_paused(bool is_paused)
 		return;
 	for (int yields = 0; !CLAIM(process.is_toggling, 0, 1) && yields < MOST_YIELDS; yields++)
 		system_call(SYS_sched_yield, 0, 0, 0, 0, 0);
-	if ((process.settings.clock & 1) != is_paused)
+	if ((process.settings.clock & 1) != is_paused) {
+		if (process.settings.counter_count)
+			tausample_settle(0); /* so that its counts so far fall on the right side */
 		toggle(thread);
+	}
 	STORE(process.is_toggling, 0);
 	leave_runtime(thread);
 }

@@ -8,7 +8,7 @@ static __attribute__((noinline)) void enter_function(void *function, void *retur
 	struct thread *thread = enter_runtime(caller.sp);
 
 	if (!thread)
-		return;
+		return count_refusal();
 	struct call call = {(u64)function, find_return_address(thread, caller, (u64)return_address),
 			    (u64)return_address, caller.pc};
 
@@ -87,7 +87,7 @@ static __attribute__((noinline)) void exit_function(void *function, void *return
 	if (UNLIKELY(row->subject != (u64)function || row->frame.sp < caller.sp || row->flat->skipped))
 		leave_function(thread, (u64)function, (u64)return_address, caller);
 	else
-		close_innermost(thread, read_clock());
+		close_top(thread, read_clock());
 	leave_runtime(thread);
 }
 

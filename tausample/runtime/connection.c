@@ -15,8 +15,6 @@
 #define ARENA_SOCKET "-timers-1"
 #define WAIT_SECONDS 10
 
-enum state { UNCONNECTED, CONNECTING, CONNECTED, FAILED };
-
 #pragma GCC visibility push(default)
 extern char **environ __attribute__((weak));
 /* glibc has the first, musl the second. */
@@ -28,7 +26,7 @@ extern int pthread_atfork(void (*)(void), void (*)(void), void (*)(void)) __attr
 struct process process;
 static char collector[64];
 static bool has_looked;
-static u32 last_generation = 1;
+static u32 last_generation;
 /* A forked child finds its parent's here. */
 static struct mapping {
 	void *start;
@@ -169,12 +167,17 @@ static bool fetch_arena(void)
 	return true;
 }
 
+/* This also covers a child that no fork handler runs in. */
+static void wipe_at_fork(void)
+{
+	system_call(SYS_madvise, (long)&process, sizeof(process), MADV_WIPEONFORK, 0, 0);
+}
+
 /* Only a process that uses the runtime pays for this. Its other threads wait for the first. */
 bool connect_process(void)
 {
 	if (LOAD(process.state) == UNCONNECTED) {
-		/* This also covers a child that no fork handler runs in. */
-		system_call(SYS_madvise, (long)&process, sizeof(process), MADV_WIPEONFORK, 0, 0);
+		wipe_at_fork();
 		if (CLAIM(process.state, UNCONNECTED, CONNECTING)) {
 			STORE(process.state, fetch_arena() ? CONNECTED : FAILED);
 			system_call(SYS_futex, (long)&process.state, FUTEX_WAKE_PRIVATE, 1 << 30, 0, 0);
@@ -195,6 +198,7 @@ static void after_fork(void)
 {
 	process.generation = process.is_toggling = 0;
 	process.state = UNCONNECTED;
+	process.pid = (u32)system_call(SYS_getpid, 0, 0, 0, 0, 0);
 	report_in();
 }
 
@@ -206,8 +210,11 @@ __attribute__((constructor)) static void start(int argc, char **argv, char **var
 	else if (!__register_atfork)
 		return;
 	find_collector(variables);
+	count_start_up_objects();
 	if (!collector[0])
 		return;
+	wipe_at_fork();
+	process.pid = (u32)system_call(SYS_getpid, 0, 0, 0, 0, 0);
 	if (__register_atfork)
 		__register_atfork(NULL, NULL, after_fork, NULL);
 	else if (pthread_atfork)

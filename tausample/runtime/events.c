@@ -2,7 +2,7 @@
 /* What a program records besides time: events, metadata, and remarks for the receipt. */
 #include "runtime.h"
 
-static void add_value(struct ts_total *row, double value)
+static __attribute__((noinline)) void add_value(struct ts_total *row, double value)
 {
 	if (!row->calls)
 		row->first = row->min = row->max = value;
@@ -15,7 +15,7 @@ static void add_value(struct ts_total *row, double value)
 	STORE(row->calls, row->calls + 1);
 }
 
-/* Tested as bits, and well short of the largest: the program may trap on overflow and on NaN. */
+/* Well short of the largest, so that sums of squares stay finite. */
 static bool is_usable(double value)
 {
 	u64 bits;
@@ -29,7 +29,7 @@ void trigger(struct name *event, double value, struct caller caller)
 	struct thread *thread = enter_runtime(caller.sp);
 
 	if (!thread)
-		return;
+		return count_refusal();
 	bool is_early = process.settings.begin && read_ticks() < process.settings.begin;
 
 	if (is_early || LOAD(process.settings.clock) & 1) {
@@ -41,21 +41,25 @@ void trigger(struct name *event, double value, struct caller caller)
 	} else {
 		u32 kind = event->kind == CONTEXT_EVENT_NAME ? TS_KIND_CONTEXT_EVENT : TS_KIND_EVENT;
 		struct ts_total *row = row_for(thread, kind, present_context(thread, caller), (u64)event, event);
+		unsigned saved = hide_float_exceptions();
 
 		if (row)
 			add_value(row, value);
+		restore_float_exceptions(saved);
 	}
 	leave_runtime(thread);
 }
 
 static void count_name(u32 kind, struct name *name)
 {
-	struct thread *thread = name ? enter_runtime(RETURN_ADDRESS_PLACE) : NULL;
+	struct thread *thread = enter_runtime(RETURN_ADDRESS_PLACE);
 
 	if (!thread)
 		return;
-	struct ts_total *row = row_for(thread, kind, 0, (u64)name, name);
+	struct ts_total *row = name ? row_for(thread, kind, 0, (u64)name, name) : NULL;
 
+	if (!name)
+		ADD(process.arena->counts.calls_lost, 1);
 	if (row) {
 		row->elapsed = 2 * read_ticks(); /* of several values for one key, the last holds */
 		STORE(row->calls, row->calls + 1);

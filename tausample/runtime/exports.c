@@ -75,30 +75,71 @@ static u32 find(struct symbols symbols, const char *name)
 	return 0;
 }
 
-static void *hidden_definition(const char *name, bool only_after_us)
+static u32 start_up_objects = ~0u;
+
+static struct link_map *first_object(void)
 {
-	bool is_after_us = false;
+	return &_r_debug ? _r_debug.r_map : NULL;
+}
 
-	for (struct link_map *object = &_r_debug ? _r_debug.r_map : NULL; object; object = object->l_next) {
-		if (object->l_ld == _DYNAMIC) {
-			is_after_us = true;
-			continue;
-		}
-		struct symbols symbols = symbols_of(object);
-		u32 index = find(symbols, name);
+void count_start_up_objects(void)
+{
+	start_up_objects = 0;
+	for (struct link_map *object = first_object(); object; object = object->l_next)
+		start_up_objects++;
+}
 
-		/* glibc's compiler hooks are empty. Of several copies of the runtime, the first serves. */
-		if (!index || find(symbols, "__libc_start_main"))
-			continue;
-		if (!only_after_us || is_after_us != !!find(symbols, "tausample_settle"))
-			return (void *)(object->l_addr + symbols.table[index].st_value);
-	}
-	return NULL;
+static void *definition_in(const struct link_map *object, const char *name)
+{
+	struct symbols symbols = symbols_of(object);
+	u32 index = object->l_ld == _DYNAMIC ? 0 : find(symbols, name);
+
+	/* glibc's compiler hooks are empty. */
+	if (!index || find(symbols, "__libc_start_main"))
+		return NULL;
+	return (void *)(object->l_addr + symbols.table[index].st_value);
 }
 
 bool is_defined_elsewhere(const char *name)
 {
-	return hidden_definition(name, false);
+	for (struct link_map *object = first_object(); object; object = object->l_next)
+		if (definition_in(object, name))
+			return true;
+	return false;
+}
+
+struct hidden {
+	void *lasting;	  /* in a library that the program started with */
+	void *for_caller; /* in the plug-in that calls, or in one that it brought along */
+	bool is_in_plug_in;
+};
+
+static struct hidden hidden_definition(const char *name, u64 caller)
+{
+	struct hidden hidden = {NULL, NULL, false};
+	struct link_map *object, *callers = first_object();
+	bool is_after_us = false, is_after_caller = false;
+	u32 index = 0;
+
+	for (object = callers; object; object = object->l_next)
+		if (object->l_addr <= caller && (object->l_addr > callers->l_addr || callers->l_addr > caller))
+			callers = object;
+	for (object = first_object(); object && !hidden.lasting; object = object->l_next) {
+		bool is_plug_in = index++ >= start_up_objects;
+		void *found = definition_in(object, name);
+
+		is_after_us |= object->l_ld == _DYNAMIC;
+		is_after_caller |= is_plug_in && object == callers;
+		/* Of several copies of the runtime, the first serves. */
+		if (!found || is_after_us == !!definition_in(object, "tausample_settle"))
+			continue;
+		if (!is_plug_in || !is_after_us)
+			hidden.lasting = found;
+		else if (is_after_caller && !hidden.for_caller)
+			hidden.for_caller = found;
+		hidden.is_in_plug_in |= is_plug_in;
+	}
+	return hidden;
 }
 
 static long do_nothing(void)
@@ -106,16 +147,20 @@ static long do_nothing(void)
 	return 0;
 }
 
-void *bind_export(struct binding *binding)
+void *bind_export(struct binding *binding, u64 caller)
 {
 	/* An IFUNC resolver in another library can get here before we are relocated. */
 	if ((u64)binding->own < (u64)__ehdr_start)
 		return do_nothing;
-	void *other = hidden_definition(binding->name, true);
+	struct hidden hidden = hidden_definition(binding->name, caller);
+	void *other = hidden.lasting ?: hidden.for_caller;
 
-	STORE(binding->target, other ? other : binding->own);
-	STORE(binding->is_own, !other);
+	/* A plug-in's definition serves only that plug-in, and may be closed; so it is never kept. */
+	if (hidden.lasting || !hidden.is_in_plug_in) {
+		STORE(binding->target, other ?: binding->own);
+		STORE(binding->is_own, !other);
+	}
 	if (other && !is_defined_elsewhere("tausample_settle"))
 		remark(TS_KIND_SHADOWED, binding->name);
-	return binding->target;
+	return other ?: binding->own;
 }

@@ -17,31 +17,41 @@ INLINE bool is_readable(const u64 *word)
 	return system_call(SYS_rt_sigprocmask, -1, (long)word, 0, sizeof(*word), 0) == -EINVAL;
 }
 
-/* A large frame is searched once for each place that calls a hook. */
-static __attribute__((noinline)) READS_FRAMES u64 find_far(struct thread *thread, struct caller caller,
-							   u64 return_address)
+static READS_FRAMES u64 search(const u64 *word, u64 words, u64 return_address, bool is_mapped)
+{
+	for (const u64 *first = word; word < first + words; word++) {
+		if (!is_mapped && (word == first || (u64)word % PAGE_BYTES == 0) && !is_readable(word))
+			break;
+		if (*word == return_address)
+			return (u64)word;
+	}
+	return 0;
+}
+
+/* A large frame is searched once for each place that calls a hook, which remembers its size. */
+static __attribute__((noinline)) u64 find_far(struct thread *thread, struct caller caller, u64 return_address)
 {
 	struct ts_total *memo = row_for(thread, TS_KIND_PRIVATE, 0, caller.pc, NULL);
-	const u64 *first = (const u64 *)caller.sp + NEAR_WORDS, *word = first;
+	const u64 *first = (const u64 *)caller.sp + NEAR_WORDS;
+	u64 found = 0;
 
 	if (!memo || memo->calls == NOT_FOUND)
 		return (u64)first;
-	/* A frame that is realigned varies a little in size. */
-	if (memo->calls > NEAR_WORDS / 2)
-		word += memo->calls - NEAR_WORDS / 2;
-	for (u64 step = 0; memo->calls && step < NEAR_WORDS; step++)
-		if (word[step] == return_address)
-			return (u64)&word[step];
-	for (word = first; word < first + LARGEST_FRAME / sizeof(*word); word++) {
-		if ((u64)word % PAGE_BYTES == 0 && !is_readable(word))
-			break;
-		if (*word == return_address) {
-			memo->calls = memo->calls ? NOT_FOUND : (u64)(word - first) + 1;
-			return (u64)word;
-		}
+	/* A frame that is realigned varies a little in size. One with an array may have shrunk. */
+	if (memo->calls) {
+		u64 skipped = memo->calls > NEAR_WORDS / 2 ? memo->calls - NEAR_WORDS / 2 : 0;
+
+		found = search(first + skipped, NEAR_WORDS, return_address, memo->hook == caller.sp);
 	}
-	memo->calls = NOT_FOUND;
-	return (u64)first;
+	/* Above an open function it may be another call's, so that takes the whole search. */
+	if (!found || thread->top->function_sp - 1 < found - 1) {
+		bool had_other_size = memo->calls && !found;
+
+		found = search(first, LARGEST_FRAME / sizeof(*first), return_address, false);
+		memo->calls = found && !had_other_size ? (u64)((const u64 *)found - first) + 1 : NOT_FOUND;
+	}
+	memo->hook = caller.sp;
+	return found ?: (u64)first;
 }
 
 /* It lies somewhere above the hook's own. A stale copy may be found first, which is lower. */

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 MAX_THREADS = 4096
+MAX_COUNTERS = 8
 PAGES = 16384
 ROWS_IN_PAGE = 32
 NAME_BYTES = 16 << 20
@@ -28,6 +29,7 @@ class Kind(enum.IntEnum):
     UNSUPPORTED = 8
     SHADOWED = 9
     PRIVATE = 10
+    COUNTS = 11
 
 
 class FlatState(enum.IntEnum):
@@ -69,17 +71,17 @@ TOTAL = _structure(
     subject=(72, "u8"),
     parent=(80, "u8"),
     call_site=(88, "u8"),
-    unreturned=(112, "i8"),
+    unreturned=(112, "u4"),
     name=(120, "u4"),
     kind=(124, "u4"),
 )
-SLOT = _structure(128, thread=(0, "u4"), tid=(8, "u4"), runtime_context=(40, "u8"))
+SLOT = _structure(192, thread=(0, "u4"), tid=(8, "u4"), runtime_context=(40, "u8"))
 ENTRY = _structure(
-    192, slot=(0, SLOT), started=(128, "i8"), log_length=(136, "i8"), state=(144, "u4")
+    256, slot=(0, SLOT), started=(192, "i8"), log_length=(200, "i8"), state=(208, "u4")
 )
 SETTINGS = np.dtype(
     _words("u8", "begin clock throttle_calls throttle_ticks salt shortest_logged")
-    + _words("u4", "image slot_count uses_tsc by_call_site")
+    + _words("u4", "image slot_count uses_tsc by_call_site counter_count padding")
 )
 COUNTS = np.dtype(
     _words("i8", "calls_lost calls_in_signals values_not_finite toggles name_bytes call_ticks")

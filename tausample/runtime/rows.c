@@ -3,9 +3,11 @@
 #include "runtime.h"
 
 #include <signal.h>
+#include <time.h>
 
-/* No process has generation 1, so a new thread takes the slow way in. */
-__thread struct thread this_thread __attribute__((tls_model("initial-exec"))) = {.generation = 1, .quick_in = 1};
+#define MOST_NAPS 1000
+
+__thread struct thread this_thread __attribute__((tls_model("initial-exec")));
 
 static void raise_to(u32 *most, u32 value)
 {
@@ -44,16 +46,35 @@ static struct ts_slot *find_slot(struct ts_entry *entry)
 	return &entry->slot;
 }
 
+/* Threads can come and go faster than the collector frees their entries, so it gets a second. */
+static struct ts_entry *claim_entry(void)
+{
+	struct ts_entry *entries = process.arena->entries;
+	struct timespec nap = {0, 1000000};
+
+	for (int naps = 0; naps < MOST_NAPS; naps++) {
+		for (struct ts_entry *entry = entries; entry < entries + TS_MAX_THREADS; entry++) {
+			if (!LOAD(entry->state) && CLAIM(entry->state, TS_ENTRY_FREE, TS_ENTRY_CLAIMED)) {
+				STORE(process.is_crowded, 0);
+				return entry;
+			}
+		}
+		if (LOAD(process.is_crowded))
+			break;
+		system_call(SYS_nanosleep, (long)&nap, 0, 0, 0, 0);
+	}
+	STORE(process.is_crowded, 1);
+	return NULL;
+}
+
 static bool admit(struct thread *thread)
 {
 	struct ts_arena *arena = process.arena;
-	u32 index = 0;
+	struct ts_entry *entry = thread->entry = claim_entry();
 
-	while (LOAD(arena->entries[index].state) ||
-	       !CLAIM(arena->entries[index].state, TS_ENTRY_FREE, TS_ENTRY_CLAIMED))
-		if (++index == TS_MAX_THREADS)
-			return false;
-	struct ts_entry *entry = thread->entry = &arena->entries[index];
+	if (!entry)
+		return false;
+	u32 index = (u32)(entry - arena->entries);
 
 	raise_to(&arena->counts.entries, index + 1);
 	entry->slot.tid = (u32)system_call(SYS_gettid, 0, 0, 0, 0, 0);
@@ -78,6 +99,32 @@ bool is_interrupted(u64 frame, u64 sp)
 	return sp - (u64)stack.ss_sp < stack.ss_size && frame - (u64)stack.ss_sp >= stack.ss_size;
 }
 
+static bool join(struct thread *thread, u64 sp)
+{
+	/* A child of vfork would take the memory that it shares with its parent for its own. */
+	if (thread->refused_in == process.generation + 1 ||
+	    (process.state != FAILED && process.pid && process.pid != system_call(SYS_getpid, 0, 0, 0, 0, 0)) ||
+	    !connect_process())
+		return false;
+	struct ts_counts *counts = &process.arena->counts;
+
+	if (!admit(thread)) {
+		thread->refused_in = process.generation + 1;
+		return false;
+	}
+	thread->admitted_in = process.generation + 1;
+	if (process.settings.uses_tsc && !process.settings.by_call_site && !process.settings.counter_count)
+		thread->quick_in = thread->admitted_in;
+	ADD(counts->calls_in_signals, __atomic_exchange_n(&process.early_calls, 0, __ATOMIC_RELAXED));
+	ADD(counts->calls_lost, __atomic_exchange_n(&process.early_losses, 0, __ATOMIC_RELAXED));
+	if (CLAIM(counts->call_ticks, 0, 1)) {
+		leave_runtime(thread);
+		measure_call_cost();
+		thread->busy = sp;
+	}
+	return true;
+}
+
 struct thread *enter_slowly(u64 sp)
 {
 	struct thread *thread = &this_thread;
@@ -91,26 +138,20 @@ struct thread *enter_slowly(u64 sp)
 	}
 	thread->busy = sp;
 	__atomic_signal_fence(__ATOMIC_SEQ_CST);
-	if (thread->generation == LOAD(process.generation))
+	if (thread->admitted_in == LOAD(process.generation) + 1 || join(thread, sp))
 		return thread;
-	if (connect_process()) {
-		if (thread->refused_in != process.generation && admit(thread)) {
-			thread->generation = process.generation;
-			if (process.settings.uses_tsc && !process.settings.by_call_site)
-				thread->quick_in = process.generation;
-			ADD(process.arena->counts.calls_in_signals, __atomic_exchange_n(&process.early_calls, 0, __ATOMIC_RELAXED));
-			if (CLAIM(process.arena->counts.call_ticks, 0, 1)) {
-				leave_runtime(thread);
-				measure_call_cost();
-				thread->busy = sp;
-			}
-			return thread;
-		}
-		thread->refused_in = process.generation;
-		ADD(process.arena->counts.calls_lost, 1);
-	}
 	leave_runtime(thread);
 	return NULL;
+}
+
+void count_refusal(void)
+{
+	if (!has_collector() || this_thread.busy)
+		return;
+	if (LOAD(process.generation))
+		ADD(process.arena->counts.calls_lost, 1);
+	else if (!LOAD(process.state))
+		ADD(process.early_losses, 1);
 }
 
 RARE struct ts_total *add_row(struct thread *thread, u32 kind, u64 key, u64 parent, u64 subject,

@@ -53,7 +53,8 @@ struct binding {
 		return 0;                          \
 	}
 
-void *bind_export(struct binding *binding);
+void *bind_export(struct binding *binding, u64 caller);
+void count_start_up_objects(void);
 bool is_defined_elsewhere(const char *name);
 void tausample_settle(u64 sp) __attribute__((visibility("protected")));
 
@@ -105,11 +106,16 @@ INLINE struct name *as_name(const void *handle)
 
 /* connection.c */
 
+enum state { UNCONNECTED, CONNECTING, CONNECTED, FAILED };
+
 /* All zero again in a forked child, which must not write its parent's totals. */
 struct process {
 	u32 generation; /* 0 until connected */
 	u32 state;
 	u32 is_toggling;
+	u32 pid;	 /* 0 if unknown. A child of vfork shares all this, but has another */
+	u32 is_crowded;	 /* waiting for room for a thread has been in vain */
+	u64 early_losses;
 	u64 early_calls; /* by signal handlers, while it was connecting */
 	struct ts_settings settings;
 	struct ts_arena *arena;
@@ -151,9 +157,10 @@ INLINE struct moment read_clock(void)
 /* rows.c */
 
 struct thread {
-	u32 generation;
-	u32 quick_in;	 /* the generation, if its settings allow the quick paths */
-	u32 refused_in;	 /* the generation in which there was no room for it */
+	/* These hold the generation + 1. Before the loader has set up a thread, its memory is zero. */
+	u32 admitted_in;
+	u32 quick_in;	 /* if the settings allow the quick paths */
+	u32 refused_in;	 /* if there was no room for it */
 	u64 busy;	 /* the stack pointer of the call that is in the runtime */
 	struct ts_total *top; /* the open rows, linked by frame.outer, are the timer stack */
 	struct ts_slot *slot;
@@ -180,6 +187,8 @@ struct caller {
 #define CALLER ((struct caller){RETURN_ADDRESS_PLACE, (u64)__builtin_return_address(0)})
 
 struct thread *enter_slowly(u64 sp);
+/* After enter_runtime() has refused a start or an event. */
+void count_refusal(void);
 bool is_interrupted(u64 frame, u64 sp);
 /* Both give null if there is no room; row_for() counts that as a lost call. */
 struct ts_total *add_row(struct thread *thread, u32 kind, u64 key, u64 parent, u64 subject,
@@ -191,7 +200,7 @@ INLINE struct thread *enter_runtime(u64 sp)
 {
 	struct thread *thread = &this_thread;
 
-	if (UNLIKELY(thread->generation != process.generation || thread->busy))
+	if (UNLIKELY(thread->admitted_in != process.generation + 1 || thread->busy))
 		return enter_slowly(sp);
 	thread->busy = sp;
 	__atomic_signal_fence(__ATOMIC_SEQ_CST);
@@ -203,7 +212,7 @@ INLINE struct thread *enter_quickly(u64 sp)
 {
 	struct thread *thread = &this_thread;
 
-	if (UNLIKELY(thread->quick_in != process.generation || thread->busy))
+	if (UNLIKELY(thread->quick_in != process.generation + 1 || thread->busy))
 		return NULL;
 	thread->busy = sp;
 	__atomic_signal_fence(__ATOMIC_SEQ_CST);

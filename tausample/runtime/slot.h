@@ -3,6 +3,7 @@
 #pragma once
 
 #define TS_MAX_TIMER_DEPTH 2048
+#define TS_MAX_COUNTERS 8
 /* The context outside every timer, and the parent of the calls that got no row of their own. */
 #define TS_ROOT_CONTEXT 0
 #define TS_OVERFLOW_CONTEXT 1
@@ -24,7 +25,9 @@ struct ts_slot {
 	u64 runtime_context;
 	u64 runtime_frame; /* the address of a struct ts_frame */
 	u64 clock;
-	u64 padding[8];
+	u64 kernel_context;	     /* for a site's own probes */
+	u64 counts[TS_MAX_COUNTERS]; /* as of the last probe that the thread hit */
+	u64 padding[7];
 };
 
 /* An open timer of the runtime. */

@@ -6,7 +6,10 @@ import time
 from collections import deque
 from pathlib import Path
 
+import numpy as np
+
 from tausample import runtime
+from tausample.tables import Array
 
 _CLOCK_SOURCES = Path("/sys/devices/system/clocksource/clocksource0/available_clocksource")
 _SHORTEST_BASE, _LONGEST_BASE = 2_000_000, 2_000_000_000
@@ -55,6 +58,10 @@ class Ticks:
 
     def at(self, moment: int) -> int:
         return self._ticks + round((moment - self._time) / self.length)
+
+    def at_each(self, moments: Array) -> Array:
+        later: Array = np.rint((moments - self._time) / self.length).astype(np.int64)
+        return later + self._ticks
 
     def time_of(self, ticks: int) -> int:
         return self._time + round((ticks - self._ticks) * self.length)

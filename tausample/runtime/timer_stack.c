@@ -21,6 +21,25 @@ static struct ts_total *new_context(struct thread *thread, u64 key, u64 parent,
 	return row;
 }
 
+/* The trap makes BPF bring the thread's counters up to date. `sign` is -1 as a row opens. */
+static void count_row(struct thread *thread, const struct ts_total *row, u64 sign)
+{
+	if (!process.settings.counter_count)
+		return;
+	u64 *words = (u64 *)row_for(thread, TS_KIND_COUNTS, 0, row->frame.context, NULL);
+
+	tausample_settle(0);
+	for (u32 index = 0; words && index < process.settings.counter_count % (TS_MAX_COUNTERS + 1); index++)
+		if ((words[1 + index] & 1) == (sign == 1))
+			STORE(words[1 + index], words[1 + index] + sign * (2 * thread->slot->counts[index] - 1));
+}
+
+void close_top(struct thread *thread, struct moment now)
+{
+	count_row(thread, thread->top, 1);
+	close_innermost(thread, now);
+}
+
 void open_timer(struct thread *thread, struct call call, bool is_new_call)
 {
 	u64 parent = context_of(thread), call_site = process.settings.by_call_site ? call.return_address : 0;
@@ -45,6 +64,7 @@ void open_timer(struct thread *thread, struct call call, bool is_new_call)
 	}
 	flat->skipped = 0;
 	open_row(thread, row, call, now);
+	count_row(thread, row, -1ULL);
 }
 
 void abandon_down_to(struct thread *thread, const struct ts_total *last)
@@ -55,7 +75,7 @@ void abandon_down_to(struct thread *thread, const struct ts_total *last)
 		row = thread->top;
 		row->unreturned++;
 		row->flat->skipped = 0;
-		close_innermost(thread, now);
+		close_top(thread, now);
 	}
 }
 
@@ -127,9 +147,9 @@ void close_overlapped(struct thread *thread, struct ts_total *stopped)
 		thread->top->inner = inner;
 		inner = thread->top;
 		inner->flat->open++; /* which keeps it from being throttled halfway */
-		close_innermost(thread, now);
+		close_top(thread, now);
 	}
-	close_innermost(thread, now);
+	close_top(thread, now);
 	if (inner)
 		note_overlap(thread, stopped, inner->frame.context);
 	for (struct ts_total *row = inner; row; row = inner) {

@@ -10,6 +10,7 @@ struct call {
 };
 
 void open_timer(struct thread *thread, struct call call, bool is_new_call);
+void close_top(struct thread *thread, struct moment now);
 void close_gone(struct thread *thread, struct call call);
 void abandon_down_to(struct thread *thread, const struct ts_total *last);
 void close_overlapped(struct thread *thread, struct ts_total *stopped);
@@ -69,6 +70,7 @@ INLINE void open_row(struct thread *thread, struct ts_total *row, struct call ca
 	row->frame.sp = call.sp, row->frame.outer = (u64)thread->top;
 	row->function_sp = call.sp ?: thread->top->function_sp;
 	row->return_address = call.return_address, row->hook = call.hook;
+	row->unseen = 0;
 	thread->open_by_hand += !call.sp;
 	if (!UNLIKELY(flat->open++))
 		flat->all_time -= now.measured;
@@ -82,6 +84,15 @@ INLINE void open_row(struct thread *thread, struct ts_total *row, struct call ca
 INLINE bool may_have_gone_functions(const struct thread *thread, u64 sp)
 {
 	return thread->top->function_sp - 1 < sp;
+}
+
+/* So that a stop with no name does not end the timer around one that was not opened. */
+INLINE void count_unseen(struct thread *thread, int change)
+{
+	struct ts_total *row = thread->top;
+
+	if (row->frame.context && (change > 0 || row->unseen))
+		row->unseen += (u32)change;
 }
 
 /* A timer is only ever switched off between its calls, so that starts and stops still pair. */
@@ -121,10 +132,10 @@ INLINE bool open_quickly(struct thread *thread, struct call call, u64 sp)
 
 	if (UNLIKELY(!row || thread->slot->probe_context || may_have_gone_functions(thread, sp)))
 		is_done = false;
-	else if (UNLIKELY(row->flat->state | row->flat->skipped))
-		is_done = is_off(row->flat);
-	else if ((is_done = read_running_clock(&now)))
+	else if (!UNLIKELY(row->flat->state | row->flat->skipped) && (is_done = read_running_clock(&now)))
 		open_row(thread, row, call, now);
+	else if ((is_done = is_off(row->flat)) && !call.sp)
+		count_unseen(thread, 1);
 	leave_runtime(thread);
 	return is_done;
 }

@@ -30,13 +30,16 @@ static __attribute__((noinline)) void start_slowly(struct name *name, struct cal
 	struct thread *thread = enter_runtime(caller.sp);
 
 	if (!thread)
-		return;
-	if (!is_enabled(name)) {
-		skip_start(thread, name);
-	} else {
-		close_gone(thread, (struct call){0, caller.sp, 0, 0});
+		return count_refusal();
+	close_gone(thread, (struct call){0, caller.sp, 0, 0});
+	const struct ts_total *outer = thread->top;
+
+	if (is_enabled(name))
 		open_timer(thread, (struct call){(u64)name, 0, caller.pc, 0}, true);
-	}
+	else
+		skip_start(thread, name);
+	if (thread->top == outer)
+		count_unseen(thread, 1);
 	leave_runtime(thread);
 }
 
@@ -53,11 +56,9 @@ static __attribute__((noinline)) void stop_elsewhere(struct thread *thread, stru
 {
 	struct ts_total *flat = flat_of(thread, (u64)name), *row;
 
-	if (flat && is_off(flat))
-		return;
-	if (flat && flat->skipped) {
-		flat->skipped--;
-		return;
+	if (flat && (is_off(flat) || flat->skipped)) {
+		flat->skipped -= !is_off(flat);
+		return count_unseen(thread, -1);
 	}
 	close_gone(thread, (struct call){0, caller.sp, 0, 0});
 	for (row = thread->top; row->frame.context && row->subject != (u64)name;)
@@ -87,7 +88,7 @@ static __attribute__((noinline)) void stop_slowly(struct name *name, struct call
 		     ts_is_deeper(thread->slot->probe_context, row->frame.context)))
 		stop_elsewhere(thread, name, caller);
 	else
-		close_innermost(thread, read_clock());
+		close_top(thread, read_clock());
 	leave_runtime(thread);
 }
 
@@ -117,12 +118,16 @@ static struct name *innermost_by_hand(struct caller caller)
 
 	if (!thread)
 		return NULL;
-	const struct ts_total *row = thread->top;
+	struct ts_total *row = thread->top;
 
-	while (row->frame.sp)
+	while (row->frame.sp && !row->unseen)
 		row = outer_of(row);
+	struct name *name = row->unseen ? NULL : (struct name *)row->subject;
+
+	if (row->unseen)
+		row->unseen--;
 	leave_runtime(thread);
-	return (struct name *)row->subject;
+	return name;
 }
 
 void stop_innermost(struct caller caller)
@@ -138,30 +143,40 @@ void stop_all(struct caller caller)
 		return;
 	thread->excused_stops += thread->open_by_hand;
 	for (struct moment now = read_clock(); thread->top->frame.context;)
-		close_innermost(thread, now);
+		close_top(thread, now);
 	leave_runtime(thread);
 }
 
-/* A dynamic timer is `name[0]`, `name[1]` and so on, counted in each thread. */
-void time_iteration(struct text text, const char *groups, bool starts, struct caller caller)
+/* A dynamic timer is `name[0]`, `name[1]` and so on, counted in each thread. They may nest. */
+static struct name *iteration(struct thread *thread, struct text text, const char *groups, bool starts)
 {
 	struct name *series = name_for(OTHER_NAME, text, "");
-	struct thread *thread = series ? enter_runtime(caller.sp) : NULL;
+	struct ts_total *counter = series ? row_for(thread, TS_KIND_PRIVATE, 0, (u64)series, NULL) : NULL;
 	struct draft draft;
 
+	if (!counter || (!starts && !counter->open))
+		return counter ? timer_name(text, groups, USER_GROUP) : NULL;
+	u64 depth = starts ? ++counter->open : counter->open--;
+	struct ts_total *level = row_for(thread, TS_KIND_PRIVATE, depth, (u64)series, NULL);
+
+	if (level && starts) {
+		draft.length = 0;
+		append(&draft, text);
+		level->hook = (u64)timer_name(append_index(&draft, (long)counter->calls++), groups, USER_GROUP);
+	}
+	return level ? (struct name *)level->hook : NULL;
+}
+
+void time_iteration(struct text text, const char *groups, bool starts, struct caller caller)
+{
+	struct thread *thread = enter_runtime(caller.sp);
+
 	if (!thread)
-		return;
-	struct ts_total *counter = row_for(thread, TS_KIND_PRIVATE, 0, (u64)series, NULL);
+		return starts ? count_refusal() : (void)0;
+	struct name *name = iteration(thread, text, groups, starts);
 
 	leave_runtime(thread);
-	if (!counter)
-		return;
-	draft.length = 0;
-	append(&draft, text);
-	struct name *name = timer_name(append_index(&draft, (long)counter->calls), groups, USER_GROUP);
-
 	(starts ? start_timer : stop_timer)(name, caller);
-	counter->calls += !starts;
 }
 
 /* Times a timer that the collector leaves out, for the receipt's estimate. */

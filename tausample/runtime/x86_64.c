@@ -8,7 +8,7 @@
 ASSEMBLY_FUNCTION("bind_and_jump",
 		  ".hidden bind_and_jump\nmovq %xmm0,%rax\n"
 		  PUSH("rdi") PUSH("rsi") PUSH("rdx") PUSH("rcx") PUSH("r8") PUSH("r9") PUSH("rax")
-		  "mov %r11,%rdi\ncall bind_export\nmov %rax,%r11\n"
+		  "mov %r11,%rdi\nmov 56(%rsp),%rsi\ncall bind_export\nmov %rax,%r11\n"
 		  POP("rax") POP("r9") POP("r8") POP("rcx") POP("rdx") POP("rsi") POP("rdi")
 		  "movq %rax,%xmm0\njmp *%r11");
 

@@ -27,6 +27,20 @@ static inline unsigned long read_tsc_in_order(void)
 	return read_tsc();
 }
 
+/* The program may trap on any floating-point exception, or report those that were raised. */
+static inline unsigned hide_float_exceptions(void)
+{
+	unsigned saved = __builtin_ia32_stmxcsr();
+
+	__builtin_ia32_ldmxcsr(0x1f80);
+	return saved;
+}
+
+static inline void restore_float_exceptions(unsigned saved)
+{
+	__builtin_ia32_ldmxcsr(saved);
+}
+
 /* Where the running function's return address lies. */
 #define RETURN_ADDRESS_PLACE ((unsigned long)__builtin_dwarf_cfa() - 8)
 

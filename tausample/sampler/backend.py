@@ -6,14 +6,18 @@ from typing import Protocol
 
 from tausample.bpf import perf_events, x86_64
 from tausample.bpf.core import Core
+from tausample.bpf.counters import UnavailableError
 from tausample.bpf.events import Batch
+from tausample.bpf.request import Request
 from tausample.bpf.unwind_maps import UnwindMaps
 from tausample.bpf.uprobes import Uprobes
 from tausample.errors import TausampleError
 from tausample.sampler import procfs
 from tausample.sampler.options import Options
 from tausample.sampler.perf_backend import PerfBackend
-from tausample.tables import Table
+from tausample.tables import Array, Table
+
+_KERNEL_ONLY = ("context-switches", "cs", "cpu-migrations", "migrations")
 
 
 class Backend(Protocol):
@@ -34,7 +38,12 @@ class Backend(Protocol):
 
     def drain(self) -> Batch: ...
 
-    def read_timers(self) -> Table: ...
+    def read_totals(self) -> tuple[Table, Table]: ...
+
+    def counts_of(self, thread: int) -> Array: ...
+
+    @property
+    def estimated_counters(self) -> list[int]: ...
 
     def stop(self) -> None: ...
 
@@ -55,34 +64,49 @@ def _check(options: Options) -> None:
         raise TausampleError(
             "/proc is not this PID namespace's.", "Mount one: unshare --mount-proc."
         )
-    if options.period and options.period < 1e9 // (highest := highest_frequency()):
+    if (
+        options.period
+        and not options.sample_source
+        and options.period < 1e9 // (highest := highest_frequency())
+    ):
         raise TausampleError(
             f"{1e9 / options.period:,.0f} samples a second is beyond the kernel's cap of "
             f"{highest:,} (kernel.perf_event_max_sample_rate).",
-            f"Use -F {highest} or less.",
+            f"Use -F {highest} or less, or a longer --ebs-period or TAU_EBS_PERIOD.",
         )
 
 
-def open_backend(options: Options, pid: int) -> tuple[Backend, str | None]:
+def _open_perf(
+    options: Options, request: Request, cpus: list[int], why: TausampleError
+) -> tuple[Backend, str]:
+    if option := options.needs_bpf:
+        raise TausampleError(f"{option} needs the bpf backend. {why.cause}", why.cure)
+    if request.source and request.source.name in _KERNEL_ONLY:
+        raise TausampleError(
+            f"{request.source.name} happen in the kernel, which needs the bpf backend. {why.cause}",
+            why.cure,
+        )
+    lacking = ["--probe times nothing"] * bool(options.probes)
+    lacking += ["--usdt records nothing"] * bool(options.markers)
+    if options.select_file and not lacking:
+        lacking = ["the select file only filters the program's own timers"]
+    so = f", so {' and '.join(lacking)}" * bool(lacking)
+    return PerfBackend(cpus, request), f"No kernel frames and no uprobes{so}. {why}"
+
+
+def open_backend(options: Options, request: Request, pid: int) -> tuple[Backend, str | None]:
     """Also returns what the user should know about the choice."""
     _check(options)
     cpus = procfs.usable_cpus(pid)
     if options.backend == "perf":
-        why = TausampleError("The bpf backend has them.")
-        if options.needs_uprobes:
-            raise TausampleError(
-                "The perf backend has no uprobes for --probe or --usdt.",
-                "Leave out --backend perf.",
-            )
-    else:
-        try:
-            return Core(cpus, options.period, options.wants_uprobes), None
-        except TausampleError as error:
-            if options.backend == "bpf" or (options.needs_uprobes and not options.period):
-                raise
-            why = error
-    missing = "uprobes, so --probe times nothing" if options.needs_uprobes else "uprobes"
-    if options.select_file and not options.needs_uprobes:
-        missing += ", so the select file only filters the program's own timers"
-    backend = PerfBackend(cpus, options.period or 0)
-    return backend, f"No kernel frames and no {missing}. {why}"
+        if options.needs_uprobes or options.needs_bpf:
+            what = options.needs_bpf or "uprobes for --probe or --usdt"
+            raise TausampleError(f"The perf backend has no {what}.", "Leave out --backend perf.")
+        return _open_perf(options, request, cpus, TausampleError("The bpf backend has them."))
+    try:
+        return Core(cpus, request), None
+    except TausampleError as error:
+        is_final = isinstance(error, UnavailableError) or options.backend == "bpf"
+        if is_final or (options.needs_uprobes and not options.period):
+            raise
+        return _open_perf(options, request, cpus, error)

@@ -4,11 +4,15 @@ import contextlib
 import os
 from typing import NamedTuple
 
+from tausample.bpf import kernel_hooks, tracefs
 from tausample.bpf.core import Core
 from tausample.bpf.kernel_symbols import KernelSymbols
+from tausample.bpf.request import Request
 from tausample.errors import TausampleError
-from tausample.sampler import backend, procfs
+from tausample.sampler import backend, procfs, site_probe
+from tausample.sampler.metrics.survey import available
 from tausample.sampler.perf_backend import PerfBackend
+from tausample.sampler.plan import NO_FUNCTION_PROBES
 from tausample.sampler.probes import MAX_SINGLE_SITES
 from tausample.sampler.throttling import measure_hit_costs
 
@@ -43,19 +47,50 @@ def _with_bpf(core: Core) -> list[Finding]:
     ]
 
 
+def _kernel_events(cpus: list[int]) -> list[Finding]:
+    request = Request(None, times_kernel=True, kernel_functions=("vfs_write",))
+    try:
+        with contextlib.closing(Core(cpus, request)) as core:
+            problem, refusal = "", core.refused_functions.get("vfs_write", "")
+    except TausampleError as error:
+        problem = refusal = str(error)
+    if refusal and not kernel_hooks.has_kprobes():
+        refusal = " ".join(NO_FUNCTION_PROBES)
+    try:
+        with tracefs.opened():
+            no_tracefs = ""
+    except OSError as error:
+        no_tracefs = f"tracefs cannot be read: {error.strerror}."
+    no_bcc = "Install python3-bpfcc, and the kernel's headers." * (not site_probe.is_available())
+    return [
+        Finding(feature, not detail, detail)
+        for feature, detail in (
+            ("system calls, faults and interrupts (--kernel)", problem),
+            ("tracepoints (--tracepoint)", no_tracefs),
+            ("kernel functions (--kprobe)", refusal),
+            ("a site's own probes (--bcc)", no_bcc),
+        )
+    ]
+
+
 def survey() -> list[Finding]:
     """The first finding says whether anything can be recorded."""
     cpus = procfs.usable_cpus(os.getpid())
+    request = Request(_ONE_SECOND, with_probes=True, measures_waits=True)
     try:
-        with contextlib.closing(Core(cpus, _ONE_SECOND, True)) as core:
+        with contextlib.closing(Core(cpus, request)) as core:
             findings = _with_bpf(core)
+        findings += _kernel_events(cpus)
     except TausampleError as error:
         findings = [Finding("bpf backend: kernel frames and timers (--probe)", False, str(error))]
     try:
-        with contextlib.closing(PerfBackend(cpus, _ONE_SECOND)):
+        with contextlib.closing(PerfBackend(cpus, request)):
             findings.append(Finding("perf backend: user stacks, with no privilege", True))
     except TausampleError as error:
         findings.append(Finding("perf backend: user stacks, with no privilege", False, str(error)))
+    has_counters = any(name == "instructions" for _, name, _ in available(with_native=False))
+    only_software = "`tausample events` lists the software ones." * (not has_counters)
+    hardware = Finding("hardware counters (--metrics)", has_counters, only_software)
     can_record = findings[0].works or findings[-1].works
     rate = f"at up to {backend.highest_frequency():,} Hz" if can_record else ""
-    return [Finding(f"recording {rate}".strip(), can_record), *findings]
+    return [Finding(f"recording {rate}".strip(), can_record), *findings, hardware]

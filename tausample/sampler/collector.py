@@ -19,6 +19,7 @@ from tausample.sampler import output, procfs, ranks, tau_settings
 from tausample.sampler.address_space import AddressSpace
 from tausample.sampler.backend import Backend
 from tausample.sampler.choosing import Chooser
+from tausample.sampler.gauges import Gauges
 from tausample.sampler.in_process import InProcess, Services
 from tausample.sampler.links import Links
 from tausample.sampler.marker_sites import MarkerPattern
@@ -26,6 +27,8 @@ from tausample.sampler.naming import Naming
 from tausample.sampler.options import Options
 from tausample.sampler.patterns import Pattern
 from tausample.sampler.pauses import Pauses
+from tausample.sampler.perf_contexts import PerfContexts
+from tausample.sampler.plan import Plan
 from tausample.sampler.probe_readings import ProbeReadings
 from tausample.sampler.probes import Probes
 from tausample.sampler.processes import Process, Processes
@@ -35,6 +38,7 @@ from tausample.sampler.stacks import Stacks
 from tausample.sampler.timer_tree import TimerTree
 from tausample.sampler.unwinding import Unwinding
 from tausample.sampler.user import as_calling_user
+from tausample.sampler.waits import Waits
 from tausample.tables import Array
 
 LONGEST_SLICE = 1_000_000_000
@@ -49,6 +53,7 @@ class Collector:
         self,
         backend: Backend,
         options: Options,
+        plan: Plan,
         directory: Path,
         command: Sequence[str],
         pid: int,
@@ -56,7 +61,7 @@ class Collector:
     ) -> None:
         self.backend, self._show_progress = backend, show_progress
         self.options, self._ticks = options, Ticks()
-        self.status = schema.Status(notes=list(options.warnings)[:_MAX_NOTES])
+        self.status = schema.Status(notes=[*options.warnings, *plan.kernel.warnings][:_MAX_NOTES])
         self.origin = self._slice_start = self._named_at = self._drained_at = time.monotonic_ns()
         variables, host = ranks.rank_variables(options.rank_variable), socket.gethostname()
         header = schema.Header(
@@ -68,8 +73,12 @@ class Collector:
                 list(command),
                 None if command else pid,
             ),
-            *(options.period, list(options.probes), variables, procfs.describe_machine()),
+            *(plan.request.period, list(options.probes), variables, procfs.describe_machine()),
             *(options.metadata, options.presentation),
+            [each.name for each in plan.metrics.counters],
+            plan.metrics.sums,
+            options.sample_source if plan.metrics.source else None,
+            *(options.measures_waits, procfs.cores()),
         )
         path = directory / f"{output.safe_name(host)}-{pid}{schema.SUFFIX}"
         self._writer = Writer(path, header, as_calling_user)
@@ -77,27 +86,31 @@ class Collector:
         self.processes.held_pid = pid if command else None
         stacks = Stacks(self._writer)
         self._unwinding = Unwinding(backend.unwind_maps)
-        self._samples = Samples(self.processes, stacks, self._unwinding)
+        self._waits, counter_count = Waits(), len(plan.metrics.counters)
+        self._samples = Samples(self.processes, stacks, self._unwinding, self._waits, counter_count)
         self._naming = Naming(stacks, self._writer)
         self._unfiled: Array = np.zeros(0)
-        self._tree = TimerTree(self._writer, self.origin)
+        self._tree = TimerTree(self._writer, self.origin, counter_count)
         self._pauses = Pauses(self.processes, self._ticks, self.origin, options.starts_paused)
         chooser = Chooser(list(map(Pattern, options.probes)), options.select_file)
-        self.links = self._probe_readings = probes = None
+        self.links = probes = None
         if kernel := backend.uprobes:
             markers = list(map(MarkerPattern, options.markers))
             probes = Probes(chooser, markers, kernel, stacks, self._tree, show_progress)
             probes.open_named_files(self.processes.files)
             self.links = Links(probes, kernel, self._writer, self.note, self.origin)
-            self._probe_readings = ProbeReadings(
-                options, self.links, self.processes, stacks, self._tree
-            )
+        self._probe_readings = ProbeReadings(
+            options, self.links, plan.kernel, self.processes, stacks, self._tree
+        )
         timers = RuntimeTimers(self._tree, stacks, chooser, probes)
         services = Services(
             *(self.processes, self._tree, timers, stacks, self._pauses, self._ticks),
-            *(self._writer, self.note),
+            *(self._writer, self.note, counter_count, backend.counts_of),
         )
         self.in_process = InProcess(options, backend.slots_fd, services)
+        self._perf = PerfContexts(self.processes, self.in_process, self._pauses, self._ticks)
+        self._gauges = Gauges(options.gauges, self._tree)
+        self.status.notes += self._gauges.warnings
 
     def begin(self) -> None:
         """The delay counts from now."""
@@ -125,7 +138,7 @@ class Collector:
         batch = self.backend.drain()
         self._drained_at = batch.time
         self.in_process.read_logs()
-        if self._probe_readings and batch.markers is not None and len(batch.markers):
+        if batch.markers is not None and len(batch.markers):
             self._probe_readings.add_markers(batch.markers)
         self._unfiled = batch.samples
         self._samples.learn_chains(batch)
@@ -147,6 +160,12 @@ class Collector:
                 self._samples.add_late(event)
             case events.KernelTime() if self._find_context(event):
                 self._samples.add_kernel_time(event)
+            case events.Sleeper() if self.options.is_sampling:
+                self._samples.add_sleeper(event)
+            case events.Waited():
+                self._perf.file_waits(event, self._waits)
+            case events.WakeUpDelay():
+                self._waits.move_wake_up_delay(event.thread, event.delay)
             case events.Mapped() if process := processes.by_pid.get(event.pid):
                 mapping = processes.mapping_of(event)
                 if process.space.is_replaced_by(mapping):
@@ -177,29 +196,23 @@ class Collector:
             self._pauses.start(self.processes.by_pid[event.pid], parent, event.time)
 
     def _find_context(self, event: events.LateSample | events.KernelTime) -> bool:
-        """Does for the perf backend what BPF does at each sample. False for one from a pause."""
-        thread = self.processes.threads.get(event.thread)
-        if self.backend.slots_fd is not None or thread is None:
+        """False for one from a pause."""
+        if self.backend.slots_fd is not None or self._perf.fill_in(event):
             return True
-        log, is_paused = (
-            self.in_process.log_of(thread),
-            self._pauses.is_paused(thread.process, event.time),
-        )
-        if is_paused is None:
-            event.context = schema.UNKNOWN_CONTEXT
-        elif log and isinstance(event, events.KernelTime):
-            event.context = log.take_steady_context()
-        elif log:
-            event.context = log.context_at(self._ticks.at(event.time))
-        if is_paused:
-            self._samples.left_out["samples_paused"] += getattr(event, "count", 1)
-        return not is_paused
+        self._samples.left_out["samples_paused"] += getattr(event, "count", 1)
+        return False
 
     def _leave_program(self, process: Process, exec_time: int | None = None) -> None:
         """Names its timers and call sites while its mappings are still known."""
         self.in_process.finish(process, exec_time)
-        if self._probe_readings and self.options.by_call_site:
-            self._probe_readings.add_timers(self.backend.read_timers())
+        if self.options.by_call_site:
+            self._read_totals()
+
+    def _read_totals(self) -> None:
+        timers, waits = self.backend.read_totals()
+        if timers:
+            self._probe_readings.add_timers(timers)
+            self._waits.add_rows(waits, self.status.ended is not None)
 
     def _follow_processes(self) -> None:
         processes = self.processes
@@ -222,29 +235,30 @@ class Collector:
     def write_slice(self) -> None:
         is_last = self.status.ended is not None
         self.in_process.read_all(is_last)
-        if self._probe_readings:
-            self._probe_readings.add_timers(self.backend.read_timers())
-        elif self.backend.slots_fd is not None:
-            self.backend.read_timers()  # which frees the slots of threads that have ended
+        self._read_totals()
         now = time.monotonic_ns()
+        if self.options.gauges:
+            running = (each for each in self.processes.by_pid.values() if not each.is_held)
+            self._gauges.read([each for each in running if not self._pauses.is_paused(each, now)])
         span = self._slice_start - self.origin, now - self.origin
-        piece = self._tree.slice_of(*span, self._samples.take(), is_last)
+        piece = self._tree.slice_of(*span, self._samples.take(), self._waits.take(), is_last)
         piece.pauses = self._pauses.take(self._slice_start, now)
         self._writer.write_slice(piece)
         self._slice_start = now
         counters = Counter(self.backend.counters())
         counters.update(self._samples.left_out)
         counters.update(+self.in_process.losses)
-        if self._probe_readings and self._probe_readings.values_not_finite:
+        if self._probe_readings.values_not_finite:
             counters["values_not_finite"] += self._probe_readings.values_not_finite
         self.status.counters = dict(counters)
+        self.status.estimated_counters = self.backend.estimated_counters
         self.status.timer_notes = self._tree.warnings() + self.in_process.warnings()
         self._writer.write_status(self.status)
         if now - self._named_at > NAMING_INTERVAL:
             self._naming.start()
             self._named_at = now
         self._naming.advance()
-        if self.links and self._probe_readings and not is_last:
+        if self.links and not is_last:
             self._probe_readings.throttle()
             self.links.renew_orphans()
 

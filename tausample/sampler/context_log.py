@@ -5,6 +5,7 @@ import numpy as np
 from tausample.recording import schema
 from tausample.runtime import layouts
 from tausample.runtime.arena import Arena
+from tausample.tables import Array
 
 _TICK_RANGE = 1 << (64 - layouts.LOG_ROW_BITS)
 
@@ -39,6 +40,12 @@ class ContextLog:
         self._ends = np.concatenate([self._ends[kept], ends])
         self._contexts = np.concatenate([self._contexts[kept], contexts])
         return added / layouts.LOG_ENTRIES
+
+    def contexts_at(self, ticks: Array) -> Array:
+        indices = self._ends.searchsorted(ticks, "right")
+        found: Array = self._contexts[np.minimum(indices, len(self._ends) - 1)]
+        found[indices == len(self._ends)] = self._present
+        return found
 
     def context_at(self, ticks: int) -> int:
         index = int(self._ends.searchsorted(ticks, "right"))

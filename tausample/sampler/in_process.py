@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tausample import tables
-from tausample.bpf import timer_rows
+from tausample.bpf.slots import MAX_SLOTS
 from tausample.printable import listed
 from tausample.recording.writer import Writer
 from tausample.runtime import layouts
@@ -25,7 +25,7 @@ from tausample.sampler.processes import Process, Processes, Thread
 from tausample.sampler.runtime_timers import RuntimeTimers
 from tausample.sampler.stacks import Stacks
 from tausample.sampler.timer_tree import HIDDEN, TimerTree
-from tausample.tables import Table
+from tausample.tables import Array, Table
 
 # No sample is taken in less time than this, interrupt and stack copy together.
 _SHORTEST_LOGGED = 700
@@ -49,7 +49,7 @@ class _Client:
     arena: Arena
     threads: dict[int, Thread] = field(default_factory=dict)  # by entry
     undefined: list[tuple[int, ...]] = field(default_factory=list)
-    words: list[int] = field(default_factory=list)
+    words: set[int] = field(default_factory=set)
     losses: Counter[str] = field(default_factory=Counter)
 
 
@@ -65,6 +65,8 @@ class Services:
     ticks: Ticks
     writer: Writer
     note: Callable[[str], None]
+    counter_count: int
+    counts_of: Callable[[int], Array]  # a thread's
 
 
 class InProcess:
@@ -72,7 +74,7 @@ class InProcess:
         self._options, self._slots_fd, self._services = options, slots_fd, services
         self._clients: dict[Process, _Client] = {}
         self._logs: dict[int, ContextLog] = {}  # by thread
-        self._has_logs = slots_fd is None and options.is_sampling
+        self._has_logs = slots_fd is None and (options.is_sampling or options.measures_waits)
         self._remarks: dict[int, dict[str, None]] = {kind: {} for kind in _REMARKS}
         self.losses: Counter[str] = Counter()
         # How soon the logs must be read again; None if there are none.
@@ -90,9 +92,10 @@ class InProcess:
             "salt": int.from_bytes(os.urandom(8)),
             "shortest_logged": round(_SHORTEST_LOGGED / ticks.length) * self._has_logs,
             "image": process.image or 0,
-            "slot_count": 0 if self._slots_fd is None else timer_rows.MAX_SLOTS,
+            "slot_count": 0 if self._slots_fd is None else MAX_SLOTS,
             "uses_tsc": ticks.uses_tsc,
             "by_call_site": self._options.by_call_site,
+            "counter_count": self._services.counter_count * (self._slots_fd is not None),
         }
 
     def serve(self, connection: socket.socket, process: Process) -> None:
@@ -186,6 +189,11 @@ class InProcess:
         )
         self._define(client, reading.new_timers, is_last)
         self._take(client, reading)
+        if services.counter_count and self._slots_fd is not None:
+            ids = {entry: thread.record.id for entry, thread in client.threads.items()}
+            counts = client.arena.read_counts({e: services.counts_of(t) for e, t in ids.items()})
+            threads = np.array([ids[entry] for entry in counts["entry"].tolist()], np.uint32)
+            services.tree.add_totals(counts | {"thread": threads})
         if ended := [entry for entry, end in ends.items() if end]:
             client.arena.release(ended)
             for entry in ended:
@@ -211,7 +219,7 @@ class InProcess:
                 arena.exclude(row, context)
             frame = services.stacks.user_frame(space, call_site - 1) if call_site and timer else 0
             services.tree.define(context, parent, timer, frame)
-            client.words.append(context)
+            client.words.add(context)
         client.undefined = waiting
 
     def _take(self, client: _Client, reading: Reading) -> None:
@@ -263,7 +271,7 @@ class InProcess:
         self.read(process, gone_at, is_last=True)
         if (client := self._clients.pop(process, None)) is None:
             return
-        self._services.tree.retire(client.words)
+        self._services.tree.retire(list(client.words))
         for thread in client.threads.values():
             self._logs.pop(thread.record.id, None)
         self.losses["timer_threads_lost"] += len(client.arena.ready_entries()) - len(client.threads)

@@ -7,6 +7,18 @@ from typing import Protocol
 from tausample.sampler.select_file import SelectFile
 
 DEFAULT_FREQUENCY = 293
+GAUGES = {
+    "memory": "TAU_TRACK_MEMORY_FOOTPRINT",
+    "load": "TAU_TRACK_LOAD",
+    "energy": "TAU_TRACK_POWER",
+}
+WALL_CLOCKS = {"TIME", "GET_TIME_OF_DAY", "CLOCK_GET_TIME", "LINUX_TIMERS", "P_WALL_CLOCK_TIME"}
+_CPU_CLOCKS = {"ITIMER", "CPU-CLOCK", "TASK-CLOCK", "CPU_TIME", "P_VIRTUAL_TIME"}
+
+
+def counter_or_none(source: str | None) -> str | None:
+    """Sampling on any clock is sampling on CPU time."""
+    return source if source and source.upper() not in WALL_CLOCKS | _CPU_CLOCKS else None
 
 
 @dataclass(frozen=True)
@@ -23,6 +35,15 @@ class Options:
     output: Path | None = None
     is_sampling: bool = True
     sample_period: int = round(1e9 / DEFAULT_FREQUENCY)  # nanoseconds
+    sample_source: str | None = None  # a counter; None for CPU time
+    events_in_period: int | None = None  # of that counter
+    measures_waits: bool = True
+    times_kernel: bool = False
+    tracepoints: tuple[str, ...] = ()
+    kprobes: tuple[str, ...] = ()
+    site_probe: Path | None = None
+    metrics: tuple[str, ...] = ()
+    gauges: tuple[str, ...] = ()
     probes: tuple[str, ...] = ()
     markers: tuple[str, ...] = ()
     select_file: SelectFile | None = None
@@ -48,7 +69,21 @@ class Options:
 
     @property
     def wants_uprobes(self) -> bool:
-        return self.needs_uprobes or self.select_file is not None
+        """The runtime's timers read counters by way of one."""
+        has_counters = bool(self.metrics or self.sample_source)
+        return self.needs_uprobes or self.select_file is not None or has_counters
+
+    @property
+    def needs_bpf(self) -> str | None:
+        """An option that cannot do without it."""
+        options = {
+            "--kernel": self.times_kernel,
+            "--tracepoint": self.tracepoints,
+            "--kprobe": self.kprobes,
+            "--bcc": self.site_probe,
+            "--metrics": set(self.metrics) - {self.sample_source},
+        }
+        return next((option for option, is_given in options.items() if is_given), None)
 
 
 class Messages(Protocol):

@@ -3,10 +3,12 @@
 import bisect
 from typing import NamedTuple
 
+import numpy as np
+
 from tausample.recording import schema
 from tausample.runtime.ticks import Ticks
 from tausample.sampler.processes import Process, Processes
-from tausample.tables import Table
+from tausample.tables import Array, Table
 
 
 class _Toggle(NamedTuple):
@@ -54,7 +56,7 @@ class PauseClock:
         """None if that is not known."""
         if moment < self._begin:
             return True
-        following = self._toggles[self._index_at(moment) + 1 :][:1]
+        following = self._toggles[(index := self._index_at(moment) + 1) : index + 1]
         return None if following and following[0].follows_gap else self.is_paused_by_program(moment)
 
     def measured_ticks(self, moment: int | None = None) -> int:
@@ -110,6 +112,14 @@ class Pauses:
 
     def is_paused(self, process: Process, moment: int) -> bool | None:
         return process in self._clocks and self._clocks[process].is_paused(moment)
+
+    def measured_between(self, process: Process, starts: Array, ends: Array) -> Array:
+        clock = self._clocks.get(process)
+        if not (clock and len(starts) and clock.paused_between(int(starts[0]), int(ends[-1]))):
+            return ends - starts
+        paused = np.array(list(map(clock.paused_between, starts.tolist(), ends.tolist())))
+        measured: Array = np.maximum(ends - starts - paused, 0)
+        return measured
 
     def take(self, start: int, end: int) -> Table:
         """How long each thread was paused within a slice."""

@@ -11,18 +11,20 @@ from time import monotonic_ns
 
 import numpy as np
 
-from tausample.bpf import events, layouts, perf_events, x86_64
+from tausample.bpf import counters, events, layouts, perf_events, x86_64
 from tausample.bpf.perf_events import Attributes, Flag, PerfRing, Record
+from tausample.bpf.request import Request
 from tausample.bpf.unwind_maps import UnwindMaps
 from tausample.bpf.uprobes import Uprobes
 from tausample.errors import TausampleError
 from tausample.recording import schema
 from tausample.sampler import procfs
 from tausample.sampler.perf_reader import NEWS_LOST, STACK_SIZE_OFFSET, PerfReader
-from tausample.sampler.perf_threads import PerfThread
+from tausample.sampler.perf_switches import Switches
+from tausample.sampler.perf_threads import PerfThread, State
 from tausample.symbolize.unwind.native import STACK_POINTER
 from tausample.symbolize.unwind.walker import cursor_at
-from tausample.tables import Table
+from tausample.tables import Array, Table
 
 _USER_ONLY = Flag.EXCLUDE_KERNEL | Flag.EXCLUDE_HYPERVISOR | perf_events.TIMED
 _LARGEST_RING, _SMALLEST_RING = 2 << 20, 16 << 10
@@ -84,8 +86,10 @@ class PerfBackend:
     uprobes: Uprobes | None = None
     slots_fd: int | None = None
 
-    def __init__(self, cpus: Sequence[int], period: int) -> None:
-        self._period = period
+    def __init__(self, cpus: Sequence[int], request: Request) -> None:
+        self._request, self._switches = request, Switches()
+        self._period = 0 if request.source else request.period or 0  # of time
+        self.estimated_counters: list[int] = []
         self._cleanup = contextlib.ExitStack()
         self._threads: dict[int, PerfThread] = {}  # the live ones, by tid
         self._thread_count = self._clocks_read_at = self._unclaimed_losses = 0
@@ -102,7 +106,10 @@ class PerfBackend:
             raise explain(error) from error
         self._copy_bytes = min(_LARGEST_COPY, ring_bytes // 8 // 1024 * 1024)
         self._reader = PerfReader(
-            list(self._sample_rings.values()), list(self._news_rings.values())
+            *(
+                list(rings.values())
+                for rings in (self._sample_rings, self._news_rings, self._switch_rings)
+            )
         )
         self._cleanup.callback(self._reader.close)
 
@@ -121,6 +128,10 @@ class PerfBackend:
                     # Apart from the stack copies: a lost mapping can give wrong names.
                     small = max(size // 8, mmap.PAGESIZE)
                     self._news_rings = {cpu: _ring(attempt, cpu, small, 1) for cpu in cpus}
+                    switching = cpus if self._request.measures_waits else ()
+                    self._switch_rings = {
+                        cpu: _ring(attempt, cpu, 2 * small, small // 2) for cpu in switching
+                    }
                 except MemoryError as error:
                     if (size := size // 2) >= _SMALLEST_RING:
                         continue
@@ -152,24 +163,31 @@ class PerfBackend:
                         raise explain(error) from error
                     self._counters["threads_lost"] += 1
 
-    def _adopt_thread(self, pid: int, tid: int, parent: int) -> None:
-        sampling = Attributes(
-            perf_events.CPU_CLOCK,
-            _USER_ONLY | Flag.INHERIT,
-            period=self._period,
+    def _open_sampling(self, tid: int, cpu: int) -> int:
+        fd = counters.open_on(
+            *(self._request.source or counters.CLOCK, tid, cpu, _USER_ONLY | Flag.INHERIT),
+            period=self._request.period,
             sample_type=perf_events.SAMPLE_WITH_STACK,
             user_registers=sum(1 << bit for bit in x86_64.PERF_REGISTER_BITS),
             user_stack_bytes=self._copy_bytes,
         )
+        self._cleanup.callback(os.close, fd)
+        return fd
+
+    def _adopt_thread(self, pid: int, tid: int, parent: int) -> None:
+        inherited = _USER_ONLY | Flag.INHERIT
         clock = self._open(Attributes(perf_events.TASK_CLOCK, _USER_ONLY), tid, -1)
         news = Attributes(
-            perf_events.TASK_CLOCK, sampling.flags | Flag.TASK | perf_events.REPORT_MAPPINGS
+            perf_events.TASK_CLOCK, inherited | Flag.TASK | perf_events.REPORT_MAPPINGS
         )
         for cpu, ring in self._news_rings.items():
             self._inherited_clocks.append(self._open(news, tid, cpu))
             ring.receive_from(self._inherited_clocks[-1])
-            if self._period:
-                self._sample_rings[cpu].receive_from(self._open(sampling, tid, cpu))
+            if self._request.period:
+                self._sample_rings[cpu].receive_from(self._open_sampling(tid, cpu))
+            if self._switch_rings:
+                switches = Attributes(perf_events.DUMMY, inherited | Flag.CONTEXT_SWITCH)
+                self._switch_rings[cpu].receive_from(self._open(switches, tid, cpu))
         name = procfs.read(f"/proc/{tid}/comm").rstrip(b"\n")
         self._start_thread(monotonic_ns(), pid, tid, parent, name, clock)
 
@@ -178,6 +196,13 @@ class PerfBackend:
     ) -> None:
         self._thread_count += 1
         thread = self._threads[tid] = PerfThread(self._thread_count, pid, tid, name, clock)
+        thread.state_since = time
+        thread.read_allowed_cpus()
+        if clock is None and self._switch_rings:
+            thread.state = State.PREEMPTED
+        elif self._switch_rings:
+            thread.state = State.BLOCKED if procfs.is_blocked(tid) else State.RUNNING
+            thread.preempted_time = procfs.run_queue_time(pid, tid) or 0
         self._ready.append(
             events.ThreadStarted(
                 time, thread.id, pid, tid, parent, 0, name, 0, existed=clock is not None
@@ -194,7 +219,8 @@ class PerfBackend:
 
     def _take_in(self) -> int:
         """Translates the records whose causes have all been read. Returns the time reached."""
-        now, records = self._reader.take()
+        now, records, switches = self._reader.take()
+        self._switches.add(switches, now)
         self._waiting += [
             (_sample_time(kind, body), kind, misc, body) for kind, misc, body in records
         ]
@@ -219,6 +245,7 @@ class PerfBackend:
                 self._start_thread(time, pid, tid, parent, creator.name if creator else b"")
         elif kind == Record.EXIT:
             if thread := self._threads.pop(struct.unpack_from("III", body)[2], None):
+                self._ready += self._switches.of_ended(thread, time)
                 self._ready += self._account(thread, time, ended=True)
                 self._counters["threads_dropped"] += _has_been_dropped(thread.tid)
         elif kind == NEWS_LOST:
@@ -262,12 +289,18 @@ class PerfBackend:
                 cursor=cursor_at(registers, pc),
                 stack=stack,
                 stack_is_cut=True,  # also by a page that was never touched
+                counts=(self._request.period or 0,) * bool(self._request.source),
                 uncopied=range(sp + len(stack), sp + self._copy_bytes),
             )
         )
 
     def _account(self, thread: PerfThread, time: int, ended: bool) -> Iterator[events.Event]:
         thread.read_cpu_time(is_alive=not ended)
+        if not ended:
+            thread.read_allowed_cpus()
+        if self._switch_rings:
+            thread.state = State.RUNNING if ended else thread.state
+            yield from thread.account_waits(time)
         periods = thread.take_kernel_periods(self._period) if self._period else 0
         lost = min(periods, self._unclaimed_losses)
         self._unclaimed_losses -= lost
@@ -275,7 +308,9 @@ class PerfBackend:
             yield events.KernelTime(time, thread.id, periods - lost, self._period)
         if ended or self._is_stopped:
             cpu_time = max(thread.cpu_time, thread.periods_accounted * self._period)
-            yield events.ThreadStatus(time, thread.id, thread.name, cpu_time, ended)
+            yield events.ThreadStatus(
+                time, thread.id, thread.name, cpu_time, ended, thread.placement
+            )
 
     def _describe_new_programs(self, time: int) -> Iterator[events.Event]:
         for tid in list(self._undescribed):
@@ -290,6 +325,7 @@ class PerfBackend:
     def drain(self) -> events.Batch:
         now = self._take_in()
         self._ready += self._describe_new_programs(now)
+        self._ready += self._switches.of_all(self._threads)
         interval = _CLOCK_READ_INTERVAL * (1 + len(self._threads) // 32)
         if self._is_stopped or now - self._clocks_read_at > interval:
             self._clocks_read_at = now
@@ -304,8 +340,11 @@ class PerfBackend:
         ready, self._ready = self._ready, []
         return events.Batch(now, ready, np.zeros(0, layouts.SAMPLE), {}, {})
 
-    def read_timers(self) -> Table:
-        return {}
+    def read_totals(self) -> tuple[Table, Table]:
+        return {}, {}
+
+    def counts_of(self, thread: int) -> Array:
+        return np.zeros(layouts.MAX_COUNTERS, np.int64)
 
     def stop(self) -> None:
         self._is_stopped = True
@@ -313,7 +352,7 @@ class PerfBackend:
         self._counters["cpu_time"] = sum(clocks)
 
     def counters(self) -> dict[str, int]:
-        return dict(self._counters)
+        return dict(self._counters, switches_lost=self._switches.lost)
 
     def close(self) -> None:
         self._cleanup.close()

@@ -33,7 +33,13 @@ def _trimmed(sample: bytes) -> bytes:
 
 
 class PerfReader:
-    def __init__(self, sample_rings: Sequence[PerfRing], news_rings: Sequence[PerfRing]) -> None:
+    def __init__(
+        self,
+        sample_rings: Sequence[PerfRing],
+        news_rings: Sequence[PerfRing],
+        switch_rings: Sequence[PerfRing],
+    ) -> None:
+        self._switch_rings, self._switches = switch_rings, list[bytes]()
         self._rings, self._news_rings = [*sample_rings, *news_rings], set(news_rings)
         self._records: list[RawRecord] = []
         self._held_bytes = 0
@@ -45,7 +51,7 @@ class PerfReader:
 
     def _run(self) -> None:
         with select.epoll() as poller:
-            for ring in self._rings:
+            for ring in (*self._rings, *self._switch_rings):
                 poller.register(ring.fd, select.EPOLLIN | select.EPOLLET)
             while not self._is_closing:
                 poller.poll(_POLL_SECONDS)
@@ -57,6 +63,11 @@ class PerfReader:
     def _read(self, with_samples: bool = True) -> bool:
         """Whether there was news. Unread samples fill their rings, and the kernel counts that."""
         has_news = False
+        for data in filter(
+            None, (ring.take_bytes() for ring in self._switch_rings if with_samples)
+        ):
+            self._switches.append(data)
+            self._held_bytes += len(data)
         for ring in self._rings if with_samples else self._news_rings:
             for kind, misc, body in ring.take():
                 has_news |= ring in self._news_rings
@@ -69,13 +80,14 @@ class PerfReader:
                 self._held_bytes += len(self._records[-1][2])
         return has_news
 
-    def take(self) -> tuple[int, list[RawRecord]]:
-        """A time, and at least the records from before it."""
+    def take(self) -> tuple[int, list[RawRecord], list[bytes]]:
+        """A time, and at least the records and switches from before it."""
         now = time.monotonic_ns()
         with self._lock:
             self._read()
             records, self._records, self._held_bytes = self._records, [], 0
-        return now, records
+            switches, self._switches = self._switches, []
+        return now, records, switches
 
     def close(self) -> None:
         self._is_closing = True

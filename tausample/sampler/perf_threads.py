@@ -1,9 +1,22 @@
-"""The perf backend's threads, and the time they spend in the kernel, where it cannot sample."""
+"""The perf backend's threads, and the time it cannot sample: in the kernel, and off the CPU."""
 
+import contextlib
+import enum
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from tausample.bpf import events
 from tausample.sampler import procfs
+from tausample.tables import Array
+
+
+class State(enum.IntEnum):
+    RUNNING = 0
+    BLOCKED = 1
+    PREEMPTED = 2
 
 
 @dataclass
@@ -16,6 +29,41 @@ class PerfThread:
     cpu_time: int = 0
     periods_accounted: int = 0  # sampled, lost or put down to the kernel
     cpus: set[int] = field(default_factory=set)
+    allowed_cpus: set[int] = field(default_factory=set)
+    last_cpu: int = -1
+    migrations: int = 0
+    state: State = State.RUNNING
+    state_since: int = 0
+    is_wait_counted: bool = False
+    preempted_time: int = 0  # the part of the kernel's own figure that is accounted for
+
+    def note_cpus(self, cpus: Array) -> None:
+        self.migrations += int(
+            np.count_nonzero(np.diff(cpus)) + (self.last_cpu not in (-1, cpus[0]))
+        )
+        self.last_cpu = int(cpus[-1])
+        self.cpus.update(np.unique(cpus).tolist())
+
+    def read_allowed_cpus(self) -> None:
+        with contextlib.suppress(OSError):
+            self.allowed_cpus = os.sched_getaffinity(self.tid)
+
+    @property
+    def placement(self) -> events.Placement:
+        return events.Placement(sorted(self.allowed_cpus), sorted(self.cpus), self.migrations)
+
+    def account_waits(self, now: int) -> Iterator[events.Event]:
+        """Its open wait so far; and its waiting for a CPU that its switches do not show."""
+        waited = procfs.run_queue_time(self.pid, self.tid) or 0
+        delay = max(waited - self.preempted_time, 0) * (self.state != State.PREEMPTED)
+        self.preempted_time += delay
+        yield events.WakeUpDelay(now, self.id, delay)
+        if self.state != State.RUNNING and now > self.state_since:
+            is_blocked = self.state == State.BLOCKED
+            values = self.state_since, now, is_blocked, int(not self.is_wait_counted)
+            yield events.Waited(now, self.id, *(np.array([value]) for value in values))
+            self.preempted_time += (now - self.state_since) * (not is_blocked)
+            self.state_since, self.is_wait_counted = now, True
 
     def read_cpu_time(self, is_alive: bool) -> None:
         if self.clock_fd is not None:

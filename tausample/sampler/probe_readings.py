@@ -1,10 +1,12 @@
-"""Takes what the uprobes have counted into the timer tree, and throttles those that cost most."""
+"""Takes what BPF has counted into the timer tree, and throttles the uprobes that cost most."""
 
 import numpy as np
 
 from tausample import moments, tables
+from tausample.bpf import layouts
 from tausample.recording import schema
 from tausample.sampler import marker_sites
+from tausample.sampler.kernel_events import KernelEvents
 from tausample.sampler.links import Links
 from tausample.sampler.options import Options
 from tausample.sampler.processes import Processes
@@ -13,6 +15,8 @@ from tausample.sampler.throttling import Throttler, Use
 from tausample.sampler.timer_tree import TimerTree
 from tausample.tables import Array, Table
 
+_FIRST_OF_KERNEL = min(layouts.KernelClass) << layouts.CLASS_SHIFT
+
 
 def _key(record: schema.Timer | schema.Event) -> int:
     return record.id if isinstance(record, schema.Timer) else -record.id
@@ -20,8 +24,15 @@ def _key(record: schema.Timer | schema.Event) -> int:
 
 class ProbeReadings:
     def __init__(
-        self, options: Options, links: Links, processes: Processes, stacks: Stacks, tree: TimerTree
+        self,
+        options: Options,
+        links: Links | None,
+        kernel: KernelEvents,
+        processes: Processes,
+        stacks: Stacks,
+        tree: TimerTree,
     ) -> None:
+        self._kernel = kernel
         self._links, self._processes, self._stacks, self._tree = links, processes, stacks, tree
         self._by_call_site = options.by_call_site
         self._throttler = Throttler(options.throttle)
@@ -45,21 +56,26 @@ class ProbeReadings:
         for word, parent, timer, thread, address in rows(
             new, "context", "parent", "timer", "thread", "return_address"
         ):
-            self._tree.define(word, parent, timer, self._call_site(thread, parent, address))
+            is_kernels = timer >= _FIRST_OF_KERNEL
+            timer_id = self._kernel.timer_id(timer, self._tree) if is_kernels else timer
+            self._tree.define(word, parent, timer_id, self._call_site(thread, parent, address))
         self._tree.add_totals(growth)
         for pair in rows(tables.take(growth, growth["overlapped"] != 0), "context", "overlapped"):
             self._tree.add_overlap(*pair)
         names = ("thread", "timer", "hits", "calls", "time")
-        sums = tables.sum_by({name: growth[name] for name in names}, names[:2])
+        probed = tables.take(growth, (growth["timer"] > 0) & (growth["timer"] < _FIRST_OF_KERNEL))
+        sums = tables.sum_by({name: probed[name] for name in names}, names[:2])
         for thread, timer, hits, calls, time in rows(sums, *names):
             self._throttler.add(
                 Use(thread, timer, hits * self._tree.timers[timer].cost, calls, time)
             )
 
     def add_markers(self, markers: Array) -> None:
-        probes = self._links.probes
-        for site in np.unique(markers["site"]).tolist():
-            hits, planned = markers[markers["site"] == site], probes.sites[site]
+        is_kernels = markers["site"] >= _FIRST_OF_KERNEL
+        self._kernel.add_values(markers[is_kernels], self._tree)
+        for site in np.unique(markers["site"][~is_kernels]).tolist():
+            assert self._links
+            hits, planned = markers[markers["site"] == site], self._links.probes.sites[site]
             assert planned.owner
             for thread, count in zip(*np.unique(hits["thread"], return_counts=True), strict=True):
                 cost = int(count) * planned.owner.cost
@@ -73,6 +89,8 @@ class ProbeReadings:
             self._tree.add_values(tables.take(place | moments.of_values(values), is_usable))
 
     def throttle(self) -> None:
+        if self._links is None:
+            return
         starts = {
             thread: self._processes.start_of(self._processes.threads[thread])
             for process in self._processes.by_pid.values()

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from tausample.bpf import events
+from tausample.ranges import as_ranges
 from tausample.recording import schema
 from tausample.recording.writer import Writer
 from tausample.sampler import procfs, ranks
@@ -102,6 +103,12 @@ class Processes:
         if thread is None:
             return
         thread.record.name = decode(event.name) or thread.record.name
+        if placement := event.placement:
+            record = thread.record
+            record.allowed_cpus, record.used_cpus = (
+                as_ranges(cpus) or None for cpus in placement[:2]
+            )
+            record.migrations = placement.migrations
         thread.record.cpu_time = event.cpu_time - thread.cpu_time_before
         self._writer.define(thread.record)
         if not event.ended or thread.record.end is not None:

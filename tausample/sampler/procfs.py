@@ -7,6 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from tausample.bpf.events import Mapped
+from tausample.ranges import numbers_in
 from tausample.symbolize.elf import decode
 
 
@@ -51,6 +52,21 @@ def cpu_time(pid: int, tid: int) -> int:
         return int(exact.split()[0])
     ticks = _stat(f"/proc/{pid}/task/{tid}/stat")[11:13]
     return sum(map(int, ticks)) * 1_000_000_000 // os.sysconf("SC_CLK_TCK")
+
+
+def run_queue_time(pid: int, tid: int) -> int | None:
+    """How long it has waited for a CPU, in nanoseconds."""
+    words = read(f"/proc/{pid}/task/{tid}/schedstat").split()
+    return int(words[1]) if words else None
+
+
+def is_blocked(tid: int) -> bool:
+    return _stat(f"/proc/{tid}/stat")[:1] not in ([], [b"R"], [b"Z"])
+
+
+def blocked_stack_pointer(tid: int) -> int | None:
+    words = read(f"/proc/{tid}/syscall").split()
+    return int(words[-2], 16) if len(words) > 2 else None
 
 
 def is_running(tid: int) -> bool:
@@ -102,8 +118,14 @@ def thread_tree(root: int) -> list[tuple[int, int, int]]:
 
 
 def _cpu_list(text: bytes) -> set[int]:
-    spans = (part.split(b"-") for part in text.strip().split(b",") if part)
-    return {cpu for span in spans for cpu in range(int(span[0]), int(span[-1]) + 1)}
+    return numbers_in(text.decode())
+
+
+def cores() -> list[int]:
+    """For each CPU, the first one of its core."""
+    count = max(_cpu_list(read("/sys/devices/system/cpu/online")), default=-1) + 1
+    siblings = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+    return [min(_cpu_list(read(siblings.format(cpu))), default=cpu) for cpu in range(count)]
 
 
 def usable_cpus(pid: int) -> list[int]:

@@ -7,16 +7,29 @@ import numpy as np
 
 from tausample import tables
 from tausample.bpf import events
+from tausample.bpf.layouts import SampleKind
 from tausample.recording import schema
 from tausample.recording.schema import End, SampleFlag
+from tausample.sampler import procfs, stack_memory
 from tausample.sampler.processes import Process, Processes
 from tausample.sampler.stacks import EMPTY_STACK, Stacks
-from tausample.sampler.untouched_pages import make_present
 from tausample.sampler.unwinding import Unwinding
-from tausample.symbolize.unwind.native import GUESSED
+from tausample.sampler.waits import Waits
+from tausample.symbolize.unwind.native import GUESSED, STACK_POINTER, Cursor
 from tausample.tables import Array, Table
 
-_KEYS = ("thread", "context", "callers", "leaf", "kernel_chain", "generation", "end", "is_in_probe")
+_KEYS = (
+    "thread",
+    "context",
+    "callers",
+    "leaf",
+    "kernel_chain",
+    "generation",
+    "end",
+    "is_in_probe",
+    "kind",
+)
+_SLEEPERS_STACK_BYTES = 256 << 10
 # The kernel's ways into a probe: the breakpoint, the step after it, and the fast path for nops.
 _PROBE_HANDLER = re.compile(
     r"(asm_)?exc_(int3|debug)|noist_exc_debug|\w*uprobe_notify\w*|\w*sys_uprobe"
@@ -28,7 +41,15 @@ def _flags_of(frames: list[int]) -> int:
 
 
 class Samples:
-    def __init__(self, processes: Processes, stacks: Stacks, unwinding: Unwinding) -> None:
+    def __init__(
+        self,
+        processes: Processes,
+        stacks: Stacks,
+        unwinding: Unwinding,
+        waits: Waits,
+        counter_count: int,
+    ) -> None:
+        self._waits, self._counters = waits, tables.counter_columns(counter_count)
         self._processes, self._stacks, self._unwinding = processes, stacks, unwinding
         self._chains: dict[int, list[int]] = {0: []}
         self._chains_of: dict[Process, list[int]] = defaultdict(list)
@@ -61,19 +82,27 @@ class Samples:
         """Takes an array of BPF's samples, all from a time when the mappings were as they are."""
         if not len(samples):
             return
-        columns = {name: samples[name] for name in (*_KEYS, "weight")}
-        distinct = tables.sum_by(columns | {"count": np.ones(len(samples), np.int64)}, _KEYS)
+        columns = {name: samples[name] for name in _KEYS}
+        is_ticket = samples["kind"] == SampleKind.WAIT_STACK
+        columns |= {"ticket": samples["weight"] * is_ticket, "time": samples["weight"] * ~is_ticket}
+        columns["count"] = np.ones(len(samples), np.int64)
+        columns |= dict(zip(self._counters, samples["counts"].T, strict=False))
+        distinct = tables.sum_by(columns, (*_KEYS, "ticket"))
         for row in zip(*(column.tolist() for column in distinct.values()), strict=True):
-            thread, context, callers, leaf, kernel_chain, generation, end, in_probe, time, count = (
-                row
-            )
-            if (process := self._process_of(thread, count)) is None:
+            thread, context, callers, leaf, kernel_chain, generation, end, in_probe, kind = row[:9]
+            ticket, time, count, *counts = row[9:]
+            if (process := self._process_of(thread, count * (kind == SampleKind.RUNNING))) is None:
                 continue
             stack, flags = EMPTY_STACK, 0
             if end != End.NO_USER_STACK:
                 stack, end, flags = self._user_stack(process, generation, callers, leaf, end)
             stack = self._completed(stack, kernel_chain, in_probe)
-            self._rows.append((thread, context, stack, end, flags, count, time))
+            if kind == SampleKind.WAIT_STACK:
+                self._waits.learn_stack(thread, ticket, stack, end)
+            elif kind == SampleKind.PREEMPTED:
+                self._waits.add(thread, context, stack, end, schema.Cause.PREEMPTED, count, time)
+            else:
+                self._rows.append((thread, context, stack, end, flags, count, time, *counts))
 
     def _user_stack(
         self, process: Process, generation: int, callers: int, leaf: int, end: int
@@ -112,17 +141,39 @@ class Samples:
         return self._kernel_stacks[user_stack, chain]
 
     def add_late(self, sample: events.LateSample) -> None:
-        if (process := self._process_of(sample.thread, 1)) is None:
+        if (process := self._process_of(sample.thread, not sample.is_wait)) is None:
             return
         frames, end = self._unwinding.finish(process.space, sample)
         self._processes.changed.add(process)
         if end == End.COPY and sample.uncopied and sample.thread in process.live_threads:
             tid = process.live_threads[sample.thread]
-            make_present(tid, sample.uncopied.start, len(sample.uncopied))
+            stack_memory.make_present(tid, sample.uncopied.start, len(sample.uncopied))
         stack = self._stacks.user_stack(process.space, frames)
         stack = self._completed(stack, sample.kernel_chain, sample.is_in_probe)
         flags = SampleFlag.LATE | _flags_of(frames)
-        self._rows.append((sample.thread, sample.context, stack, end, flags, 1, sample.weight))
+        if sample.is_wait:
+            self._waits.learn_stack(sample.thread, sample.weight, stack, end)
+        else:
+            self._rows.append(
+                (sample.thread, sample.context, stack, end, flags, 1, sample.weight, *sample.counts)
+            )
+
+    def add_sleeper(self, sleeper: events.Sleeper) -> None:
+        """Its wait gets no stack if it has woken before that could be read."""
+        thread = self._processes.threads.get(sleeper.thread)
+        if thread is None:
+            return
+        tid, sp = (
+            thread.record.tid,
+            Cursor.from_buffer_copy(sleeper.cursor).registers[STACK_POINTER],
+        )
+        stack = stack_memory.read(tid, sp, _SLEEPERS_STACK_BYTES)
+        if stack and procfs.blocked_stack_pointer(tid) == sp:
+            place = sleeper.time, sleeper.thread, schema.ROOT_CONTEXT, sleeper.ticket, 0, 0
+            is_cut = len(stack) == _SLEEPERS_STACK_BYTES
+            self.add_late(
+                events.LateSample(*place, [], sleeper.cursor, stack, is_cut, is_wait=True)
+            )
 
     def add_kernel_time(self, event: events.KernelTime) -> None:
         thread = self._processes.threads.get(event.thread)
@@ -134,4 +185,4 @@ class Samples:
 
     def take(self) -> Table:
         rows, self._rows = self._rows, []
-        return schema.table_of(schema.SAMPLES, rows)
+        return schema.table_of(schema.with_counters(schema.SAMPLES, len(self._counters)), rows)

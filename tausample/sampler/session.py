@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from tausample.bpf.core import Core
 from tausample.errors import TausampleError
 from tausample.printable import counted
 from tausample.sampler import closed_world, output, procfs
@@ -19,6 +20,7 @@ from tausample.sampler.backend import open_backend
 from tausample.sampler.collector import Collector
 from tausample.sampler.launch import HeldProgram
 from tausample.sampler.options import Messages, Options
+from tausample.sampler.plan import Plan
 from tausample.sampler.processes import Process
 from tausample.symbolize import x86_64
 
@@ -98,10 +100,13 @@ def _collector(
     signal.signal(signal.SIGIO, lambda *_: None)  # for leases; it only has to wake the loop
     with ThreadPoolExecutor(1) as beside:
         beside.submit(x86_64.disassembler)  # now, and not while samples wait for a guess
-        backend, advice = open_backend(options, pid)
-    with contextlib.closing(backend):
+        plan = Plan(options, is_launched=bool(command))
+        backend, advice = open_backend(options, plan.request, pid)
+    with contextlib.closing(backend), contextlib.closing(plan):
+        if isinstance(backend, Core):
+            plan.complete(backend)
         try:
-            collector = Collector(backend, options, directory, command, pid, say.progress)
+            collector = Collector(backend, options, plan, directory, command, pid, say.progress)
         except OSError as error:
             raise TausampleError(
                 f"Cannot write to {directory}: {error.strerror}.", "Give -o another place."

@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tausample.errors import TausampleError
-from tausample.sampler.options import Options, Throttle
+from tausample.sampler.options import GAUGES, Options, Throttle, counter_or_none
 from tausample.sampler.text_files import numbered_lines
 
-_WALL_CLOCKS = {"TIME", "GET_TIME_OF_DAY", "CLOCK_GET_TIME", "LINUX_TIMERS", "P_WALL_CLOCK_TIME"}
 # Module files set these for TAU's compiler wrappers. They say nothing about a run.
 _FOR_BUILDING = re.compile(r"TAU_(MAKEFILE|OPTIONS|ROOT(_DIR)?|DIR|HOME|ARCH|VERSION|LIB|CONF)")
 _RESOLUTIONS = ("line", "function", "function_line", "file")
@@ -99,13 +98,17 @@ class _Settings:
             yield f"{self._found[name].place}{name} is ignored: tausample lacks it.{hint}"
 
 
-def _period(settings: _Settings, default: int) -> int:
-    microseconds = settings.number("TAU_EBS_PERIOD", -1e15) or 0
-    source = settings.text("TAU_EBS_SOURCE")
-    if source and source.upper() not in {"ITIMER", *_WALL_CLOCKS}:
-        settings.warn("TAU_EBS_SOURCE", "is ignored, and its period too: samples go by CPU time.")
-        microseconds = 0
-    return max(round(microseconds * 1e3), 1) if microseconds > 0 else default
+def _sampling(settings: _Settings, options: Options) -> Options:
+    period = max(settings.number("TAU_EBS_PERIOD", -1e15) or 0, 0)
+    source = counter_or_none(settings.text("TAU_EBS_SOURCE"))
+    in_time = max(round(period * 1e3), 1) if period and not source else options.sample_period
+    return dataclasses.replace(
+        options,
+        is_sampling=settings.switch("TAU_SAMPLING") is not False,
+        sample_period=in_time,
+        sample_source=source,
+        events_in_period=max(int(period), 1) if period and source else None,
+    )
 
 
 def _throttle(settings: _Settings) -> Throttle:
@@ -148,11 +151,10 @@ def _metadata(settings: _Settings) -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in pairs}
 
 
-def _check_metrics(settings: _Settings) -> None:
+def _metrics(settings: _Settings) -> tuple[str, ...]:
     text = settings.text("TAU_METRICS") or ""
-    metrics = re.split(r"(?<!\\)[,|]" if re.search("[,|]", text) else r"(?<!\\):", text)
-    if others := [name for name in map(str.strip, metrics) if name and name not in _WALL_CLOCKS]:
-        settings.warn("TAU_METRICS", f"names {', '.join(others)}, but only TIME is measured.")
+    names = re.split(r"(?<!\\)[,|]" if re.search("[,|]", text) else r"(?<!\\):", text)
+    return tuple(re.sub(r"\\(.)", r"\1", name.strip()) for name in names)
 
 
 def _profile_directory(settings: _Settings) -> Path | None:
@@ -165,22 +167,24 @@ def _profile_directory(settings: _Settings) -> Path | None:
     return Path(folder or ".")
 
 
-def read(programs: Sequence[str], environment: Mapping[str, str]) -> tuple[Options, Path | None]:
+def read(
+    programs: Sequence[str], environment: Mapping[str, str], overruled: Sequence[str]
+) -> tuple[Options, Path | None]:
     """The options, and the select file. As in TAU, tau.conf beats the environment."""
     found = {name: Setting(value, "") for name, value in environment.items() if is_setting(name)}
     if conf := _conf_file(environment, programs):
         found |= {
             name: each for name, each in _read_conf(conf) if not _FOR_BUILDING.fullmatch(name)
         }
+    found = {name: each for name, each in found.items() if name not in overruled}
     settings, options = _Settings(found), Options()
-    _check_metrics(settings)
     if (settings.number("TAU_CALLSITE_DEPTH") or 1) > 1:
         settings.warn("TAU_CALLSITE_DEPTH", "is ignored: a call site is one caller's line.")
     select_file = settings.text("TAU_SELECT_FILE")
     options = dataclasses.replace(
-        options,
-        is_sampling=settings.switch("TAU_SAMPLING") is not False,
-        sample_period=_period(settings, options.sample_period),
+        _sampling(settings, options),
+        metrics=_metrics(settings),
+        gauges=tuple(gauge for gauge, name in GAUGES.items() if settings.switch(name)),
         throttle=_throttle(settings),
         by_call_site=bool(settings.switch("TAU_CALLSITE")),
         presentation=_presentation(settings),

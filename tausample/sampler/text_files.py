@@ -24,8 +24,7 @@ def _decoded(data: bytes) -> str:
         return data.decode("cp1252", "replace")
 
 
-def numbered_lines(path: Path, what: str) -> Iterator[tuple[int, str]]:
-    """Stripped, and without the blank ones and those that begin with #."""
+def read_text(path: Path, what: str) -> str:
     try:
         with as_calling_user():
             # A FIFO that nobody writes to would block an ordinary open.
@@ -43,7 +42,12 @@ def numbered_lines(path: Path, what: str) -> Iterator[tuple[int, str]]:
             f"{path} is no {what}: it is not text, or is over {MAX_BYTES >> 20} MB.",
             "Check its name.",
         )
-    lines = text.translate(_PLAIN).replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    return text.translate(_PLAIN).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def numbered_lines(path: Path, what: str) -> Iterator[tuple[int, str]]:
+    """Stripped, and without the blank ones and those that begin with #."""
+    lines = read_text(path, what).split("\n")
     for number, line in enumerate(map(str.strip, lines), 1):
         if line and not line.startswith("#"):
             yield number, line

@@ -15,20 +15,23 @@ from tausample.recording.writer import Writer
 from tausample.tables import Array, Table
 
 HIDDEN = 0  # in place of a timer's id
-_GROWTH = schema.TIMER_TOTALS | {"unreturned": "i8"}
 _MOST_OVERLAPS = 4
 
 
 class TimerTree:
-    def __init__(self, writer: Writer, origin: int) -> None:
+    def __init__(self, writer: Writer, origin: int, counter_count: int) -> None:
         self._writer, self._origin = writer, origin
+        self._columns = schema.with_counters(schema.TIMER_TOTALS, counter_count) | {
+            "unreturned": "i8"
+        }
         self.timers: dict[int, schema.Timer] = {}
         self._events: dict[tuple[str, bool], schema.Event] = {}
         self._words: dict[int, tuple[int, int, int]] = {}  # parent, timer and call site
         fixed = (schema.ROOT_CONTEXT, schema.OVERFLOW_CONTEXT, schema.UNKNOWN_CONTEXT)
         self._ids = {word: word for word in fixed}
         self._by_path: dict[tuple[int, int, int], int] = {}
-        self._totals = [schema.table_of(_GROWTH, [])]
+        self._totals = [schema.table_of(self._columns, [])]
+        self._waits = [schema.table_of(schema.WAITS, [])]
         self._values = [schema.table_of(schema.EVENTS, [])]
         self._new_overlaps: dict[tuple[int, int], None] = {}
         self._overlaps: dict[tuple[str, str], None] = {}
@@ -60,7 +63,10 @@ class TimerTree:
         self._retired[-1] += words
 
     def add_totals(self, growth: Table) -> None:
-        self._totals.append({name: growth[name].astype(kind) for name, kind in _GROWTH.items()})
+        zeros = growth["thread"] * 0
+        self._totals.append(
+            {n: growth.get(n, zeros).astype(kind) for n, kind in self._columns.items()}
+        )
 
     def add_values(self, values: Table) -> None:
         columns = {name: values[name].astype(kind) for name, kind in schema.EVENTS.items()}
@@ -124,18 +130,25 @@ class TimerTree:
                 timer.unreturned += count
                 self._writer.define(timer)
         words, places = np.unique(totals["context"], return_inverse=True)
-        is_shown = np.array([self._timer_of(word) is not None for word in words.tolist()], bool)
-        totals = {name: totals[name] for name in schema.TIMER_TOTALS} | {"context": ids}
-        has_grown = (totals["calls"] != 0) | (totals["time"] != 0)
+        is_shown = np.array([not w or bool(self._timer_of(w)) for w in words.tolist()], bool)
+        totals = {name: totals[name] for name in totals if name != "unreturned"} | {"context": ids}
+        has_grown = np.any(
+            [totals[name] != 0 for name in totals.keys() - schema.TIMER_KEYS], axis=0
+        )
         return tables.take(totals, is_shown[places] & has_grown)
 
-    def slice_of(self, start: int, end: int, samples: Table, is_last: bool) -> schema.Slice:
+    def slice_of(
+        self, start: int, end: int, samples: Table, waits: Table, is_last: bool
+    ) -> schema.Slice:
         """All that was added since the last one, with ids in place of words."""
         values, ids = self._take(self._values, is_last)
         samples = samples | {"context": self._ids_of(samples["context"])}
         piece = schema.Slice(
             start, end, samples, self._take_totals(is_last), values | {"context": ids}
         )
+        self._waits.append(waits)
+        waits, ids = self._take(self._waits, is_last)
+        piece.waits = waits | {"context": ids}
         for timer in filter(None, map(self._timer_of, self._new_throttled)):
             self.mark_throttled(timer)
         self._new_throttled = [word for word in self._new_throttled if word not in self._words]

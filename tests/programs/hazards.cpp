@@ -22,6 +22,11 @@ KEEP void t_passed(int turn) { t_thrower(turn); NO_TAIL_CALL; }
 KEEP void t_jumper() { longjmp(landing, 1); }
 KEEP void t_jumped_over() { t_jumper(); NO_TAIL_CALL; }
 KEEP void t_large() { volatile char room[3000]; room[sink & 1] = 1; t_leaf(); sink = room[0]; }
+INLINE void after_array(volatile char *room) { room[0] = 1; }
+KEEP void t_array(int size) { volatile char room[size]; after_array(room); }
+static void (*choose())() { return t_leaf; }
+void chosen_at_load() __attribute__((ifunc("choose_by_name")));
+void *choose_by_name() { return (void *)choose(); }
 KEEP void t_tail() { t_leaf(); }
 KEEP void t_recurse(int depth) { if (depth > 1) t_recurse(depth - 1); NO_TAIL_CALL; }
 KEEP void t_deep_jump(int depth) { depth > 1 ? t_deep_jump(depth - 1) : t_jumper(); NO_TAIL_CALL; }
@@ -62,6 +67,9 @@ __attribute__((no_instrument_function)) int main(int argc, char **argv)
 	} else if (IS("deep_jump")) {
 		if (!setjmp(landing)) t_deep_jump(2100);
 		t_recurse(2);
+	} else if (IS("arrays")) {
+		for (int size = 900000; size > 500; size /= 4) t_array(size);
+		chosen_at_load();
 	} else if (IS("tail")) {
 		for (int i = 0; i < 10; i++) t_tail();
 	} else if (IS("recursion")) {

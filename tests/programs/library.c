@@ -2,7 +2,11 @@
 #include <stdio.h>
 
 #if defined(RIVAL)
-void tau_start_(const char *name, int length) { puts("a tau lepton"); }
+#ifndef LEPTON
+#define LEPTON "a tau lepton"
+#endif
+void tau_start_(const char *name, int length) { puts(LEPTON); }
+void decay(void) { tau_start_("", 0); __asm__ volatile(""); }
 void __cyg_profile_func_enter(void *function, void *caller) { puts("its own hook"); }
 #elif defined(HEADER)
 #include <TAU.h>

@@ -196,6 +196,22 @@ int main(int argc, char **argv)
 		hot(3000000);
 		ualarm(0, 0);
 		printf("%ld\n", signals);
+	} else if (IS("nameless")) {
+		TAU_START("outer");
+		for (int i = 0; i < 100010; i++) { TAU_START("inner"); Tau_stop_current_timer(); }
+		for (int i = 0; i < 2; i++) TAU_DYNAMIC_TIMER_START("level");
+		for (int i = 0; i < 2; i++) TAU_DYNAMIC_TIMER_STOP("level");
+		TIMED("last", );
+		TAU_STOP("outer");
+	} else if (IS("vfork")) {
+		if (!vfork()) { hot(1); _exit(0); }
+		usleep(200000);
+		hot(500);
+	} else if (IS("tiny")) {
+		unsigned before = __builtin_ia32_stmxcsr();
+		TAU_TRIGGER_EVENT("tiny", 1e-160);
+		TAU_TRIGGER_EVENT("tiny", 3e-161);
+		return __builtin_ia32_stmxcsr() != before;
 	} else if (IS("odd")) {
 		static char longest[10000];
 		TIMED(NULL, );

@@ -5,6 +5,8 @@
 #include "helpers.h"
 
 #define PF_EXITING 0x4
+#define TASK_STOPPED 0x4
+#define TASK_TRACED 0x8
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -33,8 +35,15 @@ struct uprobe_task {
 	unsigned long vaddr, xol_vaddr;
 };
 
+struct cpumask {
+	unsigned long bits[1];
+};
+
 struct task_struct {
-	unsigned int flags;
+	unsigned int flags, __state, on_cpu;
+	unsigned int in_iowait : 1;
+	int pagefault_disabled;
+	struct cpumask cpus_mask;
 	int pid, tgid;
 	unsigned long sas_ss_sp, sas_ss_size;
 	char comm[16];
@@ -53,4 +62,13 @@ struct bpf_iter__task {
 #pragma clang attribute pop
 
 #define FIELD_EXISTS(field) __builtin_preserve_field_info(field, 2)
+/* The kinds of information are the field's offset and size, and the shifts that isolate it. */
+#define BIT_FIELD(base, field)                                                                   \
+	({                                                                                       \
+		u64 bits = 0;                                                                    \
+		bpf_probe_read_kernel(&bits, __builtin_preserve_field_info(base->field, 1),      \
+				      (char *)base + __builtin_preserve_field_info(base->field, 0)); \
+		bits << __builtin_preserve_field_info(base->field, 4) >>                         \
+			__builtin_preserve_field_info(base->field, 5);                           \
+	})
 #define KERNEL_SIZEOF(type) __builtin_preserve_type_info(*(type *)0, 1)

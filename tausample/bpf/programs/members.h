@@ -2,7 +2,7 @@
 /* Keeps the set of threads that belong to the profiled process tree. */
 #pragma once
 
-#include "timers.h"
+#include "waits.h"
 
 #define MAX_ARGUMENT_CHUNKS 1
 #define MAX_ENVIRONMENT_CHUNKS 64
@@ -41,6 +41,10 @@ static void announce(u32 kind, const struct task_struct *task, const struct memb
 		.cpu_time = task->se.sum_exec_runtime,
 	};
 
+	struct ts_thread *thread = thread_at(member->slot);
+
+	if (thread)
+		bpf_probe_read_kernel(thread->cpus_allowed, sizeof(thread->cpus_allowed), &task->cpus_mask);
 	bpf_probe_read_kernel(record.name, sizeof(record.name), task->comm);
 	/* A new program's files must be opened while they are there, and an end may be the last. */
 	int is_urgent = kind == TS_EXECUTED || kind == TS_THREAD_ENDED;
@@ -61,7 +65,7 @@ INLINE void reset_slot(const struct member *member, const struct task_struct *ta
 	slot->image = member->image;
 	slot->tid = visible_id(task, task->thread_pid->level);
 	slot->process_slot = member->process_slot;
-	slot->probe_context = slot->runtime_context = TS_ROOT_CONTEXT;
+	slot->probe_context = slot->runtime_context = slot->kernel_context = TS_ROOT_CONTEXT;
 }
 
 /* A new process is paused if its parent is. */
@@ -85,6 +89,7 @@ INLINE void admit(u32 kind, const struct task_struct *task, const struct member 
 
 	if (!state)
 		return;
+	fresh.is_held = kind == TS_THREAD_ADOPTED && state->holds_root;
 	fresh.id = __sync_add_and_fetch(&state->last_thread, 1);
 	same_process = same_process && relative;
 	if (same_process) {
@@ -108,16 +113,30 @@ INLINE void admit(u32 kind, const struct task_struct *task, const struct member 
 	reset_slot(member, task);
 	announce(kind, task, member, now);
 	COUNT(threads_started);
+	struct ts_thread *thread = thread_at(member->slot);
+
+	if (thread)
+		thread->running_since = read_clock(member).measured;
+	begin_first_wait(task, member, kind == TS_THREAD_STARTED);
 }
 
 INLINE void end_member(const struct task_struct *task, struct member *member)
 {
 	struct ts_slot *slot = slot_at(member->slot);
+	struct ts_thread *thread = thread_at(member->slot);
+	struct moment now = read_clock(member);
 
 	if (member->ended)
 		return;
 	member->ended = 1;
-	close_timers(member, ALL_FRAMES, read_clock(member).measured, NO_TIMER);
+	if (task == bpf_get_current_task_btf())
+		update_counts(member, now);
+	close_kernel_timers(member, NO_TIMER, now);
+	close_timers(member, ALL_FRAMES, now.measured, NO_TIMER);
+	if (thread) {
+		cancel_wait(thread);
+		note_cpu(thread);
+	}
 	if (slot)
 		slot->tid = 0;
 	announce(TS_THREAD_ENDED, task, member, bpf_ktime_get_ns());
@@ -176,7 +195,12 @@ SECTION("tp_btf/sched_process_exec") int ts_exec(u64 *arguments)
 
 	if (!member || !state)
 		return 0;
-	close_timers(member, ALL_FRAMES, read_clock(member).measured, NO_TIMER);
+	struct moment now = read_clock(member);
+
+	update_counts(member, now);
+	close_kernel_timers(member, NO_TIMER, now);
+	close_timers(member, ALL_FRAMES, now.measured, NO_TIMER);
+	member->is_held = 0;
 	/* A short process is gone before the collector could read its rank from /proc. */
 	struct text_copy copy = {task->mm->arg_start, task->mm->arg_end, TS_ARGUMENTS, member->id};
 

@@ -9,21 +9,34 @@
 #define TS_MAX_MAPPINGS 256
 #define TS_STACK_COPY_BYTES 65536
 #define TS_TEXT_BYTES 4096
+#define TS_CPU_WORDS 16
+#define TS_MAX_WAIT_ROWS 131072
+#define TS_PLACES 4
+#define TS_CLASS_SHIFT 24
 
 struct ts_state {
 	/* Set by the collector. */
 	u64 begin; /* the end of --delay */
 	u32 starts_paused, by_call_site;
+	u32 holds_root; /* the root process is not the program until its exec */
+	u32 measures_waits, takes_stacks, samples_a_counter;
+	u32 counter_count;
+	u32 wait_rows_freed;
 	u32 root_pid, collector_pid;
 	u32 census; /* the task iterator reports on members instead of adopting */
 	/* Set by the programs. */
 	u32 pid_level; /* of the collector's PID namespace */
 	u32 last_thread, last_image, last_slot, last_timer_row;
+	u32 last_wait_row, wait_rows_made, padding;
+	u32 multiplexed; /* a bit for each counter */
 	u64 threads_started, threads_ended;
 	u64 samples_seen, samples_lost, events_lost, threads_lost;
-	u64 timer_calls_lost, timer_calls_overflowed, markers_lost, samples_paused;
+	u64 timer_calls_lost, timer_calls_overflowed, markers_lost, samples_paused, waits_lost;
 };
 
+enum ts_sample_kind { TS_SAMPLE_RUNNING, TS_SAMPLE_PREEMPTED, TS_SAMPLE_WAIT_STACK };
+
+/* Sent up to the last counter that is in use. */
 struct ts_sample {
 	u64 time;
 	u64 context;
@@ -34,7 +47,9 @@ struct ts_sample {
 	u32 thread;
 	u32 generation; /* of the mappings that the walk used */
 	u32 end;
-	u32 is_in_probe; /* it interrupted an instruction that the kernel runs out of line */
+	u16 is_in_probe; /* it interrupted an instruction that the kernel runs out of line */
+	u16 kind;
+	u64 counts[TS_MAX_COUNTERS]; /* since the thread's last sample */
 };
 
 enum ts_event_kind {
@@ -48,6 +63,7 @@ enum ts_event_kind {
 	TS_CHAIN,
 	TS_KERNEL_CHAIN,
 	TS_LATE_SAMPLE,
+	TS_SLEEPER,
 };
 
 struct ts_event {
@@ -87,6 +103,14 @@ struct ts_late_sample {
 	u32 stack_is_cut;
 	u64 frames[TS_MAX_FRAMES];
 	u8 stack[TS_STACK_COPY_BYTES];
+};
+
+/* A thread that was asleep at attach. */
+struct ts_sleeper {
+	struct ts_event event;
+	u64 ticket;
+	struct ts_cursor cursor;
+	u64 saved[21];
 };
 
 struct ts_mapping {
@@ -148,12 +172,72 @@ struct ts_timer_row {
 	u64 hits; /* calls, paused ones included */
 	/* 2 * (sum of exit times - sum of entry times) + open: one word, so no reader sees it torn. */
 	s64 elapsed;
-	u64 entry_sp;
+	u64 entry_sp;	    /* for a kernel timer, when it began */
 	u64 return_address; /* what stood at entry_sp */
 	u32 thread; /* written last; 0 in a free row */
 	u32 timer;
 	u32 outer_row;
-	u32 process_slot;
+	u32 slot;
 	u64 unreturned;
 	u64 overlapped; /* a context of the runtime that was still open when this one returned */
+};
+
+struct ts_row_counts {
+	s64 words[TS_MAX_COUNTERS];
+};
+
+/* The top bits of a kernel timer. The low ones say which of its class it is. */
+enum ts_class {
+	TS_CLASS_SYSCALL = 0x80,
+	TS_CLASS_OTHER_SYSCALL,
+	TS_CLASS_FAULT,
+	TS_CLASS_IRQ,
+	TS_CLASS_VECTOR,
+	TS_CLASS_SOFTIRQ,
+	TS_CLASS_TRACEPOINT,
+	TS_CLASS_FUNCTION,
+	TS_CLASS_SITE_PROBE,
+};
+
+/* Lower reasons are the numbers of system calls. */
+enum ts_wait { TS_WAIT_PREEMPTED = 0x1000, TS_WAIT_STOPPED, TS_WAIT_DISK, TS_WAIT_FAULT, TS_WAIT_OTHER };
+
+struct ts_wait_row {
+	u64 key; /* 0 in a row for one wait, which the collector frees once it is done */
+	u64 context;
+	u64 ticket; /* names its stack; 0 for none */
+	s64 count;
+	s64 blocked, runnable; /* as `elapsed` in a timer's row */
+	u32 thread;	       /* written last; 0 in a free row */
+	u32 slot, reason, is_done;
+};
+
+struct ts_place {
+	u32 hash, row;
+};
+
+struct ts_preemption {
+	u64 context, callers, leaf;
+	u32 generation, end;
+	u32 thread; /* 0 if there is none */
+	u32 padding;
+};
+
+/* Beside each slot, what the program must not write. The collector clears it for the next thread. */
+struct ts_thread {
+	u64 counts[TS_MAX_COUNTERS], counts_sampled[TS_MAX_COUNTERS];
+	u64 cpus_allowed[TS_CPU_WORDS], cpus_used[TS_CPU_WORDS];
+	u64 waiting_since, running_since, unsampled_time;
+	u64 credit_from;
+	u64 waits_not_walked;
+	struct ts_place places[TS_PLACES]; /* where it has blocked lately */
+	struct ts_preemption preempted;
+	u32 wait_row, is_runnable;
+	u32 last_cpu, migrations;
+};
+
+struct ts_cpu {
+	u64 outsider; /* the running task, if that is known not to be a member */
+	u64 counts[TS_MAX_COUNTERS];
+	u64 padding[7];
 };

@@ -6,21 +6,23 @@
 #include "x86_64.h"
 
 struct member {
-	u64 memory; /* its mm_struct; the task has another in the middle of an exec */
-	u32 id;
+	u32 id, slot; /* a site's own probes read these two */
+	u32 process_slot;
 	u32 image; /* new at each fork and exec */
 	u32 inherited_image;
-	u32 slot, process_slot;
-	u32 open_row;
-	u32 ended;
+	u32 open_row, kernel_row;
+	u32 is_held, ended;
 	u32 last_link;
 	u64 last_probed; /* the address that it handled */
+	u64 memory;	 /* its mm_struct; the task has another in the middle of an exec */
 };
 
 MAP(ts_state, ARRAY, u32, struct ts_state, 1, BPF_F_MMAPABLE);
 /* Keyed by task, which unlike a thread id survives exec and means the same in every namespace. */
 MAP(ts_members, HASH, u64, struct member, 65536, BPF_F_NO_PREALLOC);
 MAP(ts_slots, ARRAY, u32, struct ts_slot, 1, BPF_F_MMAPABLE);
+MAP(ts_threads, ARRAY, u32, struct ts_thread, 1, BPF_F_MMAPABLE);
+MAP(ts_cpus, ARRAY, u32, struct ts_cpu, 1, BPF_F_MMAPABLE);
 KEYLESS_MAP(ts_free_slots, QUEUE, sizeof(u32), 1);
 KEYLESS_MAP(ts_events, RINGBUF, 0, 1);
 
@@ -43,8 +45,18 @@ INLINE struct ts_slot *slot_at(u32 index)
 	return index ? element(&ts_slots, index) : NULL;
 }
 
+INLINE struct ts_thread *thread_at(u32 slot)
+{
+	return slot ? element(&ts_threads, slot) : NULL;
+}
+
+INLINE struct ts_cpu *this_cpu(void)
+{
+	return element(&ts_cpus, bpf_get_smp_processor_id());
+}
+
 struct moment {
-	u64 measured;
+	u64 time, measured;
 	int counts;
 };
 
@@ -56,7 +68,7 @@ INLINE struct moment read_clock(const struct member *member)
 	u64 clock = shared ? ONCE(shared->clock) : 0, now = bpf_ktime_get_ns();
 	u64 begin = state ? state->begin : 0;
 
-	return (struct moment){ts_measured_time(clock, now < begin ? begin : now),
+	return (struct moment){now, ts_measured_time(clock, now < begin ? begin : now),
 			       now >= begin && !(clock & 1)};
 }
 

@@ -2,7 +2,7 @@
 /* Timers made of uprobes on a function's entry and exits. Calls pair by stack pointer. */
 #pragma once
 
-#include "shared.h"
+#include "counters.h"
 
 MAP(ts_sites, ARRAY, u32, struct ts_site, 1, BPF_F_MMAPABLE);
 MAP(ts_timer_rows, ARRAY, u32, struct ts_timer_row, 1, BPF_F_MMAPABLE);
@@ -61,6 +61,7 @@ static long close_innermost(u32 iteration, struct closing *closing)
 		return 1;
 	if ((row->entry_sp > closing->sp || is_interrupted(row->entry_sp, closing->sp)) && !is_overwritten(row))
 		return 1;
+	count_row(member->open_row, member, 1);
 	publish_innermost(member, slot, row->outer_row);
 	ONCE(row->elapsed) = row->elapsed + 2 * closing->now - 1;
 	if (row->entry_sp != closing->sp || row->timer != closing->returning_timer)
@@ -124,7 +125,7 @@ INLINE u64 context_at(const struct member *member, u64 sp)
 }
 
 /* The row for `timer` under `parent`, made on first use. 0 when there is no room. */
-GLOBAL u32 ts_timer_row(u32 thread, u32 process_slot, u64 parent, u32 timer, u64 return_address)
+GLOBAL u32 ts_timer_row(u32 thread, u32 slot, u64 parent, u32 timer, u64 return_address)
 {
 	struct ts_state *state = element(&ts_state, 0);
 	u64 hash = mix(mix(parent, 0x5851f42d4c957f2dULL), timer);
@@ -132,7 +133,7 @@ GLOBAL u32 ts_timer_row(u32 thread, u32 process_slot, u64 parent, u32 timer, u64
 	if (!state)
 		return 0;
 	/* An address means something else in another process. */
-	if (state->by_call_site && parent != TS_OVERFLOW_CONTEXT)
+	if (state->by_call_site && return_address && parent != TS_OVERFLOW_CONTEXT)
 		hash = mix(mix(hash, return_address), thread);
 	struct ts_timer_key key = {ts_context_word(hash, parent), thread};
 	u32 *known = bpf_map_lookup_elem(&ts_timer_index, &key);
@@ -147,7 +148,7 @@ GLOBAL u32 ts_timer_row(u32 thread, u32 process_slot, u64 parent, u32 timer, u64
 	ONCE(row->context) = key.context;
 	ONCE(row->parent) = parent;
 	ONCE(row->timer) = timer;
-	ONCE(row->process_slot) = process_slot;
+	ONCE(row->slot) = slot;
 	ONCE(row->return_address) = return_address;
 	ONCE(row->thread) = thread;
 	return index;
@@ -171,11 +172,11 @@ INLINE void enter_timer(struct member *member, const struct ts_site *site, u64 s
 	u32 index = 0;
 
 	if ((parent & TS_DEPTH_BITS) < TS_MAX_TIMER_DEPTH && parent != TS_OVERFLOW_CONTEXT)
-		index = ts_timer_row(member->id, member->process_slot, parent, site->timer, return_address);
+		index = ts_timer_row(member->id, member->slot, parent, site->timer, return_address);
 	int overflowed = !index;
 
 	if (overflowed)
-		index = ts_timer_row(member->id, member->process_slot, TS_OVERFLOW_CONTEXT, site->timer, 0);
+		index = ts_timer_row(member->id, member->slot, TS_OVERFLOW_CONTEXT, site->timer, 0);
 	row = element(&ts_timer_rows, index);
 	if (!index || !row || !slot) {
 		COUNT(timer_calls_lost);
@@ -192,6 +193,7 @@ INLINE void enter_timer(struct member *member, const struct ts_site *site, u64 s
 	ONCE(row->return_address) = return_address;
 	ONCE(row->outer_row) = member->open_row;
 	ONCE(row->elapsed) = row->elapsed - 2 * now.measured + 1;
+	count_row(index, member, -1);
 	publish_innermost(member, slot, index);
 }
 
@@ -235,6 +237,7 @@ INLINE int on_probe(struct machine_registers *registers)
 	member->last_link = link;
 	struct moment now = read_clock(member);
 
+	update_counts(member, now);
 	if (site->flags & TS_MARKS)
 		send_marker(member, site, cookie, registers, now);
 	if (site->flags & TS_ENTERS)

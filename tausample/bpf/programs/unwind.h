@@ -23,11 +23,13 @@ struct cached_rule {
 	u32 rule;
 };
 
-/* One CPU's working memory. Only the sampling program uses it, and that does not nest. */
+/* One CPU's working memory. Its users run with interrupts off, so only an NMI can find it busy. */
 struct scratch {
 	struct ts_cursor cursor, caller;
 	u32 image, depth, end, guessed;
-	u64 hash;
+	u64 hash, is_busy;
+	struct machine_registers registers;
+	struct ts_sample preempted;
 	struct ts_chain chain;
 	struct ts_late_sample late;
 	u8 slack[PAGE_BYTES]; /* the verifier cannot see that a page-wise copy stays inside */

@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: (GPL-2.0-only OR BSD-3-Clause) */
+/* BPF cannot read an inherited counter, so it sums each thread's share of per-CPU ones. */
+#pragma once
+
+#include "shared.h"
+
+#define SCALE_BITS 10
+
+MAP(ts_counters, PERF_EVENT_ARRAY, u32, u32, 1, 0);
+MAP(ts_row_counts, ARRAY, u32, struct ts_row_counts, 1, BPF_F_MMAPABLE);
+
+/* Gives a slot's thread what this CPU has counted since the last call. Slot 0 is for outsiders. */
+GLOBAL int ts_update_counts(u32 slot_index)
+{
+	struct ts_state *state = element(&ts_state, 0);
+	struct ts_thread *thread = element(&ts_threads, slot_index);
+	struct ts_slot *slot = element(&ts_slots, slot_index);
+	struct ts_cpu *cpu = this_cpu();
+	u64 first = (u64)bpf_get_smp_processor_id() * TS_MAX_COUNTERS;
+	struct bpf_perf_event_value read;
+
+	if (!state || !cpu || !thread || !slot)
+		return 0;
+	for (u32 index = 0; index < TS_MAX_COUNTERS && index < state->counter_count; index++) {
+		u64 before = ONCE(cpu->counts[index]);
+
+		if (bpf_perf_event_read_value(&ts_counters, first + index, &read, sizeof(read)))
+			continue;
+		/* If another program has got in between, it has counted this stretch. */
+		if (__sync_val_compare_and_swap(&cpu->counts[index], before, read.counter) != before || !slot_index)
+			continue;
+		u64 growth = read.counter - before;
+
+		if (read.running < read.enabled - (read.enabled >> SCALE_BITS)) {
+			growth = growth * (read.enabled / ((read.running >> SCALE_BITS) + 1)) >> SCALE_BITS;
+			state->multiplexed |= 1 << index;
+		}
+		slot->counts[index] = __sync_add_and_fetch(&thread->counts[index], growth);
+	}
+	return 0;
+}
+
+INLINE int has_counters(void)
+{
+	const struct ts_state *state = element(&ts_state, 0);
+
+	return state && state->counter_count;
+}
+
+INLINE void update_counts(const struct member *member, struct moment now)
+{
+	if (has_counters())
+		ts_update_counts(now.counts && !member->is_held ? member->slot : 0);
+}
+
+/* `sign` is -1 as a timer opens and 1 as it closes. The words are made as `elapsed` is. */
+GLOBAL int ts_count_row(u32 row_index, u32 slot, s64 sign)
+{
+	struct ts_row_counts *row = element(&ts_row_counts, row_index);
+	const struct ts_thread *thread = thread_at(slot);
+
+	if (!row || !thread)
+		return 0;
+	for (u32 index = 0; index < TS_MAX_COUNTERS; index++)
+		row->words[index] += sign * (2 * thread->counts[index] - 1);
+	return 0;
+}
+
+INLINE void count_row(u32 row, const struct member *member, s64 sign)
+{
+	if (has_counters())
+		ts_count_row(row, member->slot, sign);
+}

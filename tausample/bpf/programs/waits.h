@@ -1,0 +1,288 @@
+/* SPDX-License-Identifier: (GPL-2.0-only OR BSD-3-Clause) */
+/* Time off the CPU. Every wait is summed in a row; only the walks of their stacks are rationed. */
+#pragma once
+
+#include "kernel_timers.h"
+#include "stacks.h"
+
+/* A thread earns the right to walks as time passes. These are in nanoseconds. */
+#define MOST_CREDIT 100000000
+#define WALK_COST 500000
+#define LATE_WALK_COST 8000000
+/* Kept back for waits in new places, so that one long wait after a storm still gets its stack. */
+#define RESERVE (MOST_CREDIT / 2)
+
+MAP(ts_wait_rows, ARRAY, u32, struct ts_wait_row, 1, BPF_F_MMAPABLE);
+MAP(ts_wait_index, HASH, struct ts_timer_key, u32, 1, BPF_F_NO_PREALLOC);
+KEYLESS_MAP(ts_free_waits, QUEUE, sizeof(u32), 1);
+
+INLINE u32 reason_of(const struct task_struct *task)
+{
+	u64 number = USER_REGISTER(task, orig_ax);
+
+	if (task->__state & (TASK_STOPPED | TASK_TRACED))
+		return TS_WAIT_STOPPED;
+	if (BIT_FIELD(task, in_iowait))
+		return TS_WAIT_DISK;
+	if ((s64)number < 0)
+		return TS_WAIT_FAULT;
+	return number < TS_WAIT_PREEMPTED && (USER_REGISTER(task, cs) & 0xffff) == USER_64_BIT_SEGMENT ? number : TS_WAIT_OTHER;
+}
+
+INLINE u64 wait_key(u64 context, u32 reason, u64 ticket)
+{
+	return mix(mix(mix(0, context), reason + 1), ticket);
+}
+
+/* A `key` of 0 makes a row for one wait only. Returns 0 if there is no room. */
+GLOBAL u32 ts_wait_row(u64 thread_and_slot, u64 key_word, u64 context, u32 reason, u64 ticket)
+{
+	struct ts_timer_key key = {key_word, thread_and_slot >> 32};
+	struct ts_state *state = element(&ts_state, 0);
+	u32 *known = key_word ? bpf_map_lookup_elem(&ts_wait_index, &key) : NULL;
+
+	if (known || !state)
+		return known ? *known : 0;
+	/* The last rows are kept for sums without a stack. */
+	if (ticket && state->wait_rows_made - state->wait_rows_freed > TS_MAX_WAIT_ROWS / 4 * 3)
+		return 0;
+	u32 index = allocate(&ts_wait_rows, &ts_free_waits, &state->last_wait_row);
+	struct ts_wait_row *row = element(&ts_wait_rows, index);
+
+	if (!index || !row)
+		return 0;
+	__sync_fetch_and_add(&state->wait_rows_made, 1);
+	if (key_word && bpf_map_update_elem(&ts_wait_index, &key, &index, BPF_ANY))
+		key_word = 0;
+	row->key = key_word, row->context = context, row->ticket = ticket;
+	row->reason = reason, row->slot = (u32)thread_and_slot;
+	ONCE(row->thread) = key.thread;
+	return index;
+}
+
+INLINE u32 wait_row(const struct member *member, int is_shared, u64 context, u32 reason, u64 ticket)
+{
+	return ts_wait_row((u64)member->id << 32 | member->slot, is_shared ? wait_key(context, reason, ticket) : 0,
+			   context, reason, ticket);
+}
+
+INLINE void open_wait(struct ts_thread *thread, u32 index, int is_runnable, struct moment now)
+{
+	struct ts_wait_row *row = element(&ts_wait_rows, index);
+
+	if (!index || !row) {
+		COUNT(waits_lost);
+		return;
+	}
+	row->count += now.counts;
+	thread->waiting_since = now.measured;
+	thread->is_runnable = is_runnable;
+	if (is_runnable)
+		ONCE(row->runnable) = row->runnable - 2 * now.measured + 1;
+	else
+		ONCE(row->blocked) = row->blocked - 2 * now.measured + 1;
+	ONCE(thread->wait_row) = index;
+}
+
+INLINE void close_wait(struct ts_thread *thread, u64 end)
+{
+	struct ts_wait_row *row = thread->wait_row ? element(&ts_wait_rows, thread->wait_row) : NULL;
+
+	if (!row)
+		return;
+	thread->wait_row = thread->preempted.thread = 0;
+	if (thread->is_runnable)
+		ONCE(row->runnable) = row->runnable + 2 * end - 1;
+	else
+		ONCE(row->blocked) = row->blocked + 2 * end - 1;
+	ONCE(row->is_done) = !row->key;
+}
+
+/* A thread that runs is not waiting, whatever a race at attach has made it seem. */
+INLINE void cancel_wait(struct ts_thread *thread)
+{
+	close_wait(thread, thread->waiting_since);
+}
+
+INLINE int spend_credit(struct ts_thread *thread, u64 now, u64 reserve)
+{
+	if (thread->credit_from + MOST_CREDIT < now)
+		thread->credit_from = now - MOST_CREDIT;
+	if (thread->credit_from + reserve + WALK_COST > now)
+		return 0;
+	thread->credit_from += WALK_COST;
+	return 1;
+}
+
+/* The collector learns a row's stack from a sample with the row's ticket for its weight. */
+INLINE u32 row_with_stack(struct task_struct *task, const struct member *member, struct ts_thread *thread,
+			  struct scratch *scratch, u32 reason)
+{
+	struct ts_sample *sample = &scratch->late.sample;
+
+	if (!take_user_stack(task, member, scratch, reason != TS_WAIT_PREEMPTED)) {
+		thread->credit_from += LATE_WALK_COST;
+		return wait_row(member, 0, sample->context, reason, sample->weight);
+	}
+	if (sample->end != TS_END_ROOT && sample->end != TS_END_DEPTH)
+		return 0;
+	/* A thread is preempted anywhere, which would take a row each; so these go out as samples. */
+	if (reason == TS_WAIT_PREEMPTED) {
+		thread->preempted = (struct ts_preemption){sample->context, sample->callers, sample->leaf,
+							   sample->generation, sample->end, member->id, 0};
+		return 0;
+	}
+	sample->weight = mix(sample->callers, sample->leaf) | 1;
+	struct ts_timer_key key = {wait_key(sample->context, reason, sample->weight), member->id};
+	u32 *known = bpf_map_lookup_elem(&ts_wait_index, &key);
+
+	if (known)
+		return *known;
+	return send_sample(sample) ? 0 : wait_row(member, 1, sample->context, reason, sample->weight);
+}
+
+INLINE void begin_wait(struct task_struct *task, const struct member *member, struct ts_thread *thread,
+		       int is_blocked, struct moment now)
+{
+	const struct ts_state *state = element(&ts_state, 0);
+	struct scratch *scratch = own_scratch();
+	u32 reason = is_blocked ? reason_of(task) : TS_WAIT_PREEMPTED, index = 0;
+	u64 context = running_context(member);
+
+	cancel_wait(thread);
+	if (state && scratch && state->takes_stacks) {
+		u64 hash = wait_key(context, reason, mix(USER_REGISTER(task, ip), USER_REGISTER(task, sp) << 16));
+		struct ts_place *place = &thread->places[hash % TS_PLACES];
+		int is_known = place->hash == (u32)(hash >> 32);
+
+		if (spend_credit(thread, now.time, is_known || !is_blocked ? RESERVE : 0)) {
+			start_sample(scratch, member, TS_SAMPLE_WAIT_STACK, now.time, context);
+			scratch->late.sample.weight = now.time & ~1ULL;
+			index = row_with_stack(task, member, thread, scratch, reason);
+			scratch->is_busy = 0;
+			const struct ts_wait_row *row = element(&ts_wait_rows, index);
+
+			if (is_blocked && row)
+				*place = (struct ts_place){hash >> 32, row->key ? index : 0};
+		} else if (is_known && place->row) {
+			index = place->row;
+			thread->waits_not_walked++;
+		}
+	}
+	open_wait(thread, index ?: wait_row(member, 1, context, reason, 0), !is_blocked, now);
+}
+
+INLINE void end_wait(struct ts_thread *thread, struct moment now)
+{
+	const struct ts_preemption *place = &thread->preempted;
+	struct ts_wait_row *row = element(&ts_wait_rows, thread->wait_row);
+	struct scratch *scratch = own_scratch();
+
+	if (place->thread && row && scratch && now.counts && row->count > 0) {
+		struct ts_sample *sample = &scratch->preempted;
+
+		sample->time = now.time, sample->weight = now.measured - thread->waiting_since;
+		sample->context = place->context, sample->callers = place->callers, sample->leaf = place->leaf;
+		sample->thread = place->thread, sample->generation = place->generation, sample->end = place->end;
+		sample->kind = TS_SAMPLE_PREEMPTED;
+		/* If there is no room, the time stays in the row. */
+		if (!send_sample(sample)) {
+			row->count--;
+			cancel_wait(thread);
+		}
+	}
+	close_wait(thread, now.measured);
+}
+
+INLINE void note_cpu(struct ts_thread *thread)
+{
+	u32 cpu = bpf_get_smp_processor_id();
+
+	thread->migrations += thread->last_cpu && thread->last_cpu != cpu + 1;
+	thread->last_cpu = cpu + 1;
+	thread->cpus_used[cpu / 64 % TS_CPU_WORDS] |= 1ULL << cpu % 64;
+}
+
+INLINE int measures_waits(const struct member *member)
+{
+	const struct ts_state *state = element(&ts_state, 0);
+
+	return state && state->measures_waits && !member->is_held;
+}
+
+/* For a thread that has just become a member, and is not the running one. */
+INLINE void begin_first_wait(const struct task_struct *task, const struct member *member, int is_new)
+{
+	struct ts_thread *thread = thread_at(member->slot);
+	struct moment now = read_clock(member);
+	u32 index = 0;
+
+	if (!thread || !measures_waits(member) || (!is_new && task->on_cpu))
+		return;
+	if (is_new || !task->__state) {
+		open_wait(thread, wait_row(member, 1, TS_ROOT_CONTEXT, TS_WAIT_PREEMPTED, 0), 1, now);
+		return;
+	}
+	/* Its memory cannot be read from here, so the collector gets its registers and does that. */
+	struct ts_sleeper *sleeper = bpf_ringbuf_reserve(&ts_events, sizeof(*sleeper), 0);
+	u32 reason = reason_of(task);
+
+	if (sleeper) {
+		sleeper->event = (struct ts_event){TS_SLEEPER, member->id, now.time};
+		sleeper->ticket = now.time & ~1ULL;
+		bpf_probe_read_kernel(&sleeper->saved, sizeof(sleeper->saved), (void *)bpf_task_pt_regs((void *)task));
+		start_cursor(&sleeper->cursor, (void *)sleeper->saved);
+		bpf_ringbuf_submit(sleeper, BPF_RB_NO_WAKEUP);
+		index = wait_row(member, 0, TS_ROOT_CONTEXT, reason, now.time & ~1ULL);
+	}
+	open_wait(thread, index ?: wait_row(member, 1, TS_ROOT_CONTEXT, reason, 0), 0, now);
+}
+
+SECTION("tp_btf/sched_wakeup") int ts_wake(u64 *arguments)
+{
+	const struct member *member = member_of((void *)arguments[0]);
+	struct ts_thread *thread = member ? thread_at(member->slot) : NULL;
+
+	if (!thread || !thread->wait_row || thread->is_runnable)
+		return 0;
+	struct ts_wait_row *row = element(&ts_wait_rows, thread->wait_row);
+	u64 now = read_clock(member).measured;
+
+	if (row) {
+		ONCE(row->blocked) = row->blocked + 2 * now - 1;
+		ONCE(row->runnable) = row->runnable - 2 * now + 1;
+		thread->waiting_since = now;
+		thread->is_runnable = 1;
+	}
+	return 0;
+}
+
+SECTION("tp_btf/sched_switch") int ts_switch(u64 *arguments)
+{
+	struct task_struct *task = bpf_get_current_task_btf();
+	const struct member *leaving = member_of(task), *coming = member_of((void *)arguments[2]);
+	struct ts_thread *thread = leaving ? thread_at(leaving->slot) : NULL;
+	struct ts_cpu *cpu = this_cpu();
+
+	if (cpu)
+		cpu->outsider = 0;
+	if (thread) {
+		struct moment now = read_clock(leaving);
+
+		note_cpu(thread);
+		update_counts(leaving, now);
+		thread->unsampled_time += now.measured - thread->running_since;
+		if (measures_waits(leaving))
+			begin_wait(task, leaving, thread, !(u8)arguments[0] && task->__state, now);
+	} else if (coming && has_counters()) {
+		ts_update_counts(0);
+	}
+	if (coming && (thread = thread_at(coming->slot))) {
+		struct moment now = read_clock(coming);
+
+		note_cpu(thread);
+		thread->running_since = now.measured;
+		end_wait(thread, now);
+	}
+	return 0;
+}

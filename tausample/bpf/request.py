@@ -1,0 +1,40 @@
+"""What a backend is asked to measure."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Counter(NamedTuple):
+    """A perf event. On a hybrid processor each kind of core can have its own type and config."""
+
+    name: str
+    type: int
+    config: int
+    config1: int = 0
+    config2: int = 0
+    excluded: int = 0  # the attribute flags that leave out user or kernel mode
+    by_cpu: tuple[tuple[frozenset[int], int, int], ...] = ()
+
+
+class Tracepoint(NamedTuple):
+    id: int
+    field_offset: int = 0
+    field_size: int = 0  # 0 for no value
+
+
+@dataclass(frozen=True)
+class Request:
+    period: int | None  # nanoseconds, or events of `source`; None for no sampling
+    source: Counter | None = None
+    counters: tuple[Counter, ...] = ()
+    with_probes: bool = False
+    measures_waits: bool = False
+    times_kernel: bool = False
+    tracepoints: tuple[Tracepoint, ...] = ()
+    kernel_functions: tuple[str, ...] = ()
+    has_site_probe: bool = False
+    holds_root: bool = False  # the root process is not the program until its exec
+
+    @property
+    def has_timers(self) -> bool:
+        return self.with_probes or self.times_kernel or bool(self.tracepoints)

@@ -1,0 +1,58 @@
+"""Reads tracefs. If it is not mounted, through a mount that is attached nowhere."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from tausample.bpf import syscalls
+
+_USUAL_PLACES = ("/sys/kernel/tracing", "/sys/kernel/debug/tracing")
+_FIELD = re.compile(r"field:([^;]*?)(\w+);\s*offset:(\d+);\s*size:([1248]);\s*signed:(\d);")
+
+
+class Field(NamedTuple):
+    offset: int
+    size: int
+    is_signed: bool
+
+
+@contextlib.contextmanager
+def opened() -> Iterator[Path]:
+    for place in _USUAL_PLACES:
+        if os.path.isdir(f"{place}/events"):
+            yield Path(place)
+            return
+    fd = syscalls.detached_mount(b"tracefs")
+    try:
+        yield Path(f"/proc/self/fd/{fd}")
+    finally:
+        os.close(fd)
+
+
+def tracepoints(root: Path) -> list[str]:
+    return (root / "available_events").read_text().split()
+
+
+def describe(root: Path, tracepoint: str) -> tuple[int, dict[str, Field]]:
+    """Its id and its numeric fields. Pointers are left out: they would show kernel addresses."""
+    folder = root.joinpath("events", *tracepoint.split(":"))
+    fields = {
+        name: Field(int(offset), int(size), is_signed == "1")
+        for kind, name, offset, size, is_signed in _FIELD.findall((folder / "format").read_text())
+        if not name.startswith("common_") and not re.search(r"\*|__(data|rel)_loc", kind)
+    }
+    return int((folder / "id").read_text()), fields
+
+
+def kernel_functions(root: Path) -> list[str]:
+    """Those that can be probed."""
+    listing = root / "available_filter_functions"
+    if listing.exists():
+        names = (line.partition(" ")[0] for line in listing.read_text().splitlines())
+    else:
+        lines = (line.split() for line in Path("/proc/kallsyms").read_text().splitlines())
+        names = (words[2] for words in lines if words[1] in "tT")
+    return [name for name in names if not name.startswith(("__ftrace_invalid", "__pfx_"))]

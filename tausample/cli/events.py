@@ -1,0 +1,22 @@
+"""tausample events"""
+
+import click
+
+from tausample.cli.console import Console
+from tausample.printable import printable
+
+
+@click.command("events")
+@click.option("--native", is_flag=True, help="Add the processor's own names, from libpfm4.")
+def command(native: bool) -> None:
+    """List the counters that this machine has, for --metrics and --ebs-source."""
+    from tausample.sampler.metrics import libpfm
+    from tausample.sampler.metrics.survey import available
+
+    rows = list(available(native))
+    for family, name, text in rows:
+        print(printable(f"{family:<7}{name:<26} {text}".rstrip()))
+    if not any(name == "instructions" for _, name, _ in rows):
+        Console().say("no hardware counter can be opened here, and so no PAPI preset.")
+    elif not libpfm.library():
+        Console().say("libpfm4 is not installed; it adds native names and most PAPI presets.")

@@ -1,0 +1,43 @@
+"""Threads that only wait. Otherwise MPI's sleeping helpers would triple every rank's wall time."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tausample import tables
+from tausample.profile import split
+from tausample.profile.measurements import Measurements
+from tausample.profile.tree import IDLE_SHARE, ROOT, SAMPLE, TIMER
+from tausample.tables import Array
+
+
+def owners(data: Measurements) -> Array:
+    """By thread: its rank. A job without ranks is one sum."""
+    ranks = np.zeros(int(data.threads.index.max()) + 1 if len(data.threads) else 0, np.int64)
+    ranks[data.threads.index] = data.threads["rank"] if data.has_ranks else 0
+    return ranks
+
+
+def without_waiting(data: Measurements) -> tuple[Measurements, list[int]]:
+    """An idle thread keeps only its samples, and their time. Also gives those threads."""
+    tree, rows, ranks = data.tree, data.rows, owners(data)
+    is_sample, is_timer = (tree.is_kind(kind)[rows["node"]] for kind in (SAMPLE, TIMER))
+
+    def per_thread(weights: Array) -> Array:
+        return np.bincount(rows["thread"], weights, len(ranks))
+
+    sampled, lives = (per_thread(rows["exclusive"] * kind) for kind in (is_sample, is_timer))
+    is_present = per_thread(np.ones(len(is_sample))) > 0
+    has_timers = per_thread(split.own_timers(tree)[rows["node"]] != ROOT) > 0
+    is_busy = has_timers | (sampled > IDLE_SHARE * lives)
+    for rank in np.setdiff1d(ranks[is_present], ranks[is_busy]):
+        is_busy[np.flatnonzero(is_present & (ranks == rank))[0]] = True
+    is_idle = is_present & ~is_busy & (lives > sampled)
+    in_idle = is_idle[rows["thread"]]
+    samples = tables.take(rows, in_idle & is_sample)
+    timers = [ROOT]
+    for node, parent, site in tree.below_root():
+        timers.append(node if site.kind == TIMER else timers[parent])
+    as_timers = samples | {"node": np.array(timers)[samples["node"]], "calls": samples["calls"] * 0}
+    kept = tables.concatenate([tables.take(rows, ~in_idle | is_sample), as_timers])
+    return replace(data, rows=kept), np.flatnonzero(is_idle).tolist()
