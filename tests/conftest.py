@@ -71,6 +71,12 @@ def manual(build, tau_flags):
 
 
 @pytest.fixture(scope="session")
+def kernel_work(build, tau_flags):
+    """See programs/kernel.c."""
+    return build("kernel.c", *tau_flags["cflags"])
+
+
+@pytest.fixture(scope="session")
 def has_bpf():
     check = tausample("check", status=None).stdout
     if "yes bpf backend" not in check or "yes timers" not in check:

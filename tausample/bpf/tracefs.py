@@ -49,10 +49,10 @@ def describe(root: Path, tracepoint: str) -> tuple[int, dict[str, Field]]:
 
 def kernel_functions(root: Path) -> list[str]:
     """Those that can be probed."""
-    listing = root / "available_filter_functions"
-    if listing.exists():
-        names = (line.partition(" ")[0] for line in listing.read_text().splitlines())
-    else:
+    try:
+        listing = (root / "available_filter_functions").read_text()
+        names = (line.partition(" ")[0] for line in listing.splitlines())
+    except OSError:  # no ftrace; the kernel will say whether it can probe them
         lines = (line.split() for line in Path("/proc/kallsyms").read_text().splitlines())
         names = (words[2] for words in lines if words[1] in "tT")
     return [name for name in names if not name.startswith(("__ftrace_invalid", "__pfx_"))]

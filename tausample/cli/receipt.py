@@ -52,8 +52,9 @@ def _sample_lines(facts: dict[str, Any]) -> Iterator[Line]:
     if facts["sample_source"]:
         rate = f", one for every {facts['events_in_period']:,} of {facts['sample_source']}"
     covered = f"; they stand for {samples['seconds']:.2f} of {cpu:.2f} CPU s" if cpu else ""
-    if facts["paused_share"] or facts["sample_source"]:
+    if facts["paused_share"]:
         covered = f"; they stand for {samples['seconds']:.2f} CPU s"
+    covered *= not facts["sample_source"]
     if (kernel := samples["estimated_kernel_seconds"]) >= 0.005:
         covered += f", {kernel:.2f} s of it estimated as [kernel]"
     yield "samples", f"{taken:,} taken{rate}, {samples['lost']:,} lost{covered}"
@@ -92,6 +93,11 @@ def _timer_lines(facts: dict[str, Any]) -> Iterator[Line]:
     if (cost := facts["probe_seconds"]) and (cpu := facts["cpu_seconds"]):
         amount = f"{cost:.2f} s" if cost >= 0.1 else f"{max(cost * 1e3, 0.1):.1f} ms"
         yield "overhead", f"probes cost about {amount}, {min(cost / cpu, 1):.1%} of the CPU time"
+    if (held := facts["held_seconds"]) >= 0.1:
+        yield (
+            "held",
+            f"threads waited {held:.1f} s for their probes; see [BLOCKED] [probe overhead]",
+        )
     if share := facts["paused_share"]:
         yield "paused", f"{share:.1%} of the run is left out"
 
@@ -111,6 +117,8 @@ def _kernel_lines(facts: dict[str, Any]) -> Iterator[Line]:
 
 def _findings(summary: Summary) -> Iterator[Line]:
     facts = summary.facts
+    if facts["settings_file"]:
+        yield "settings", facts["settings_file"]
     yield from _sample_lines(facts)
     yield from _timer_lines(facts)
     yield from _kernel_lines(facts)

@@ -37,7 +37,7 @@ def site_name(site: Site, whole_paths: bool) -> str:
         return f"{name}()"
     if site.group == "kernel" and site.kind in (TIMER, CONTEXT):
         return f"[KERNEL] {name}"
-    if site.group in ("application", "note") or not (site.function and path):
+    if site.group in ("application", "note", "cause") or not (site.function and path):
         return name
     line = f"{site.line},0" if site.kind in (TIMER, CONTEXT) else site.line
     return f"{name} [{{{path}}} {{{line}}}]"

@@ -29,7 +29,7 @@ from tausample.profile.tree import (
     SAMPLE,
     TIMER,
     UNWIND,
-    WAIT,
+    WAITS,
     Site,
     Tree,
 )
@@ -38,10 +38,10 @@ from tausample.tables import Table
 # pprof crashes on a line of 64 KiB. A path is at most its timers, their context (which repeats
 # the last timer), its callers and a sample.
 _LONGEST_NAME = 2000
-_LONGEST_PATH = {TIMER: 40_000, UNWIND: 56_000, WAIT: 56_000}
+_LONGEST_PATH = {TIMER: 40_000, **dict.fromkeys((UNWIND, *WAITS), 56_000)}
 _LEFT_OUT = Site(UNWIND, "TAU_UNWIND", "[UNWIND] [frames left out]")
 _GROUPS = {CONTEXT: "TAU_SAMPLE_CONTEXT", UNWIND: "TAU_UNWIND", SAMPLE: "TAU_SAMPLE"}
-_GROUPS |= {BLOCKED: "TAU_BLOCKED", PREEMPTED: "TAU_PREEMPTED", WAIT: "TAU_WAIT"}
+_GROUPS |= {BLOCKED: "TAU_BLOCKED", PREEMPTED: "TAU_PREEMPTED"}
 _TIMER_GROUPS = {"application": "TAU_UTILITY", "mpi": "MPI", "kernel": "TAU_KERNEL"}
 _BRACES = str.maketrans("{}", "()")
 
@@ -90,9 +90,9 @@ def _as_rows(data: Measurements) -> Measurements:
                 site if keeps_addresses or site.kind == TIMER else site._replace(address=None)
             )
         is_too_long = lengths[parent] > _LONGEST_PATH.get(row.kind, 1 << 30)
-        if row.kind in (UNWIND, WAIT) and tree.sites[parent] == _LEFT_OUT:
+        if row.kind in (UNWIND, *WAITS) and tree.sites[parent] == _LEFT_OUT:
             return parent
-        if is_too_long and row.kind in (UNWIND, WAIT):
+        if is_too_long and row.kind in (UNWIND, *WAITS):
             row = _LEFT_OUT
         elif is_too_long:
             parent = tree.parents[parent]

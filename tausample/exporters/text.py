@@ -10,14 +10,12 @@ from tausample.cpp_names import in_brief, without_parameters
 from tausample.exporters.names import THROTTLED, call_site_name, function_name, row_name, site_name
 from tausample.profile.derived import Derived
 from tausample.profile.tree import (
-    BLOCKED,
     CONTEXT,
     INCLUSIVE,
-    PREEMPTED,
     SAMPLE,
     TIMER,
     UNWIND,
-    WAIT,
+    WAITS,
     Site,
 )
 from tausample.profile.views import Row, Summary
@@ -101,8 +99,8 @@ def _fitted_name(site: Site, room: int | None) -> str:
     if cell_len(_name(site)) <= room:
         return _name(site)
     # The Exclusive column still tells a sample from a caller.
-    name = _name(site, with_kind=site.kind == CONTEXT)
-    if cell_len(name) <= room or site.kind == CONTEXT:
+    name = _name(site, with_kind=site.kind in (CONTEXT, *WAITS))
+    if cell_len(name) <= room or site.kind in (CONTEXT, *WAITS):
         return fitted(name, room)
     name = function_name(site) + (f":{site.line}" if site.line else "")
     return name if cell_len(name) <= room else fitted("..." + name[3 - room :], room)
@@ -113,8 +111,9 @@ def table(
 ) -> Iterator[str]:
     """`rows` have the text that goes before their names."""
     cells, width = [_cells(row, summary, spread_of) for _, row in rows], layout.width
+    has_counts = any(any(row.counts.values()) for _, row in rows) or not summary.data.metrics
     for texts, (_, row) in zip(cells, rows, strict=True):
-        if row.counts or not summary.data.metrics:  # call sites have no counts
+        if has_counts:
             texts.update(_metric_cells(row, summary, layout, spread_of))
     widths = {
         heading: max(*map(len, heading), *(len(each[heading]) for each in cells))
@@ -162,13 +161,12 @@ def _call_site_row(row: Row, caller: Site) -> Row:
 def flat_view(summary: Summary, layout: Layout) -> Iterator[str]:
     rows = summary.flat()
     frames = (SAMPLE, UNWIND) if layout.sort in ("inclusive", "calls") else (SAMPLE,)
-    loops = [row for row in rows if row.site.group == "loop" and row.site.kind != WAIT]
+    loops = [row for row in rows if row.site.group == "loop" and row.site.kind not in WAITS]
     waits = [
         row
         for row in rows
-        if row.inclusive >= layout.least_share * summary.total
-        if row.site.kind in (BLOCKED, PREEMPTED)
-        or (row.site.kind == WAIT and (row.exclusive or UNWIND in frames))
+        if row.site.kind in WAITS and row.inclusive >= layout.least_share * summary.total
+        if row.site.group == "cause" or row.exclusive or UNWIND in frames
     ]
     for title, chosen in {
         "Timers": [row for row in rows if row.site.kind in (TIMER, CONTEXT)],

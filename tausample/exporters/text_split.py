@@ -36,6 +36,8 @@ def _bar(parts: Sequence[int]) -> str:
 
 
 def split_line(summary: Summary) -> str:
+    if not summary.data.has_waits:
+        return ""
     totals = split.split_by(summary.data, everything=summary.data.rows["thread"] * 0)
     shares = zip(_shares(_parts(totals)[0]), PARTS, strict=True) if tables.length(totals) else ()
     return ", ".join(f"{share}% {name}" for share, name in shares if share != "-")
@@ -50,6 +52,18 @@ def _hot_spots(data: Measurements, spans: tables.Array) -> dict[int, Counter[str
     for span, node, time in zip(*(column.tolist() for column in sums.values()), strict=True):
         found[span][in_brief(function_name(data.tree.sites[node]))] += time
     return found
+
+
+def _caveats(data: Measurements, layout: Layout) -> Iterator[str]:
+    if not data.has_waits:
+        yield fitted(
+            "Waits were not recorded (--no-blocked), so these are not all of wall time.",
+            layout.width,
+        )
+    if not data.has_clock_samples:
+        yield fitted(
+            "With no samples on the clock, only what --kernel timed counts as kernel.", layout.width
+        )
 
 
 def time_view(summary: Summary, layout: Layout) -> Iterator[str]:
@@ -68,7 +82,7 @@ def time_view(summary: Summary, layout: Layout) -> Iterator[str]:
         rows.append(
             ([f"{seconds.min():.1f}", f"{seconds.max():.1f}", *_shares(parts), _bar(parts)], names)
         )
-    yield ""
+    yield from (*_caveats(data, layout), "")
     yield from plain_table(
         ["From", "To", *_HEADINGS, ""], "Hot spots, of the CPU time", rows, layout.width
     )
@@ -162,8 +176,9 @@ def _by_rank(summary: Summary, layout: Layout) -> Iterator[str]:
 
 
 def kernel_view(summary: Summary, layout: Layout) -> Iterator[str]:
-    if not split_line(summary):
+    if not tables.length(summary.data.rows):
         return
+    yield from _caveats(summary.data, layout)
     yield from _by_timer(summary, layout)
     events = [
         row for row in summary.flat() if row.site.kind == TIMER and row.site.group == "kernel"

@@ -223,6 +223,7 @@ def read_measurements(source: str | os.PathLike[str], with_loops: bool = False) 
         for (number, thread), index in indices.items()
         for name, value in dict(_metadata(files[number], files[number].threads[thread])).items()
     ]
+    header = next((file.header for file in files if file.header), None)
     return Measurements(
         tree,
         thread_table.astype(_THREAD_COLUMNS).rename_axis("thread"),
@@ -237,8 +238,10 @@ def read_measurements(source: str | os.PathLike[str], with_loops: bool = False) 
             if m.modified
         },
         *(events, list(event_names), call_sites, list(callers)),
-        next((file.header.presentation for file in files if file.header), {}),
+        header.presentation if header else {},
         metrics,
-        next((file.header.sample_source for file in files if file.header), None),
+        header and header.sample_source,
+        bool(header and header.measures_waits),
+        not header or bool(header.period and not header.sample_source),
         tuple(caveats(files)),
     )

@@ -3,7 +3,7 @@
 import functools
 
 from tausample.printable import encodable
-from tausample.profile.tree import BLOCKED, PREEMPTED, ROOT, SAMPLE, TIMER, UNWIND, WAIT, Site, Tree
+from tausample.profile.tree import BLOCKED, PREEMPTED, ROOT, SAMPLE, TIMER, UNWIND, Site, Tree
 from tausample.recording import names, schema
 from tausample.recording.reader import CollectorFile
 
@@ -119,11 +119,11 @@ class Nodes:
     def _wait(self, context: int, stack: int, end: int, cause: int) -> int:
         timer, kind = self.timer(context), PREEMPTED if cause == schema.Cause.PREEMPTED else BLOCKED
         top = self._under(
-            self.tree.context(timer), [Site(kind, "note", _CAUSES.get(cause, "other"))]
+            self.tree.context(timer), [Site(kind, "cause", _CAUSES.get(cause, "other"))]
         )
         if stack and end not in schema.WHOLE_ENDS:
-            top = self.tree.child(top, Site(WAIT, "note", f"[stack cut: {schema.end_text(end)}]"))
-        return self._caller_node(top, stack, self._with_loops or timer in self._showing_loops, WAIT)
+            top = self.tree.child(top, Site(kind, "note", f"[stack cut: {schema.end_text(end)}]"))
+        return self._caller_node(top, stack, self._with_loops or timer in self._showing_loops, kind)
 
     def _sample(self, context: int, stack: int, end: int) -> int:
         timer = self.timer(context)

@@ -30,7 +30,8 @@ def _hot_spots(files: Sequence[CollectorFile], launchers: set[tuple[int, int]]) 
         samples = file.whole("samples")
         skipped = [t.id for t in file.threads.values() if (index, t.process) in launchers]
         samples = tables.take(samples, ~np.isin(samples["thread"], skipped))
-        by_stack = tables.sum_by({key: samples[key] for key in ("stack", "time")}, ["stack"])
+        weights = samples["count" if file.header and file.header.sample_source else "time"]
+        by_stack = tables.sum_by({"stack": samples["stack"], "time": weights}, ["stack"])
         by_frame: Counter[int] = Counter()
         for stack, time in zip(by_stack["stack"].tolist(), by_stack["time"].tolist(), strict=True):
             by_frame[file.stacks.get(stack, (0, 0))[1]] += time
@@ -130,6 +131,19 @@ def _wait_facts(
     return sums | {"idle_threads": len(threads) - len(busy)}
 
 
+def _held_seconds(files: Sequence[CollectorFile]) -> float:
+    """How long threads waited for the collector to place their probes and timers."""
+    total = 0
+    for file in files:
+        ours = {id for id, module in file.modules.items() if module.kind == "overhead"}
+        frames = {id for id, frame in file.frames.items() if frame[0] in ours}
+        stacks = [id for id, (_, frame) in file.stacks.items() if frame in frames]
+        waits = file.whole("waits")
+        is_held = np.isin(waits["stack"], stacks) & (waits["cause"] != schema.Cause.PREEMPTED)
+        total += int(waits["time"][is_held].sum())
+    return total / 1e9
+
+
 def _metric_totals(files: Sequence[CollectorFile]) -> dict[str, int]:
     totals: Counter[str] = Counter()
     for file in files:
@@ -164,6 +178,7 @@ def summarize(source: str | os.PathLike[str]) -> Summary:
         "frequency": 1e9 / period if period and not sampled_on else None,
         "sample_source": sampled_on,
         "events_in_period": period if sampled_on else None,
+        "settings_file": header and header.metadata.get("tausample Settings File"),
         "hosts": sorted({each.host for each in headers}),
         "started": min((each.started for each in headers), default=None),
         "duration": max(file.duration for file in files) / 1e9,
@@ -177,6 +192,7 @@ def summarize(source: str | os.PathLike[str]) -> Summary:
         "samples": _sample_facts(files),
         **_timer_facts(files, launchers),
         "waits": _wait_facts(files, launchers),
+        "held_seconds": _held_seconds(files),
         "metrics": _metric_totals(files),
         "binding": placement.warnings(files, places, has_ranks),
         "probed_since": {name: moment / 1e9 for name, moment in probed_since(files).items()},

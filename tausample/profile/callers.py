@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tausample.profile.tree import ROOT, SAMPLE, TIMER, UNWIND, WAIT, Site, Tree
+from tausample.profile.tree import ROOT, SAMPLE, TIMER, UNWIND, WAITS, Site, Tree
 from tausample.profile.views import Row, Summary
 
 
@@ -21,9 +21,9 @@ class Reversed(NamedTuple):
 def _subject(site: Site) -> Site | None:
     if site.kind == TIMER:
         return None if site.group == "application" else site
-    if site.kind not in (SAMPLE, UNWIND, WAIT) or site.group == "loop":
+    if site.kind not in (SAMPLE, UNWIND, *WAITS) or site.group in ("loop", "cause"):
         return None
-    kind, group = WAIT if site.kind == WAIT else SAMPLE, site.group.replace("inlined", "user")
+    kind, group = site.kind if site.kind in WAITS else SAMPLE, site.group.replace("inlined", "user")
     return site._replace(kind=kind, line=0, guessed=False, group=group)
 
 
@@ -64,7 +64,7 @@ def reversed_view(
         kind = tree.sites[node].kind
         if subject is None or (names is not None and subject.function not in names):
             continue
-        if is_outermost[node] if names or kind in (TIMER, WAIT) else kind != UNWIND:
+        if is_outermost[node] if names or kind in (TIMER, *WAITS) else kind != UNWIND:
             nodes_of[subject].append(node)
     pairs = [(node, index) for index, nodes in enumerate(nodes_of.values()) for node in nodes]
     rows = summary.regrouped(list(nodes_of), np.array(pairs, np.int64).reshape(-1, 2))
@@ -72,7 +72,7 @@ def reversed_view(
     least = least_share * summary.total
 
     def is_telling(row: Row) -> bool:
-        return (row.exclusive if row.site.kind == WAIT else row.inclusive) >= max(least, 1)
+        return (row.exclusive if row.site.kind in WAITS else row.inclusive) >= max(least, 1)
 
     return [
         Reversed(
@@ -81,7 +81,10 @@ def reversed_view(
                 summary, nodes_of[row.site], TIMER, 0 if row.site.kind == TIMER else least
             ),
             _upside_down(
-                summary, nodes_of[row.site], WAIT if row.site.kind == WAIT else UNWIND, least
+                summary,
+                nodes_of[row.site],
+                row.site.kind if row.site.kind in WAITS else UNWIND,
+                least,
             ),
         )
         for row in [row for row in ranked if names or is_telling(row)][:limit]

@@ -9,7 +9,7 @@ import numpy as np
 from tausample.errors import TausampleError
 from tausample.module_names import names_module
 from tausample.profile.measurements import Measurements
-from tausample.profile.tree import SAMPLE, UNWIND, WAIT, Site, Tree
+from tausample.profile.tree import CONTEXT, SAMPLE, UNWIND, WAITS, Site, Tree
 
 # It starts every process and thread, so what it calls is no library call to charge to it.
 _C_LIBRARY = re.compile(r"(libc|libpthread|ld-musl-\w+)[.-]")
@@ -30,11 +30,11 @@ def at_resolution(data: Measurements, resolution: str) -> Measurements:
         return data
 
     def place(tree: Tree, parent: int, site: Site) -> int:
-        if site.kind not in (UNWIND, SAMPLE, WAIT) or site.group == "note":
+        if site.kind not in (UNWIND, SAMPLE, *WAITS) or site.group in ("note", "cause"):
             return tree.child(parent, site)
         site = _coarse(site, resolution)
         # A call within one file or module is no new level.
-        as_caller = site._replace(kind=WAIT if site.kind == WAIT else UNWIND)
+        as_caller = site._replace(kind=site.kind if site.kind in WAITS else UNWIND)
         if not resolution.startswith("function") and tree.sites[parent] == as_caller:
             parent = tree.parents[parent]
         return tree.child(parent, site)
@@ -45,9 +45,9 @@ def at_resolution(data: Measurements, resolution: str) -> Measurements:
 def with_callers(data: Measurements, count: int) -> Measurements:
     """Keeps only so many of each sample's innermost callers."""
     tree, moved = data.tree.rewritten(Tree.child)
-    for sample in np.flatnonzero(tree.is_kind(SAMPLE) | tree.is_kind(WAIT)).tolist():
+    for sample in np.flatnonzero(tree.is_kind(SAMPLE, *WAITS)).tolist():
         node, sites = sample, []
-        while tree.sites[node].kind in (SAMPLE, UNWIND, WAIT):
+        while tree.sites[node].kind != CONTEXT and tree.sites[node].group != "cause":
             sites.append(tree.sites[node])
             node = tree.parents[node]
         for site in reversed(sites[: count + 1]):
@@ -75,13 +75,14 @@ def collapsed(data: Measurements, modules: Sequence[str]) -> Measurements:
         chosen |= matching
     programs = set(data.threads["executable"]) - chosen
     callers: list[int | None] = [None]
+    callers_kinds = (UNWIND, *WAITS)
     for node, parent, site in list(tree.below_root()):
         caller, above = callers[parent], tree.sites[parent]
         if caller is not None and (
             site.module == tree.sites[caller].module or site.module in programs
         ):
             caller = None
-        elif not caller and site.module in chosen and above.kind in (UNWIND, WAIT) and above.module:
+        elif not caller and site.module in chosen and above.kind in callers_kinds and above.module:
             is_start_up = site.group != "kernel" and _C_LIBRARY.match(
                 os.path.basename(above.module)
             )
@@ -90,6 +91,6 @@ def collapsed(data: Measurements, modules: Sequence[str]) -> Measurements:
         if site.kind == SAMPLE and caller is not None:
             line = tree.sites[caller]._replace(kind=SAMPLE)
             moved[node] = tree.child(tree.parents[caller], line)
-        elif site.kind == WAIT and caller is not None:
+        elif site.kind in WAITS and caller is not None:
             moved[node] = caller
     return data.moved_to(tree, np.array(moved))

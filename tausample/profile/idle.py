@@ -7,7 +7,7 @@ import numpy as np
 from tausample import tables
 from tausample.profile import split
 from tausample.profile.measurements import Measurements
-from tausample.profile.tree import IDLE_SHARE, ROOT, SAMPLE, TIMER
+from tausample.profile.tree import IDLE_SHARE, ROOT, SAMPLE, TIMER, WAITS
 from tausample.tables import Array
 
 
@@ -29,7 +29,9 @@ def without_waiting(data: Measurements) -> tuple[Measurements, list[int]]:
     sampled, lives = (per_thread(rows["exclusive"] * kind) for kind in (is_sample, is_timer))
     is_present = per_thread(np.ones(len(is_sample))) > 0
     has_timers = per_thread(split.own_timers(tree)[rows["node"]] != ROOT) > 0
-    is_busy = has_timers | (sampled > IDLE_SHARE * lives)
+    waited = per_thread(rows["exclusive"] * tree.is_kind(*WAITS)[rows["node"]])
+    ran = lives - waited if data.has_waits and not data.has_clock_samples else sampled
+    is_busy = has_timers | (ran > IDLE_SHARE * lives)
     for rank in np.setdiff1d(ranks[is_present], ranks[is_busy]):
         is_busy[np.flatnonzero(is_present & (ranks == rank))[0]] = True
     is_idle = is_present & ~is_busy & (lives > sampled)

@@ -46,6 +46,8 @@ class Measurements:
     presentation: dict[str, Any]  # how much TAU's settings asked to see
     metrics: list[Metric]
     sampled_on: str | None  # the counter that drove sampling, if it was not the clock
+    has_waits: bool
+    has_clock_samples: bool
     warnings: tuple[str, ...] = ()
 
     @property

@@ -10,7 +10,7 @@ from tausample import tables
 from tausample.cpp_names import spellings
 from tausample.errors import TausampleError
 from tausample.profile.measurements import Measurements
-from tausample.profile.tree import CONTEXT, ROOT, SAMPLE, TIMER, UNWIND, WAIT, Tree
+from tausample.profile.tree import CONTEXT, ROOT, SAMPLE, TIMER, UNWIND, WAITS, Tree
 from tausample.ranges import Ranges
 from tausample.tables import Array
 
@@ -90,7 +90,7 @@ def _subtrees(tree: Tree, name: str, of_timers: bool) -> Array:
         meant |= functions_named(tree, name.removesuffix("()"))
     is_inside = [of_timers and tree.sites[ROOT].function in meant]
     for _, parent, site in tree.below_root():
-        is_right_kind = site.kind in ((TIMER, CONTEXT) if of_timers else (SAMPLE, UNWIND, WAIT))
+        is_right_kind = site.kind in ((TIMER, CONTEXT) if of_timers else (SAMPLE, UNWIND, *WAITS))
         is_inside.append(is_inside[parent] or (is_right_kind and site.function in meant))
     return np.array(is_inside)
 

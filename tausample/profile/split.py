@@ -4,24 +4,28 @@ import numpy as np
 
 from tausample import tables
 from tausample.profile.measurements import Measurements
-from tausample.profile.tree import BLOCKED, PREEMPTED, ROOT, SAMPLE, TIMER, Tree
+from tausample.profile.tree import ROOT, SAMPLE, TIMER, WAITS, Tree
 from tausample.tables import Array, Table
 
 PARTS = ("user", "kernel", "blocked", "preempted")
-NO_PART = -1
 
 
-def parts_of(tree: Tree) -> Array:
-    """For each node, the index in PARTS of its own time. Timers have none: theirs is all of it."""
-    parts = [NO_PART]
-    for _, parent, site in tree.below_root():
-        if site.kind == SAMPLE:
-            parts.append(int(site.group == "kernel" or site.function == "[kernel]"))
-        else:
-            parts.append(
-                PARTS.index(site.kind) if site.kind in (BLOCKED, PREEMPTED) else parts[parent]
-            )
-    return np.array(parts)
+def _weights(tree: Tree, has_clock_samples: bool) -> Array:
+    """For each node, how its own time counts towards each of PARTS.
+
+    Without samples, a timer ran for as long as it did not wait.
+    """
+    weights = np.zeros((len(tree), len(PARTS)), np.int64)
+    timer_parts: list[int] = []
+    for node, (parent, site) in enumerate(zip(tree.parents, tree.sites, strict=True)):
+        running = int(site.group == "kernel" or site.function == "[kernel]")
+        timer_parts.append(running if site.kind == TIMER else timer_parts[parent])
+        if site.kind == (SAMPLE if has_clock_samples else TIMER):
+            weights[node, running] = 1
+        elif site.kind in WAITS:
+            weights[node, PARTS.index(site.kind)] = 1
+            weights[node, timer_parts[node]] = -(not has_clock_samples)
+    return weights
 
 
 def own_timers(tree: Tree) -> Array:
@@ -34,7 +38,7 @@ def own_timers(tree: Tree) -> Array:
 
 def split_by(data: Measurements, **keys: Array) -> Table:
     """A column of nanoseconds for each part, summed by keys that have a value for each row."""
-    parts = parts_of(data.tree)[data.rows["node"]]
-    columns = {name: data.rows["exclusive"] * (parts == index) for index, name in enumerate(PARTS)}
-    sums = tables.sum_by(tables.take(keys | columns, parts != NO_PART), list(keys))
+    weights = _weights(data.tree, data.has_clock_samples)[data.rows["node"]]
+    columns = {name: data.rows["exclusive"] * weights[:, i] for i, name in enumerate(PARTS)}
+    sums = tables.sum_by(tables.take(keys | columns, weights.any(axis=1)), list(keys))
     return sums | {name: np.maximum(sums[name], 0) for name in PARTS}

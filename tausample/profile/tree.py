@@ -10,7 +10,7 @@ from tausample.tables import Array, Table
 
 TIMER, CONTEXT, UNWIND, SAMPLE = "timer", "context", "unwind", "sample"
 # Beneath a context, a wait's cause comes first and the frames of its stack beneath that.
-BLOCKED, PREEMPTED, WAIT = "blocked", "preempted", "wait"
+WAITS = BLOCKED, PREEMPTED = "blocked", "preempted"
 METRIC, INCLUSIVE = "metric_", "inclusive_"  # the fronts of column names
 ROOT = 0
 # A thread with no timer that computes for less of its life than this only waits.
@@ -23,6 +23,7 @@ class Site(NamedTuple):
     The group of a timer or context is "application", "function", "mpi", "manual", "phase",
     "kernel" or "note". That of a frame is "user", "inlined", "loop", "kernel" or "note"; a note
     names no code. At file or module resolution it is "file" or "module".
+    The top of a wait is its "cause".
     """
 
     kind: str
@@ -77,8 +78,8 @@ class Tree:
             depths.append(depths[parent] + 1)
         return np.array(depths)
 
-    def is_kind(self, kind: str) -> Array:
-        return np.array([site.kind == kind for site in self.sites])
+    def is_kind(self, *kinds: str) -> Array:
+        return np.array([site.kind in kinds for site in self.sites])
 
     def outermost(self, keys: Sequence[Hashable]) -> Array:
         """Marks the nodes with no ancestor of the same key, so that recursion counts once."""
@@ -110,7 +111,7 @@ class Tree:
         own = own | {"subcalls": np.zeros_like(own["calls"]), "inclusive": own["exclusive"]}
         metrics = [name for name in own if name.startswith(METRIC)]
         own |= {INCLUSIVE + name: own[name] for name in metrics}
-        is_cause = self.is_kind(BLOCKED) | self.is_kind(PREEMPTED)  # waits are no samples
+        is_cause = np.array([site.group == "cause" for site in self.sites])  # waits are no samples
         own = tables.take(own, np.argsort(depths[own["node"]], kind="stable"))
         bounds = depths[own["node"]].searchsorted(np.arange(depths.max() + 2))
         levels, from_below = [], tables.take(own, np.zeros(0, int))

@@ -63,8 +63,8 @@ class CollectorFile:
 
     def whole(self, table: str) -> Table:
         """One of the slices' tables, over the whole run."""
-        nothing = schema.table_of(schema.SLICE_TABLES[table], [])
-        return tables.concatenate([nothing, *(getattr(each, table) for each in self.slices)])
+        parts = [getattr(each, table) for each in self.slices]
+        return tables.concatenate(parts or [schema.table_of(schema.SLICE_TABLES[table], [])])
 
     def take_in(self, chunk: chunks.Chunk) -> None:
         document, parts = chunk.decode()

@@ -273,8 +273,8 @@ class Collector:
 
     def _note_unused_settings(self) -> None:
         chosen, processes = self.options.select_file, self.processes
-        if chosen and (unused := chosen.unused_entries()):
-            self.note(f"{chosen.path}: nothing that was timed matches {listed(unused)}.")
+        for text in chosen.on_unused_entries() if chosen else ():
+            self.note(text)
         environments = (thread.process.record.environment for thread in processes.threads.values())
         inner = {
             name

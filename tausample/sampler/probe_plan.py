@@ -1,5 +1,6 @@
 """Works out, once for each file, the timers that patterns select and the instructions to probe."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -63,7 +64,7 @@ def make_plan(
         try:
             sites = _sites_of(binary, symbol)
         except (UndecodableError, ElfError) as error:
-            plan.refusals.append(f"{name} is not timed: {error}")
+            plan.refusals.append(f"{name} is not timed in {os.path.basename(binary.path)}: {error}")
             continue
         # The compiler's copies of a function share a timer; static functions of one name do not.
         key = name if name != symbol.name or name not in timers else f"{name} {symbol.address}"

@@ -30,9 +30,11 @@ _KEYS = (
     "kind",
 )
 _SLEEPERS_STACK_BYTES = 256 << 10
-# The kernel's ways into a probe: the breakpoint, the step after it, and the fast path for nops.
+# The kernel's ways into a probe: the breakpoint, the step after it, and the fast path for nops;
+# and into a program on a tracepoint or software event.
 _PROBE_HANDLER = re.compile(
     r"(asm_)?exc_(int3|debug)|noist_exc_debug|\w*uprobe_notify\w*|\w*sys_uprobe"
+    r"|bpf_trace_run\d+|trace_call_bpf\w*|perf_syscall_(enter|exit)|perf_trace_\w+|_*perf_sw_event"
 )
 
 

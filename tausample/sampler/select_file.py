@@ -1,14 +1,14 @@
 """TAU's selective instrumentation files."""
 
 import difflib
-import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from tausample.cpp_names import spellings, without_parameters
 from tausample.errors import TausampleError
+from tausample.printable import listed
 from tausample.sampler.text_files import numbered_lines
 
 _LISTS = ("INCLUDE_LIST", "EXCLUDE_LIST", "FILE_INCLUDE_LIST", "FILE_EXCLUDE_LIST")
@@ -16,6 +16,18 @@ _INSTRUMENT = "INSTRUMENT_SECTION"
 _MARKERS = [f"{edge}_{name}" for name in (*_LISTS, _INSTRUMENT) for edge in ("BEGIN", "END")]
 _KEY = re.compile(r'\s*(\w+)\s*=\s*(?:"([^"]*)"|([^\s"]+))')
 _VERB = re.compile(r"(?:(?:static|dynamic)\s+)?\w*")
+
+_DEFAULT_ARGUMENT = re.compile(
+    r",\s*std::(?:allocator|char_traits|less|default_delete|hash|equal_to)<(?:[^<>]|<[^<>]*>)*>\s*"
+)
+_INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long"}
+_TYPEDEFS = {
+    **{f"int{bits}_t": name for bits, name in _INTEGERS.items()},
+    **{f"uint{bits}_t": f"unsigned {name}" for bits, name in _INTEGERS.items()},
+    **dict.fromkeys(("ssize_t", "ptrdiff_t", "intptr_t", "off_t"), "long"),
+    **dict.fromkeys(("size_t", "uintptr_t"), "unsigned long"),
+    "int8_t": "signed char",
+}
 
 
 class _Wildcards:
@@ -28,9 +40,22 @@ class _Wildcards:
 
 
 def _squeezed(name: str) -> str:
-    """Compilers differ on spaces, and on `const T &` or `T const &`."""
-    name = re.sub(r"([(,]\s*)const\s+([^*&,()]+)", r"\1\2 const", name)
+    """Compilers differ on spaces, on `const T &` or `T const &`, and on how they spell types."""
+    name = re.sub(r"\[abi:\w+]|__cxx11::|__1::", "", name)
+    name = re.sub(r"(?<![\w:])(?:std::)?(\w+_t)\b", lambda m: _TYPEDEFS.get(m[1], m[0]), name)
+    replaced = 1
+    while replaced:
+        name, replaced = _DEFAULT_ARGUMENT.subn("", name)
+    name = re.sub(r"std::basic_string<char\s*>", "std::string", name)
+    name = re.sub(r"([(,]\s*)const\s+((?:[^*&,()<]|<[^()&]*>)+)", r"\1\2 const", name)
     return name.replace(" ", "").replace("(void)", "()")
+
+
+def _before_parameters(declaration: str) -> tuple[str, bool]:
+    """And whether it has any."""
+    match = re.match(r"(.*?operator\s*\(\)|[^(]*)(\(?)", declaration)
+    assert match
+    return match[1], bool(match[2])
 
 
 class Routine:
@@ -39,10 +64,10 @@ class Routine:
     def __init__(self, text: str) -> None:
         self.text, self.is_used = text, False
         declaration = re.sub(r"\s*\[\{.*|\s+C$", "", text)
-        self._has_parameters = "(" in declaration
-        name = without_parameters(f"{declaration.partition('(')[0]}()").lstrip("*&")
-        if not re.search(r"\w", name) or "operator" in declaration:
-            name = declaration.partition("(")[0]
+        front, self._has_parameters = _before_parameters(declaration)
+        name = without_parameters(f"{front}()").lstrip("*&")
+        if not re.search(r"\w", name):
+            name = front
         self.name = name
         self._as_written = _Wildcards(" ".join(text.split()), "#")
         self._bare, self._any_case = _Wildcards(name, "#"), _Wildcards(name.lower(), "#")
@@ -62,7 +87,8 @@ class Routine:
         if "(" not in name:  # C, whose symbols say nothing of types
             return self._note(bool(self._bare.matches(name)))
         typed = name[max(name.find(without_parameters(name)), 0) :]
-        if self._typed.matches(_squeezed(typed)):
+        parameters = typed[len(without_parameters(name)) :]
+        if any(self._typed.matches(_squeezed(each + parameters)) for each in spellings(name)[1:]):
             return self._note(True)
         return self._note(
             not self._has_parameters and any(map(self._bare.matches, spellings(name)))
@@ -75,15 +101,17 @@ class Routine:
 
 class SourceFile:
     def __init__(self, text: str) -> None:
-        self.text = text
+        self.text, self.is_used = text, False
         self._pattern = _Wildcards(text.removeprefix("./"), "*")
 
     def matches(self, path: str | None) -> bool:
         """Without a `/` by the file's name; otherwise by its whole path or an end of that."""
-        if path is None or "/" not in self.text:
-            return bool(path and self._pattern.matches(os.path.basename(path)))
-        ends = [path[at + 1 :] for at, character in enumerate(path) if character == "/"]
-        return any(map(self._pattern.matches, [path, *ends]))
+        if path is None:
+            return False
+        ends = [path, *(path[at + 1 :] for at, character in enumerate(path) if character == "/")]
+        is_match = any(map(self._pattern.matches, ends if "/" in self.text else ends[-1:]))
+        self.is_used |= is_match
+        return is_match
 
 
 @dataclass
@@ -107,9 +135,7 @@ class SelectFile:
         )
 
     def excludes(self, function: "Candidate") -> bool:
-        return function.is_in(self.excluded) or any(
-            file.matches(function.source) for file in self.excluded_files
-        )
+        return function.is_in(self.excluded) | function.is_from(self.excluded_files)
 
     def admits(self, function: "Candidate") -> bool:
         """Exclusion wins, and an include list shuts out all that it does not name."""
@@ -118,13 +144,20 @@ class SelectFile:
         is_in_files = (
             not self.included_files
             or (function.is_by_hand and function.source is None)
-            or any(file.matches(function.source) for file in self.included_files)
+            or function.is_from(self.included_files)
         )
         is_wanted = self.shows_loops(function) or (is_named and is_in_files)
-        return is_wanted and not self.excludes(function)
+        return not self.excludes(function) and is_wanted
 
-    def unused_entries(self) -> list[str]:
-        return [r.text for r in (*self.included, *(r for r, _ in self.loops)) if not r.is_used]
+    def on_unused_entries(self) -> Iterator[str]:
+        wanted: list[Routine | SourceFile] = [*self.included, *self.included_files]
+        wanted += (routine for routine, _ in self.loops)
+        unwanted: list[Routine | SourceFile] = [*self.excluded, *self.excluded_files]
+        if unused := [entry.text for entry in wanted if not entry.is_used]:
+            yield f"{self.path}: nothing that was timed matches {listed(unused)}."
+        if unused := [entry.text for entry in unwanted if not entry.is_used]:
+            hint = " In a routine's name the wildcard is #." * any("*" in each for each in unused)
+            yield f"{self.path}: nothing was excluded by {listed(unused)}.{hint}"
 
 
 @dataclass(frozen=True)
@@ -135,6 +168,9 @@ class Candidate:
     source: str | None = None
     is_by_hand: bool = False
     is_fortran: bool = False
+
+    def is_from(self, files: Sequence[SourceFile]) -> bool:
+        return sum(file.matches(self.source) for file in files) > 0
 
     def is_in(self, routines: Sequence[Routine]) -> bool:
         # Every entry is tried, so that none that matches is reported as unused.
@@ -172,17 +208,28 @@ def _take_line(chosen: SelectFile, section: str | None, line: str, place: str) -
     if section is None and marker in _MARKERS[::2]:
         return marker.removeprefix("BEGIN_")
     if section is None:
+        is_misspelt = difflib.get_close_matches(marker[:40], _MARKERS[::2], 1, 0.85)
+        if re.fullmatch(r"BEGIN_\w+", marker) and not is_misspelt:
+            chosen.warnings.append(f"{place}: {marker} is ignored: tausample lacks that section.")
+            return marker.removeprefix("BEGIN_")
         near = difflib.get_close_matches(marker[:40], _MARKERS[::2], 1)
         cure = (
             f"Did you mean {near[0]}?" if near else "Put it after BEGIN_INCLUDE_LIST or the like."
         )
         raise TausampleError(f"`{line[:60]}` is in no section.", cure)
     if marker == f"END_{section}":
+        if section == "INCLUDE_LIST" and not chosen.included:
+            chosen.warnings.append(
+                f"{place}: the include list is empty, and so shuts out nothing. A line that begins "
+                'with # is a comment; write "#name#" in quotes.'
+            )
         return None
     if marker in _MARKERS:
         raise TausampleError(f"{marker} is inside BEGIN_{section}.", f"Write END_{section} first.")
     if section == _INSTRUMENT:
         _instrument(chosen, line, place)
+    elif section not in _LISTS:
+        pass
     elif section.startswith("FILE_"):
         files = chosen.included_files if "INCLUDE" in section else chosen.excluded_files
         files.append(SourceFile(_unquoted(line)))

@@ -16,6 +16,7 @@ from tausample.sampler.text_files import numbered_lines
 
 # Module files set these for TAU's compiler wrappers. They say nothing about a run.
 _FOR_BUILDING = re.compile(r"TAU_(MAKEFILE|OPTIONS|ROOT(_DIR)?|DIR|HOME|ARCH|VERSION|LIB|CONF)")
+_PATHS = ("PROFILEDIR", "TAU_SELECT_FILE")
 _RESOLUTIONS = ("line", "function", "function_line", "file")
 _LINE = re.compile(r"(?:export +)?(\w+) *= *(\"[^\"]*\"|'[^']*'|[^#]*?) *(?:#.*)?")
 
@@ -45,10 +46,10 @@ def _read_conf(path: Path) -> Iterator[tuple[str, Setting]]:
                 f"{path}:{number}: `{line[:60]}` is no setting.", "Write KEY = value."
             )
         is_quoted = len(match[2]) > 1 and match[2][0] == match[2][-1] and match[2][0] in "\"'"
-        yield (
-            match[1].upper(),
-            Setting(match[2][1:-1] if is_quoted else match[2], f"{path}:{number}: "),
-        )
+        name, value = match[1].upper(), match[2][1:-1] if is_quoted else match[2]
+        if name in _PATHS:
+            value = os.path.expandvars(os.path.expanduser(value))
+        yield name, Setting(value, f"{path}:{number}: ")
 
 
 class _Settings:
@@ -181,6 +182,9 @@ def read(
     if (settings.number("TAU_CALLSITE_DEPTH") or 1) > 1:
         settings.warn("TAU_CALLSITE_DEPTH", "is ignored: a call site is one caller's line.")
     select_file = settings.text("TAU_SELECT_FILE")
+    if select_file and found["TAU_SELECT_FILE"].place and not os.path.exists(select_file):
+        raise settings.refuse("TAU_SELECT_FILE", "a file that exists")
+    sources = {"tausample Settings File": str(conf)} if conf else {}
     options = dataclasses.replace(
         _sampling(settings, options),
         metrics=_metrics(settings),
@@ -188,7 +192,7 @@ def read(
         throttle=_throttle(settings),
         by_call_site=bool(settings.switch("TAU_CALLSITE")),
         presentation=_presentation(settings),
-        metadata={name: each.value for name, each in found.items()} | _metadata(settings),
+        metadata={name: each.value for name, each in found.items()} | sources | _metadata(settings),
         profile_directory=_profile_directory(settings),
     )
     warnings = (*settings.warnings, *settings.lacking())

@@ -101,6 +101,39 @@ TAUSAMPLE_PROCEDURE(Tau_track_memory, (void), ())
 TAUSAMPLE_PROCEDURE(Tau_track_memory_here, (void), ())
 TAUSAMPLE_PROCEDURE(Tau_track_memory_headroom, (void), ())
 TAUSAMPLE_PROCEDURE(Tau_track_memory_headroom_here, (void), ())
+TAUSAMPLE_PROCEDURE(Tau_report_statistics, (void), ())
+TAUSAMPLE_PROCEDURE(Tau_report_thread_statistics, (void), ())
+TAUSAMPLE_PROCEDURE(Tau_dump_incr, (void), ())
+TAUSAMPLE_PROCEDURE(Tau_purge, (void), ())
+TAUSAMPLE_PROCEDURE(Tau_enable_tracking_memory, (void), ())
+TAUSAMPLE_PROCEDURE(Tau_disable_tracking_memory, (void), ())
+TAUSAMPLE_PROCEDURE(Tau_enable_tracking_memory_headroom, (void), ())
+TAUSAMPLE_PROCEDURE(Tau_disable_tracking_memory_headroom, (void), ())
+TAUSAMPLE_PROCEDURE(Tau_track_power, (void), ())
+TAUSAMPLE_PROCEDURE(Tau_track_power_here, (void), ())
+TAUSAMPLE_PROCEDURE(Tau_enable_tracking_power, (void), ())
+TAUSAMPLE_PROCEDURE(Tau_disable_tracking_power, (void), ())
+TAUSAMPLE_PROCEDURE(Tau_track_load, (void), ())
+TAUSAMPLE_PROCEDURE(Tau_track_load_here, (void), ())
+TAUSAMPLE_PROCEDURE(Tau_enable_tracking_load, (void), ())
+TAUSAMPLE_PROCEDURE(Tau_disable_tracking_load, (void), ())
+TAUSAMPLE_PROCEDURE(Tau_track_memory_rss_and_hwm, (void), ())
+TAUSAMPLE_PROCEDURE(Tau_track_memory_rss_and_hwm_here, (void), ())
+TAUSAMPLE_PROCEDURE(Tau_event_disable_min, (void *event), (event))
+TAUSAMPLE_PROCEDURE(Tau_event_disable_max, (void *event), (event))
+TAUSAMPLE_PROCEDURE(Tau_event_disable_mean, (void *event), (event))
+TAUSAMPLE_PROCEDURE(Tau_event_disable_stddev, (void *event), (event))
+TAUSAMPLE_PROCEDURE(Tau_disable_context_event, (void *event), (event))
+TAUSAMPLE_PROCEDURE(Tau_enable_context_event, (void *event), (event))
+TAUSAMPLE_PROCEDURE(Tau_profile_set_name, (void *handle, const char *name), (handle, name))
+TAUSAMPLE_PROCEDURE(Tau_profile_set_type, (void *handle, const char *name), (handle, name))
+TAUSAMPLE_PROCEDURE(Tau_profile_set_group_name, (void *handle, const char *name), (handle, name))
+TAUSAMPLE_PROCEDURE(Tau_set_event_name, (void *handle, const char *name), (handle, name))
+TAUSAMPLE_PROCEDURE(Tau_profile_set_group, (void *timer, TauGroup_t group), (timer, group))
+TAUSAMPLE_PROCEDURE(Tau_set_interrupt_interval, (int seconds), (seconds))
+TAUSAMPLE_FUNCTION(int, Tau_create_task, (void), ())
+TAUSAMPLE_PROCEDURE(Tau_pure_start_task, (const char *name, int task), (name, task))
+TAUSAMPLE_PROCEDURE(Tau_pure_stop_task, (const char *name, int task), (name, task))
 TAUSAMPLE_PROCEDURE(Tau_profile_param1l, (long value, const char *name), (value, name))
 TAUSAMPLE_PROCEDURE(Tau_track_class_allocation, (const char *name, size_t size), (name, size))
 TAUSAMPLE_PROCEDURE(Tau_track_class_deallocation, (const char *name, size_t size), (name, size))
@@ -214,6 +247,17 @@ struct Scope {
 #define TAU_GLOBAL_TIMER_START(timer) Tau_lite_start_timer(tausample_global_##timer(), 0);
 #define TAU_GLOBAL_TIMER_STOP() Tau_stop_current_timer();
 
+#define TAU_GLOBAL_PHASE_EXTERNAL(phase) extern void *tausample_global_##phase(void)
+#define TAU_GLOBAL_PHASE(phase, name, type, group)                                \
+	void *tausample_global_##phase(void)                                      \
+	{                                                                         \
+		static void *handle;                                              \
+		TAUSAMPLE_CREATE(handle, name, type, group, #group "|TAU_PHASE"); \
+		return handle;                                                    \
+	}
+#define TAU_GLOBAL_PHASE_START(phase) Tau_lite_start_timer(tausample_global_##phase(), 1);
+#define TAU_GLOBAL_PHASE_STOP(phase) Tau_lite_stop_timer(tausample_global_##phase());
+
 #define TAU_REGISTER_EVENT(event, name) \
 	static void *event = 0;         \
 	if (!event) { event = Tau_get_userevent(TAUSAMPLE_TEXT(name)); }
@@ -256,6 +300,41 @@ struct Scope {
 #define TAU_TRACK_MEMORY_HERE() Tau_track_memory_here()
 #define TAU_TRACK_MEMORY_HEADROOM() Tau_track_memory_headroom()
 #define TAU_TRACK_MEMORY_HEADROOM_HERE() Tau_track_memory_headroom_here()
+#define TAU_REPORT_STATISTICS() Tau_report_statistics();
+#define TAU_REPORT_THREAD_STATISTICS() Tau_report_thread_statistics();
+#define TAU_DB_DUMP_INCR() Tau_dump_incr();
+#define TAU_DB_PURGE() Tau_purge();
+#define TAU_ENABLE_TRACKING_MEMORY() Tau_enable_tracking_memory()
+#define TAU_DISABLE_TRACKING_MEMORY() Tau_disable_tracking_memory()
+#define TAU_ENABLE_TRACKING_MEMORY_HEADROOM() Tau_enable_tracking_memory_headroom()
+#define TAU_DISABLE_TRACKING_MEMORY_HEADROOM() Tau_disable_tracking_memory_headroom()
+#define TAU_TRACK_POWER() Tau_track_power()
+#define TAU_TRACK_POWER_HERE() Tau_track_power_here()
+#define TAU_ENABLE_TRACKING_POWER() Tau_enable_tracking_power()
+#define TAU_DISABLE_TRACKING_POWER() Tau_disable_tracking_power()
+#define TAU_TRACK_LOAD() Tau_track_load()
+#define TAU_TRACK_LOAD_HERE() Tau_track_load_here()
+#define TAU_ENABLE_TRACKING_LOAD() Tau_enable_tracking_load()
+#define TAU_DISABLE_TRACKING_LOAD() Tau_disable_tracking_load()
+#define TAU_TRACK_MEMORY_FOOTPRINT() Tau_track_memory_rss_and_hwm()
+#define TAU_TRACK_MEMORY_FOOTPRINT_HERE() Tau_track_memory_rss_and_hwm_here()
+#define TAU_EVENT_DISABLE_MIN(event) Tau_event_disable_min(event);
+#define TAU_EVENT_DISABLE_MAX(event) Tau_event_disable_max(event);
+#define TAU_EVENT_DISABLE_MEAN(event) Tau_event_disable_mean(event);
+#define TAU_EVENT_DISABLE_STDDEV(event) Tau_event_disable_stddev(event);
+#define TAU_DISABLE_CONTEXT_EVENT(event) Tau_disable_context_event(event);
+#define TAU_ENABLE_CONTEXT_EVENT(event) Tau_enable_context_event(event);
+#define TAU_PROFILE_TIMER_SET_NAME(handle, name) Tau_profile_set_name(handle, TAUSAMPLE_TEXT(name));
+#define TAU_PROFILE_TIMER_SET_TYPE(handle, name) Tau_profile_set_type(handle, TAUSAMPLE_TEXT(name));
+#define TAU_PROFILE_TIMER_SET_GROUP_NAME(handle, name) Tau_profile_set_group_name(handle, TAUSAMPLE_TEXT(name));
+#define TAU_EVENT_SET_NAME(handle, name) Tau_set_event_name(handle, TAUSAMPLE_TEXT(name));
+#define TAU_PROFILE_TIMER_SET_GROUP(timer, group) Tau_profile_set_group(timer, group);
+#define TAU_SET_INTERRUPT_INTERVAL(seconds) Tau_set_interrupt_interval(seconds)
+#define TAU_CREATE_TASK(task) (task) = Tau_create_task()
+#define TAU_START_TASK(name, task) Tau_pure_start_task(TAUSAMPLE_TEXT(name), task)
+#define TAU_STOP_TASK(name, task) Tau_pure_stop_task(TAUSAMPLE_TEXT(name), task)
+#define TAU_PROFILER_START_TASK(timer, task) Tau_start_timer(timer, 0, task);
+#define TAU_PROFILER_STOP_TASK(timer, task) Tau_stop_timer(timer, task);
 #define TAU_PROFILE_PARAM1L(value, name) Tau_profile_param1l(value, TAUSAMPLE_TEXT(name))
 
 #endif

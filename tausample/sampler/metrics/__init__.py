@@ -38,7 +38,10 @@ def _preset(name: str, devices: Path) -> Terms:
         parts = [term.rpartition("*") for term in form.split(" + ")]
         terms = [(int(n or 1), each) for n, _, event in parts if (each := _single(event, devices))]
         if len(terms) == len(parts):
-            return [(n, each._replace(excluded=_MODES["u"])) for n, each in terms]
+            return [
+                (n, each._replace(name=f"{each.name} (for {name})", excluded=_MODES["u"]))
+                for n, each in terms
+            ]
     raise TausampleError(
         f"Cannot use {name}: no counter of this processor is known to mean exactly that.",
         _CURE if libpfm.library() else "Install libpfm4, which knows the native counters.",
@@ -81,9 +84,11 @@ class Metrics:
     def add(self, name: str) -> None:
         self.sums[name] = []
         for weight, counter in resolve(name):
-            if counter not in self.counters:
+            events = [each._replace(name=counter.name) for each in self.counters]
+            if counter not in events:
+                events.append(counter)
                 self.counters.append(counter)
-            self.sums[name].append((weight, self.counters.index(counter)))
+            self.sums[name].append((weight, events.index(counter)))
 
 
 def choose(names: Sequence[str], source: str | None) -> Metrics:
