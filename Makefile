@@ -5,9 +5,10 @@ BIN := .venv/bin
 BASE_PACKAGES := gcc libc6-dev libbpf1 python3 python3-venv
 DEMO_PACKAGES := $(BASE_PACKAGES) openmpi-bin libopenmpi-dev
 TEST_PACKAGES := $(DEMO_PACKAGES) binutils clang dwz elfutils g++ gfortran git lammps libc6-dbg \
-	libopenblas0-pthread libstdc++6-12-dbg libtrilinos-kokkos-dev linux-perf lld llvm mold \
+	libopenblas0-pthread libpfm4 libstdc++6-12-dbg libtrilinos-kokkos-dev linux-perf lld llvm mold \
 	musl-tools procps strace systemtap-sdt-dev util-linux \
 	$(if $(shell command -v node),,nodejs)
+KERNEL_PACKAGES := $(BASE_PACKAGES) busybox-static kmod python3-bpfcc qemu-system-x86
 BENCH_PACKAGES := $(TEST_PACKAGES) gromacs hpcc uftrace
 
 C_SOURCES := $(shell find tausample -name '*.[ch]')
@@ -17,7 +18,8 @@ export OMPI_ALLOW_RUN_AS_ROOT := 1
 export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
 
 .NOTPARALLEL:
-.PHONY: demo test lint bench clean demo-packages test-packages bench-packages
+.PHONY: demo test test-kernels lint bench clean
+.PHONY: demo-packages test-packages kernel-packages bench-packages
 
 demo: demo-packages $(NATIVE)
 	mkdir -p build && rm -rf build/heat.tausample
@@ -28,6 +30,9 @@ demo: demo-packages $(NATIVE)
 
 test: test-packages .venv/developing $(NATIVE)
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+test-kernels: kernel-packages .venv/developing $(NATIVE)
+	$(BIN)/python -m pytest tests/kernels/test_guests.py $(PYTEST_FLAGS)
 
 lint: test-packages .venv/developing
 	$(BIN)/python build_native.py
@@ -43,6 +48,8 @@ demo-packages:
 	@tools/install-packages $(DEMO_PACKAGES)
 test-packages:
 	@tools/install-packages $(TEST_PACKAGES)
+kernel-packages:
+	@tools/install-packages $(KERNEL_PACKAGES)
 bench-packages:
 	@tools/install-packages $(BENCH_PACKAGES)
 

@@ -5,6 +5,7 @@ import sys
 import tempfile
 
 from benchmarks import (
+    kernel_cost,
     many_probes,
     sample_cost,
     size_and_report,
@@ -18,6 +19,7 @@ BENCHMARKS = {
     "sample-cost": sample_cost.measure,
     "timed-call": timed_call.measure,
     "many-probes": many_probes.measure,
+    "kernel-cost": kernel_cost.measure,
     "start-up": start_up.measure,
     "size-and-report": size_and_report.measure,
     "unwind-tables": unwind_tables.measure,

@@ -59,7 +59,7 @@ def test_derived_columns_and_tau_folders(counted):
     for text in ("__import__('os')", "cycles / 2", "9**9**9**9 +"):
         assert (
             "Cannot work out"
-            in tausample("report", counted.path, "--derive", text, status=1).stderr
+            in tausample("report", counted.path, "--derive", text, status=2).stderr
         )
     for _ in range(2):
         tausample("export", counted.path, "--format", "tau", "-o", "tau")

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import ROOT, probes, tausample
+from support import probes, tausample
 
 
 @functools.cache
@@ -79,7 +79,7 @@ def test_a_tracepoint_counts_in_context_and_leaves_the_mounts(bpf, kernel_work):
         ("--tracepoint *:*", "past the limit of 256"),
         ("--kprobe vfs_wrte", "Did you mean vfs_write"),
         ("--bcc absent.c", "Cannot read the BCC program"),
-        ("--kernel --backend perf", "bpf"),
+        ("--kernel --backend perf", "has no --kernel"),
     ],
 )
 def test_what_cannot_be_done_is_refused_before_the_start(bpf, options, message):
@@ -94,16 +94,6 @@ def test_a_kprobe_nests_in_its_system_call_or_is_refused(bpf, kernel_work):
         assert calls["writing", "sys_write", "vfs_write"] == 1000
     else:
         assert "no kprobes" in tausample("run", *options, "true", status=125).stderr
-
-
-def test_the_bcc_example(bpf, kernel_work):
-    if not (works("--bcc") and works("--kprobe")):
-        pytest.skip("no BCC, kernel headers or kprobes; `make test-kernels` runs this")
-    options = ["--bcc", ROOT / "examples/tcp_sends.c"]
-    recording = bpf.run(kernel_work, "tcp", 80, options=options, rate=100)
-    (event,) = recording.profile.events.query("node > 0").itertuples()
-    assert (event.name, event.count, event.mean) == ("TCP bytes sent", 80, 4.5)
-    assert recording.ancestry(event.node)[-1].function == "sending"
 
 
 def test_a_bad_bcc_program_is_explained(bpf):

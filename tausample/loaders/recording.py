@@ -240,7 +240,7 @@ def read_measurements(source: str | os.PathLike[str], with_loops: bool = False) 
         *(events, list(event_names), call_sites, list(callers)),
         header.presentation if header else {},
         metrics,
-        header and header.sample_source,
+        header.sample_source if header else None,
         bool(header and header.measures_waits),
         not header or bool(header.period and not header.sample_source),
         tuple(caveats(files)),

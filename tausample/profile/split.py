@@ -40,5 +40,7 @@ def split_by(data: Measurements, **keys: Array) -> Table:
     """A column of nanoseconds for each part, summed by keys that have a value for each row."""
     weights = _weights(data.tree, data.has_clock_samples)[data.rows["node"]]
     columns = {name: data.rows["exclusive"] * weights[:, i] for i, name in enumerate(PARTS)}
-    sums = tables.sum_by(tables.take(keys | columns, weights.any(axis=1)), list(keys))
+    sums = tables.sum_by(
+        tables.take(keys | columns, np.flatnonzero(weights.any(axis=1))), list(keys)
+    )
     return sums | {name: np.maximum(sums[name], 0) for name in PARTS}

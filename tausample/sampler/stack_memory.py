@@ -18,9 +18,8 @@ def read(tid: int, address: int, size: int) -> bytes:
     ours = (ctypes.c_size_t * 2)(ctypes.addressof(buffer), size)
     theirs = (ctypes.c_size_t * (2 * len(spans)))(*(word for span in spans for word in span))
     counts = ctypes.c_ulong(1), ctypes.c_ulong(len(spans))
-    return buffer.raw[
-        : max(libc.process_vm_readv(tid, ours, counts[0], theirs, counts[1], ctypes.c_ulong(0)), 0)
-    ]
+    done = libc.process_vm_readv(tid, ours, counts[0], theirs, counts[1], ctypes.c_ulong(0))
+    return buffer.raw[: max(done, 0)]
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,0 +1,99 @@
+"""Debian's stock kernels. Emulation is slow, so the guests only record, and the host checks."""
+
+import shlex
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import guest
+import pytest
+from support import ROOT, TAUSAMPLE, Recording
+
+KERNELS = {"6.1": "linux-image-amd64", "6.12": "linux-image-6.12-amd64"}
+SECONDS = 600
+SCRIPT = """
+export PATH=/usr/bin:/bin HOME=/run TMPDIR=/run BCC_KERNEL_SOURCE={headers}
+record() {{ {tausample} run -F 100 -o "share/$@"; }}
+cp share/kernel .
+uname -r
+record everything --probe kernel:write_all --metrics page-faults --kprobe vfs_write \\
+    --tracepoint syscalls:sys_enter_write:count -- \\
+    sh -c './kernel writes 1000; ./kernel pages 2000; ./kernel phases'
+# BCC needs tracefs in its usual place.
+mount -t debugfs none /sys/kernel/debug
+record bcc --no-ebs --no-blocked --bcc {example} -- ./kernel tcp 80
+# As a kernel that was built without kprobes.
+mount -t tmpfs none /sys/devices/kprobe
+record fentry --no-ebs --no-blocked --kprobe vfs_write -- ./kernel writes 1000
+"""
+
+pytestmark = pytest.mark.timeout(2 * SECONDS)
+
+
+@pytest.fixture(scope="session")
+def shares(kernel_work, open_folder):
+    def boot(version):
+        folder, share = guest.prepare(KERNELS[version]), open_folder / version
+        share.mkdir()
+        shutil.copy(kernel_work, share)
+        paths = {"headers": folder / "headers", "example": ROOT / "examples/tcp_sends.c"}
+        words = {name: shlex.quote(str(path)) for name, path in paths.items()}
+        script = SCRIPT.format(tausample=shlex.join(TAUSAMPLE), **words)
+        assert guest.run(folder, share, script, SECONDS).startswith(f"{version}.")
+        return share
+
+    with ThreadPoolExecutor() as guests:
+        return dict(zip(KERNELS, guests.map(boot, KERNELS), strict=True))
+
+
+@pytest.fixture(params=KERNELS)
+def recorded(request, shares):
+    print((shares[request.param] / "log").read_text())
+    return lambda name: Recording(shares[request.param] / name)
+
+
+def calls(recording):
+    return recording.calls(metric="TIME")
+
+
+def test_samples_have_whole_stacks(recorded):
+    recording = recorded("everything")
+    assert recording.info["backend"] == "bpf" and recording.info["samples"]["lost"] == 0
+    stacks = recording.through("compute")
+    assert stacks.total() > 20 and all("main" in stack for stack in stacks)
+
+
+def test_a_sleep_is_blocked_time_with_its_stack(recorded):
+    recording = recorded("everything")
+    waits = recording.table.query("kind == 'blocked' and function == 'nap' and metric == 'TIME'")
+    assert waits["inclusive"].sum() == pytest.approx(0.5, rel=0.1)
+
+
+def test_a_kprobe_nests_under_its_system_call_and_a_uprobe(recorded):
+    counts = calls(recorded("everything"))
+    assert counts["writing", "write_all", "sys_write", "vfs_write"] == 1000
+    assert (
+        sum(
+            n
+            for path, n in counts.items()
+            if path[:2] == ("writing", "write_all") and path[-1] == "syscalls:sys_enter_write"
+        )
+        == 1000
+    )
+
+
+def test_faults_are_timed_and_counted(recorded):
+    recording = recorded("everything")
+    assert calls(recording)["outer", "touching", "page_fault"] == pytest.approx(2000, rel=0.01)
+    rows = recording.table.query("kind == 'timer' and function == 'touching' and metric != 'TIME'")
+    assert rows["inclusive"].sum() == pytest.approx(2000, rel=0.01)
+
+
+def test_fentry_stands_in_for_kprobes(recorded):
+    assert calls(recorded("fentry"))["writing", "sys_write", "vfs_write"] == 1000
+
+
+def test_the_bcc_example(recorded):
+    recording = recorded("bcc")
+    (event,) = recording.profile.events.query("node > 0").itertuples()
+    assert (event.name, event.count, event.mean) == ("TCP bytes sent", 80, 4.5)
+    assert recording.ancestry(event.node)[-1].function == "sending"
