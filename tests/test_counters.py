@@ -1,16 +1,19 @@
 """Counters. Software ones take the same path as the processor's, and every machine has them."""
 
 import os
+import struct
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support import TauProfile, probes, tausample
 
+from tausample.bpf import counters, layouts
 from tausample.bpf.perf_events import TYPE_RAW
 from tausample.errors import TausampleError
-from tausample.sampler import metrics
+from tausample.sampler import gauges, metrics
 
 PAGES = 20_000
 
@@ -141,6 +144,27 @@ def test_raw_codes_are_refused_on_hybrid_processors(tmp_path):
         (tmp_path / name / "cpus").write_text(f"{cpus}\n")
     with pytest.raises(TausampleError, match="hybrid"):
         metrics.resolve("r01c7", tmp_path)
+
+
+def test_a_multiplexed_counter_is_scaled_by_its_latest_stretch():
+    readable, writable = os.pipe()
+    missed = np.zeros((2, 8), np.uint32)
+    multiplexing = counters.Multiplexing(missed)
+    multiplexing.watch(readable, cpu=1, index=3)
+    for enabled, running, scale, scaled in ((1000, 1000, 1, set()), (5000, 2000, 4, {3})):
+        os.write(writable, struct.pack("QQQ", 0, enabled, running))
+        multiplexing.update()
+        assert (1 + missed[1, 3] / 2**layouts.SCALE_BITS, multiplexing.scaled) == (scale, scaled)
+
+
+def test_energy_survives_the_wrap_of_its_counter(tmp_path):
+    zone = tmp_path / "intel-rapl:0"
+    zone.mkdir()
+    for name, text in (("name", "package-0"), ("max_energy_range_uj", 9e6), ("energy_uj", 8e6)):
+        (zone / name).write_text(f"{text}\n".replace(".0", ""))
+    energy = gauges.Energy(tmp_path)
+    (zone / "energy_uj").write_text("2000000\n")
+    assert [joules for _, joules in energy.joules()] == [pytest.approx(3)]
 
 
 def test_gauges(profiler, kernel_work):

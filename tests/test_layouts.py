@@ -52,6 +52,7 @@ CONSTANTS = {
         "MAX_WAIT_ROWS",
         "CPU_WORDS",
         "CLASS_SHIFT",
+        "SCALE_BITS",
     ),
     native: ("MAX_FRAMES", "MAX_HINTS", "GUESSED", "NEED_TABLE", "REGISTERS"),
     arena: (

@@ -151,6 +151,9 @@ class Core:
         )
         self.slots_fd = programs.map("ts_slots").fd
         self._slots = Slots(programs, state)
+        self._multiplexing = counters.Multiplexing(
+            programs.map("ts_cpus").view(layouts.CPU)["missed"]
+        )
         self._timers = timer_rows.TimerRows(programs, state, self._slots)
         self._waits = WaitRows(programs, state, self._slots)
         self.unwind_maps = unwind_maps.UnwindMaps(programs) if request.period else None
@@ -165,8 +168,10 @@ class Core:
         ring = PerfRing(fd, _MAPPING_RING_BYTES)
         self._cleanup.callback(ring.close)
         for index, counter in enumerate(request.counters):
-            fd = counters.open_on(counter, -1, cpu)
+            fd = counters.open_on(counter, -1, cpu, read_format=counters.WITH_TIMES)
             self._cleanup.callback(os.close, fd)
+            if counter.type != perf_events.TYPE_SOFTWARE:
+                self._multiplexing.watch(fd, cpu, index)
             key = struct.pack("I", cpu * layouts.MAX_COUNTERS + index)
             if not self._programs.map("ts_counters").update(key, struct.pack("I", fd)):
                 raise counters.UnavailableError(f"BPF cannot read {counter.name}.", "Leave it out.")
@@ -190,6 +195,7 @@ class Core:
         """Nothing is measured before `begin`."""
         self._state["starts_paused"], self._state["by_call_site"] = starts_paused, by_call_site
         self._slots.begin_at(begin)
+        self._multiplexing.update()
 
     def adopt(self, pid: int) -> None:
         """Makes a process and all its descendants members."""
@@ -266,6 +272,7 @@ class Core:
         """What the rows of timers and of waits have grown by."""
         totals = self._timers.read_growth(), self._waits.read_growth()
         self._slots.recycle()
+        self._multiplexing.update()
         return totals
 
     def counts_of(self, thread: int) -> Array:
@@ -273,7 +280,7 @@ class Core:
 
     @property
     def estimated_counters(self) -> list[int]:
-        return [i for i in range(layouts.MAX_COUNTERS) if self._state["multiplexed"][0] >> i & 1]
+        return sorted(self._multiplexing.scaled)
 
     def stop(self) -> None:
         """Ends sampling, and has the threads that are left report their state."""
@@ -292,4 +299,4 @@ class Core:
     def close(self) -> None:
         self._cleanup.close()
         # A map lives for as long as it is mapped.
-        del self._state, self._timers, self._waits, self._slots, self._decoder
+        del self._state, self._timers, self._waits, self._slots, self._decoder, self._multiplexing

@@ -1,13 +1,17 @@
 """Opens counters, and says why one cannot be opened."""
 
 import errno
+import os
+import struct
 from typing import Any
 
-from tausample.bpf import perf_events
+from tausample.bpf import layouts, perf_events
 from tausample.bpf.request import Counter
 from tausample.errors import TausampleError
+from tausample.tables import Array
 
 CLOCK = Counter("cpu-clock", perf_events.TYPE_SOFTWARE, perf_events.CPU_CLOCK)
+WITH_TIMES = 3  # PERF_FORMAT_TOTAL_TIME_ENABLED and _RUNNING
 _CURE = "`tausample events` lists the counters that work here."
 
 
@@ -35,6 +39,28 @@ def open_on(counter: Counter, pid: int, cpu: int, flags: int = 0, **more: Any) -
         else:
             cause = f"the kernel cannot count it for a thread ({error.strerror})"
         raise UnavailableError(f"Cannot use {counter.name}: {cause}.", _CURE) from error
+
+
+class Multiplexing:
+    """Tells BPF how to scale each counter, by the share of the last stretch that it ran for."""
+
+    def __init__(self, missed: Array) -> None:
+        self._missed = missed  # by CPU and counter
+        self._times: dict[tuple[int, int, int], tuple[int, int]] = {}
+        self.scaled: set[int] = set()
+
+    def watch(self, fd: int, cpu: int, index: int) -> None:
+        self._times[fd, cpu, index] = 0, 0
+
+    def update(self) -> None:
+        for (fd, cpu, index), before in self._times.items():
+            now = self._times[fd, cpu, index] = struct.unpack("8xQQ", os.read(fd, 24))
+            enabled, running = now[0] - before[0], now[1] - before[1]
+            missed = (max(enabled - running, 0) << layouts.SCALE_BITS) // max(running, 1)
+            if missed:
+                self.scaled.add(index)
+            if running:
+                self._missed[cpu, index] = min(missed, 1 << 20)
 
 
 class UnavailableError(TausampleError):

@@ -11,6 +11,7 @@ MAX_COUNTERS = 8
 MAX_WAIT_ROWS = 131072
 CPU_WORDS = 16
 CLASS_SHIFT = 24
+SCALE_BITS = 10
 
 
 class EventKind(enum.IntEnum):
@@ -84,7 +85,7 @@ STATE = np.dtype(
     + _fields("u4", "starts_paused by_call_site holds_root measures_waits takes_stacks")
     + _fields("u4", "samples_a_counter counter_count wait_rows_freed")
     + _fields("u4", "root_pid collector_pid census pid_level last_thread last_image last_slot")
-    + _fields("u4", "last_timer_row last_wait_row wait_rows_made padding multiplexed")
+    + _fields("u4", "last_timer_row last_wait_row wait_rows_made")
     + _fields("u8", "threads_started threads_ended " + " ".join(LOSS_COUNTERS))
 )
 
@@ -141,7 +142,14 @@ THREAD = np.dtype(
     + [("places", "V32"), ("preempted", "V40")]
     + _fields("u4", "wait_row is_runnable last_cpu migrations")
 )
-CPU = np.dtype([("outsider", "u8"), ("counts", "u8", MAX_COUNTERS), ("padding", "u8", 7)])
+CPU = np.dtype(
+    [
+        ("outsider", "u8"),
+        ("counts", "u8", MAX_COUNTERS),
+        ("missed", "u4", MAX_COUNTERS),
+        ("padding", "u8", 3),
+    ]
+)
 ROW_COUNTS = np.dtype([("words", "i8", MAX_COUNTERS)])
 WAIT_ROW = np.dtype(
     _fields("u8", "key context ticket")

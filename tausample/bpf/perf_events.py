@@ -77,11 +77,13 @@ class Attributes:
     probe_path: bytes | None = None
     config1: int = 0
     config2: int = 0
+    read_format: int = 0
 
     def open(self, pid: int, cpu: int) -> int:
         path = ctypes.c_char_p(self.probe_path)
         packed = _ATTRIBUTES.pack(
-            *(self.type, _ATTRIBUTES.size, self.config, self.period, self.sample_type, 0),
+            *(self.type, _ATTRIBUTES.size, self.config, self.period, self.sample_type),
+            self.read_format,
             self.flags | (Flag.WATERMARK if self.wake_after_bytes else 0),
             *(self.wake_after_bytes, 0, ctypes.cast(path, ctypes.c_void_p).value or self.config1),
             *(self.config2, 0, self.user_registers, self.user_stack_bytes),

@@ -4,8 +4,6 @@
 
 #include "shared.h"
 
-#define SCALE_BITS 10
-
 MAP(ts_counters, PERF_EVENT_ARRAY, u32, u32, 1, 0);
 MAP(ts_row_counts, ARRAY, u32, struct ts_row_counts, 1, BPF_F_MMAPABLE);
 
@@ -17,24 +15,22 @@ GLOBAL int ts_update_counts(u32 slot_index)
 	struct ts_slot *slot = element(&ts_slots, slot_index);
 	struct ts_cpu *cpu = this_cpu();
 	u64 first = (u64)bpf_get_smp_processor_id() * TS_MAX_COUNTERS;
-	struct bpf_perf_event_value read;
 
 	if (!state || !cpu || !thread || !slot)
 		return 0;
 	for (u32 index = 0; index < TS_MAX_COUNTERS && index < state->counter_count; index++) {
 		u64 before = ONCE(cpu->counts[index]);
+		/* Debian's 6.12 lacks bpf_perf_event_read_value, so the collector works out the scale. */
+		s64 count = bpf_perf_event_read(&ts_counters, first + index);
 
-		if (bpf_perf_event_read_value(&ts_counters, first + index, &read, sizeof(read)))
+		if (count < 0)
 			continue;
 		/* If another program has got in between, it has counted this stretch. */
-		if (__sync_val_compare_and_swap(&cpu->counts[index], before, read.counter) != before || !slot_index)
+		if (__sync_val_compare_and_swap(&cpu->counts[index], before, count) != before || !slot_index)
 			continue;
-		u64 growth = read.counter - before;
+		u64 growth = count - before;
 
-		if (read.running < read.enabled - (read.enabled >> SCALE_BITS)) {
-			growth = growth * (read.enabled / ((read.running >> SCALE_BITS) + 1)) >> SCALE_BITS;
-			state->multiplexed |= 1 << index;
-		}
+		growth += growth * cpu->missed[index] >> TS_SCALE_BITS;
 		slot->counts[index] = __sync_add_and_fetch(&thread->counts[index], growth);
 	}
 	return 0;

@@ -53,7 +53,7 @@ HELPER(void *, ringbuf_reserve, void *ring, u64 size, u64 flags);
 HELPER(void, ringbuf_submit, void *data, u64 flags);
 HELPER(u64, ringbuf_query, void *ring, u64 what);
 HELPER(u64, get_attach_cookie, void *context);
-HELPER(long, perf_event_read_value, void *map, u64 index, struct bpf_perf_event_value *value, u32 size);
+HELPER(s64, perf_event_read, void *map, u64 index);
 HELPER(long, loop, u32 count, void *callback, void *argument, u64 flags);
 
 INLINE void *element(void *array, u32 index)

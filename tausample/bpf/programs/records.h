@@ -11,6 +11,7 @@
 #define TS_TEXT_BYTES 4096
 #define TS_CPU_WORDS 16
 #define TS_MAX_WAIT_ROWS 131072
+#define TS_SCALE_BITS 10
 #define TS_PLACES 4
 #define TS_CLASS_SHIFT 24
 
@@ -27,8 +28,7 @@ struct ts_state {
 	/* Set by the programs. */
 	u32 pid_level; /* of the collector's PID namespace */
 	u32 last_thread, last_image, last_slot, last_timer_row;
-	u32 last_wait_row, wait_rows_made, padding;
-	u32 multiplexed; /* a bit for each counter */
+	u32 last_wait_row, wait_rows_made;
 	u64 threads_started, threads_ended;
 	u64 samples_seen, samples_lost, events_lost, threads_lost;
 	u64 timer_calls_lost, timer_calls_overflowed, markers_lost, samples_paused, waits_lost;
@@ -239,5 +239,6 @@ struct ts_thread {
 struct ts_cpu {
 	u64 outsider; /* the running task, if that is known not to be a member */
 	u64 counts[TS_MAX_COUNTERS];
-	u64 padding[7];
+	u32 missed[TS_MAX_COUNTERS]; /* what multiplexing hides for each event counted, in fixed point */
+	u64 padding[3];
 };
