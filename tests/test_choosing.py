@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from support import PROGRAMS, line_of, probes, tausample, wait_until
 
+from tausample.sampler.select_file import Routine
+
 REFINES = ["mesh::refine(mesh::Cell const&, int*)", "mesh::refine(double)"]
 
 
@@ -42,7 +44,7 @@ def test_a_function_that_exists_only_inlined_is_explained(bpf, chosen):
 
 
 def test_an_ifunc_is_refused(bpf, chosen):
-    assert "strlen is not timed: it is an IFUNC" in (
+    assert "strlen is not timed in libc.so.6: it is an IFUNC" in (
         tausample("run", "--probe", "libc:strlen", chosen, status=None).stderr
     )
 
@@ -56,7 +58,10 @@ LISTS = [
     ({"include_list": ["solve_#"], "exclude_list": ["solve_f?st"]}, {"solve_slow"}),
     ({"include_list": ['"#_fast"', "void solve_slow(int) C"]}, {"solve_fast", "solve_slow"}),
     ({"include_list": ["void mesh::refine(const mesh::Cell &, int *)"]}, {REFINES[0]}),
-    ({"include_list": ["mesh::refine", "main"], "file_exclude_list": ["*.c"]}, {"main", *REFINES}),
+    (
+        {"include_list": ["mesh::refine", "main", "from_#"], "file_exclude_list": ["*.c"]},
+        {"main", *REFINES},
+    ),
     ({"file_include_list": ["oth?r.c"]}, {"from_other_file"}),
     (
         {"exclude_list": ['"#mesh::#"', "solve_slow"], "file_exclude_list": ["other.c"]},
@@ -206,3 +211,35 @@ def test_two_thousand_functions_are_each_counted(bpf, build):
     source.write_text(f"int sink;\n{bodies}int main(void) {{ {'();'.join(names)}(); }}")
     recording = bpf.run(build(source, "-O0"), options=probes("many:work*"))
     assert recording.info["timer_calls"] == dict.fromkeys(names, 1)
+
+
+@pytest.mark.parametrize(
+    ("entry", "symbol", "other"),
+    [
+        ("void f(size_t, std::int32_t)", "f(unsigned long, int)", "f(double, int)"),
+        (
+            "double A::operator()(int) const",
+            "A::operator()(int) const",
+            "A::operator()(char) const",
+        ),
+        ("A::operator()", "A::operator()(int)", "A::operator[](int)"),
+        ("initialize(#)", "void initialize<double>(double*)", "finalize(int)"),
+        ("std::string name(int)", "name[abi:cxx11](int)", "name[abi:cxx11](long)"),
+        (
+            "void f(const std::string &, std::vector<double> &)",
+            "f(std::__cxx11::basic_string<char, std::char_traits<char>, std::allocator<char>> "
+            "const&, std::vector<double, std::allocator<double>>&)",
+            "f(char const*, std::vector<double, std::allocator<double>>&)",
+        ),
+    ],
+)
+def test_declarations_match_as_their_source_spells_them(entry, symbol, other):
+    routine = Routine(entry)
+    assert routine.matches_function(symbol, False) and not routine.matches_function(other, False)
+
+
+def test_lists_that_do_nothing_are_named(bpf, chosen):
+    sections = {"include_list": ["#solve#"], "exclude_list": ["solve*"], "loops_list": ["main"]}
+    recording = bpf.run(chosen, options=select(**sections))
+    assert recording.warning("the include list is empty") and recording.warning("BEGIN_LOOPS_LIST")
+    assert "wildcard is #" in recording.warning("nothing was excluded by solve*")

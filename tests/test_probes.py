@@ -65,7 +65,7 @@ def test_a_context_holds_only_the_samples_from_inside_its_timer(bpf, timed):
 
 def test_times_are_wall_clock_and_add_up(bpf, timed):
     recording = bpf.run(timed, "nap", options=[*probes("timed:nap", "main"), "--no-ebs"], rate=None)
-    times = recording.table.set_index("function")
+    times = recording.table.query("kind == 'timer'").set_index("function")
     assert 0.3 <= times["inclusive"]["nap"] <= float(recording.result.stdout)
     assert times["exclusive"]["main"] == pytest.approx(
         times["inclusive"]["main"] - times["inclusive"]["nap"]

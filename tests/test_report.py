@@ -44,7 +44,14 @@ def test_the_tables(hybrid):
     assert set(threads["rank"][~threads["launcher"]]) == {0, 1} and threads["launcher"].any()
     assert set(threads["host"]) == {os.uname().nodename}
     assert set(profile.values["metric"]) == {"TIME"}
-    assert set(profile.nodes["kind"]) == {"timer", "context", "unwind", "sample"}
+    assert set(profile.nodes["kind"]) == {
+        "timer",
+        "context",
+        "unwind",
+        "sample",
+        "blocked",
+        "preempted",
+    }
     assert set(profile.nodes["parent"]) - {-1} <= set(profile.nodes.index)
     assert "OMPI_COMM_WORLD_RANK" in set(profile.metadata["name"])
     assert Recording(hybrid).calls(rank=1) == {
@@ -138,7 +145,9 @@ def test_under_a_sampled_function(hybrid):
         and not named(rows, "[SAMPLE] step")
         and not named(rows, "solve")
     )
-    assert rows[".TAU application"]["inclusive"] == pytest.approx(500, rel=0.25)
+    on_cpu = sum(row["exclusive"] for name, row in rows.items() if name.startswith("[SAMPLE]"))
+    assert on_cpu == pytest.approx(500, rel=0.25)
+    assert rows[".TAU application"]["inclusive"] == rows["[CONTEXT] .TAU application"]["inclusive"]
 
 
 def test_from_and_to_split_the_run(hybrid):

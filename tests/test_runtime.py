@@ -288,9 +288,9 @@ def test_the_runtime_is_clean_under_the_sanitizers(
     manual = build("manual.c", *tau_flags["cflags"], *sanitized)
     hazards = build("hazards.cpp", "-finstrument-functions", *sanitized)
     cases = "everything", "recurse 2100", "overlap", "fork", "exec", "threads 20", "pause", "odd"
-    commands = [f"{manual} {case}" for case in (*cases, "groups", "signals", "stress")]
+    commands = [f"{manual} {case}" for case in (*cases, "groups", "signals", "stress", "nameless")]
     cases = "exception", "longjmp", "deep_jump", "tail", "lower_stack", "fork", "signal_stack"
-    commands += [f"{hazards} {case}" for case in cases]
+    commands += [f"{hazards} {case}" for case in (*cases, "arrays")]
     options = ("--backend", backend, "--no-preload", "--no-throttle", "--call-sites", "-o", "out")
     result = tausample("run", *options, "--", "sh", "-ec", "\n".join(commands))
     assert "Sanitizer" not in result.stderr and "runtime error" not in result.stderr

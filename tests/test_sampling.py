@@ -149,7 +149,7 @@ def test_duration_ends_an_attach(profiler, build, start):
 def test_a_stalled_collector_counts_what_it_loses(bpf, build, start):
     target = start(build("simple.c", "-DSECONDS=2"), "wait")
     read_until(target.stdout, "ready")
-    recorder = bpf.attach(start, target.pid, "-o", "stalled", "-F", 10000)
+    recorder = bpf.attach(start, target.pid, "-o", "stalled", "-F", 10000, "--no-blocked")
     recorder.send_signal(signal.SIGSTOP)
     target.communicate("\n")
     recorder.send_signal(signal.SIGCONT)

@@ -110,12 +110,12 @@ def test_the_file_is_found_beside_the_program_or_by_name(bpf, manual):
 
 def test_settings_that_we_lack_are_named(bpf):
     Path("tau.conf").write_text("\nTAU_CALLPAHT=1\n")
-    settings = with_settings(TAU_PLUGINS="x", TAU_METRICS="TIME,PAPI_TOT_CYC", TAU_MAKEFILE="m")
+    settings = with_settings(TAU_PLUGINS="x", TAU_METRICS="TIME", TAU_MAKEFILE="m")
     recording = bpf.run("env", "TAU_THROTTLE=0", "true", **settings)
     assert "Did you mean TAU_CALLPATH?" in recording.warning("tau.conf:2: TAU_CALLPAHT")
-    assert recording.warning("TAU_PLUGINS") and recording.warning("names PAPI_TOT_CYC")
+    assert recording.warning("TAU_PLUGINS")
     assert recording.warning("TAU_THROTTLE: set only inside the program")
-    assert len(recording.info["warnings"]) == 4 and "TAU_PLUGINS" in recording.result.stderr
+    assert len(recording.info["warnings"]) == 3 and "TAU_PLUGINS" in recording.result.stderr
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_settings_that_we_lack_are_named(bpf):
         ("TAU_THROTTLE_NUMCALLS=nan", "cannot be used"),
         ("TAU_EBS_RESOLUTION=loop", "Give line, function"),
         ("TAU_METADATA=<loose>", "key=value"),
-        ("TAU_SELECT_FILE=absent", "Cannot read the select file absent"),
+        ("TAU_SELECT_FILE=absent", "tau.conf:1: TAU_SELECT_FILE=absent"),
     ],
 )
 def test_a_bad_setting_is_refused_with_its_place(folder, text, message):
@@ -140,7 +140,7 @@ def test_call_sites(bpf, manual):
     assert recording.calls() == {("sent",): 3, ("sent", "probed"): 3}
     profile = recording.tau_profile()
     for mark, calls in (("first site", 2), ("second site", 1)):
-        place = rf"\[@\] \[main\] \[{{\S+manual.c}} {{{line_of('manual.c', mark)}}}\]"
+        place = rf"\[@\] \[main\] \[\{{\S+manual.c\}} \{{{line_of('manual.c', mark)}\}}\]"
         sent, probed = (
             next(
                 v

@@ -146,7 +146,7 @@ def test_migrations_are_counted(profiler):
         pytest.skip("there is one CPU")
     hop = f"import os\nfor n in range(40): os.sched_setaffinity(0, [{cpus}[n % 2]])\n"
     hop += "print(next(l for l in open('/proc/self/sched') if 'nr_migrations' in l).split()[-1])"
-    recording = profiler.run("/usr/bin/python3", "-c", hop)
+    recording = profiler.run("/usr/bin/python3", "-c", hop, options=["--no-ebs"], rate=None)
     (thread,) = recording.profile.threads.itertuples()
     assert 39 <= thread.migrations <= int(recording.result.stdout)
 

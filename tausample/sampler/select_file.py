@@ -156,7 +156,9 @@ class SelectFile:
         if unused := [entry.text for entry in wanted if not entry.is_used]:
             yield f"{self.path}: nothing that was timed matches {listed(unused)}."
         if unused := [entry.text for entry in unwanted if not entry.is_used]:
-            hint = " In a routine's name the wildcard is #." * any("*" in each for each in unused)
+            hint = " In a routine's name the wildcard is #." * any(
+                "*" in r.text for r in self.excluded if not r.is_used
+            )
             yield f"{self.path}: nothing was excluded by {listed(unused)}.{hint}"
 
 

@@ -25,7 +25,11 @@ KEEP void t_large() { volatile char room[3000]; room[sink & 1] = 1; t_leaf(); si
 INLINE void after_array(volatile char *room) { room[0] = 1; }
 KEEP void t_array(int size) { volatile char room[size]; after_array(room); }
 static void (*choose())() { return t_leaf; }
+#ifdef __SANITIZE_ADDRESS__ /* a resolver runs before the sanitizer has started */
+#define chosen_at_load t_leaf
+#else
 void chosen_at_load() __attribute__((ifunc("choose_by_name")));
+#endif
 void *choose_by_name() { return (void *)choose(); }
 KEEP void t_tail() { t_leaf(); }
 KEEP void t_recurse(int depth) { if (depth > 1) t_recurse(depth - 1); NO_TAIL_CALL; }
