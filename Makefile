@@ -29,7 +29,7 @@ demo: demo-packages $(NATIVE)
 	$(BIN)/tausample report build/heat.tausample --view tree --collapse libmpi --min-percent 1
 
 test: test-packages .venv/developing $(NATIVE)
-	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+	$(BIN)/python -m pytest --numprocesses 2 $(PYTEST_FLAGS)
 
 test-kernels: kernel-packages .venv/developing $(NATIVE)
 	$(BIN)/python -m pytest tests/kernels/test_guests.py $(PYTEST_FLAGS)

@@ -1,3 +1,4 @@
+import fcntl
 import os
 import shlex
 import shutil
@@ -6,7 +7,22 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support import PROGRAMS, Profiler, cannot_run_here, tausample
+from support import PROGRAMS, ROOT, Profiler, cannot_run_here, tausample
+
+
+def pytest_collection_modifyitems(items):
+    """Together, so that the other worker waits once."""
+    items.sort(key=lambda item: not item.get_closest_marker("alone"))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_protocol(item):
+    """The workers share a lock, and a test that runs alone takes all of it."""
+    with open(ROOT / "Makefile") as turnstile, open(__file__) as machine:
+        fcntl.flock(turnstile, fcntl.LOCK_EX)
+        fcntl.flock(machine, fcntl.LOCK_EX if item.get_closest_marker("alone") else fcntl.LOCK_SH)
+        fcntl.flock(turnstile, fcntl.LOCK_UN)
+        return (yield)
 
 
 @pytest.fixture(scope="session")

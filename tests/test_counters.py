@@ -15,6 +15,8 @@ from tausample.bpf.perf_events import TYPE_RAW
 from tausample.errors import TausampleError
 from tausample.sampler import gauges, metrics
 
+pytestmark = pytest.mark.alone
+
 PAGES = 20_000
 
 

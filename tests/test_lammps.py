@@ -9,6 +9,8 @@ from support import MPIRUN, ROOT, Recording, is_whole, tausample
 
 from tausample.cpp_names import without_parameters
 
+pytestmark = pytest.mark.alone
+
 LAMMPS = [*MPIRUN, "lmp", "-in", ROOT / "examples/melt.in", "-log", "none", "-var", "steps", 2000]
 
 

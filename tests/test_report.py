@@ -15,6 +15,8 @@ from support import PROGRAMS, TAUSAMPLE, Recording, line_of, tausample
 
 import tausample as library
 
+pytestmark = pytest.mark.alone
+
 COLUMNS = ("share", "exclusive", "inclusive", "calls", "subcalls", "per_call", "min", "max")
 
 

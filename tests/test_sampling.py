@@ -13,6 +13,8 @@ from support import Recording, has_run, is_whole, line_of, read_until, undisturb
 
 from tausample.recording import reader
 
+pytestmark = pytest.mark.alone
+
 
 def test_shares_lines_and_total_match_the_programs_own_clock(profiler, build):
     program = build("shares.c")

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from support import Recording, line_of, read_until, tausample, undisturbed, wait_until
 
+pytestmark = pytest.mark.alone
+
 PARTS = ("computing", "sleeping", "locking", "competing")
 
 
