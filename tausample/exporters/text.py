@@ -165,8 +165,9 @@ def flat_view(summary: Summary, layout: Layout) -> Iterator[str]:
     waits = [
         row
         for row in rows
-        if row.site.kind in WAITS and row.inclusive >= layout.least_share * summary.total
-        if row.site.group == "cause" or row.exclusive or UNWIND in frames
+        if row.site.kind in WAITS
+        if (row.inclusive if row.site.group == "cause" or UNWIND in frames else row.exclusive)
+        > layout.least_share * summary.total
     ]
     for title, chosen in {
         "Timers": [row for row in rows if row.site.kind in (TIMER, CONTEXT)],
@@ -200,7 +201,10 @@ def with_guides(depth_first: Iterable[tuple[int, bool, bool, Row]]) -> list[tupl
 
 
 def tree_view(summary: Summary, layout: Layout) -> Iterator[str]:
-    rows = with_guides(summary.tree(layout.least_share))
+    return paths_table(with_guides(summary.tree(layout.least_share)), summary, layout)
+
+
+def paths_table(rows: Sequence[tuple[str, Row]], summary: Summary, layout: Layout) -> Iterator[str]:
     if not rows:
         return
     yield ""

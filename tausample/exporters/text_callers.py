@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from tausample.exporters.text import Layout, fitted, table, with_guides
+from tausample.exporters.text import Layout, paths_table, with_guides
 from tausample.profile.callers import Reversed
 from tausample.profile.tree import TIMER
 from tausample.profile.views import Summary
@@ -16,10 +16,4 @@ def callers_view(summary: Summary, layout: Layout, subjects: Sequence[Reversed])
         has_timers = subject.row.site.kind == TIMER or len(subject.timers) > 1
         for word, paths in (("under", subject.timers * has_timers), ("from", subject.callers)):
             rows += [(f"  {word:<6}{guide}", row) for guide, row in with_guides(paths)]
-    if not rows:
-        return
-    yield ""
-    yield from table(rows, summary, "inclusive", layout)
-    if layout.least_share:
-        note = f"Paths under {layout.least_share:.2%} are left out; --min-percent 0 shows all."
-        yield fitted(note, layout.width)
+    return paths_table(rows, summary, layout)
