@@ -30,7 +30,8 @@ def under(recording, timer):
 
 
 def test_every_second_is_cpu_blocked_or_preempted(profiler, kernel_work):
-    recording = undisturbed(lambda: profiler.run(kernel_work, "split"), most_stolen=0.02)
+    # A round rate would fall in step with the scheduler's tick, and favour one of the rivals.
+    recording = undisturbed(lambda: profiler.run(kernel_work, "split", rate=1777), most_stolen=0.02)
     truth = measured(recording)
     sums = {part: under(recording, part).groupby("kind")["exclusive"].sum() for part in PARTS}
     wall, cpu, preempted = (sum(truth[part][index] for part in PARTS) for index in range(3))
