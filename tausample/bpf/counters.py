@@ -12,7 +12,7 @@ from tausample.tables import Array
 
 CLOCK = Counter("cpu-clock", perf_events.TYPE_SOFTWARE, perf_events.CPU_CLOCK)
 WITH_TIMES = 3  # PERF_FORMAT_TOTAL_TIME_ENABLED and _RUNNING
-_CURE = "`tausample events` lists the counters that work here."
+EVENTS_CURE = "`tausample events` lists the counters that work here."
 
 
 def attributes(counter: Counter, cpu: int, flags: int = 0, **more: Any) -> perf_events.Attributes:
@@ -38,7 +38,7 @@ def open_on(counter: Counter, pid: int, cpu: int, flags: int = 0, **more: Any) -
             cause = f"the kernel cannot sample on it ({error.strerror})"
         else:
             cause = f"the kernel cannot count it for a thread ({error.strerror})"
-        raise UnavailableError(f"Cannot use {counter.name}: {cause}.", _CURE) from error
+        raise UnavailableError(f"Cannot use {counter.name}: {cause}.", EVENTS_CURE) from error
 
 
 class Multiplexing:

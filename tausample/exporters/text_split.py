@@ -93,10 +93,9 @@ def time_view(summary: Summary, layout: Layout) -> Iterator[str]:
 
 def _top_kernel_events(data: Measurements) -> dict[Site, Counter[str]]:
     """By timer: the kernel's timers directly under it, or else its sampled kernel functions."""
-    tree, timers = data.tree, split.own_timers(data.tree).tolist()
-    totals = tree.totals(
-        data.by_thread() | {"owner": np.zeros(tables.length(data.by_thread()), int)}
-    )
+    tree, timers = data.tree, data.tree.timers(with_kernel=False).tolist()
+    own = data.by_thread()
+    totals = tree.totals(own | {"owner": np.zeros_like(own["owner"])})
     timed: dict[Site, Counter[str]] = defaultdict(Counter)
     sampled: dict[Site, Counter[str]] = defaultdict(Counter)
     for node, time in zip(totals["node"].tolist(), totals["inclusive"].tolist(), strict=True):
@@ -111,7 +110,10 @@ def _top_kernel_events(data: Measurements) -> dict[Site, Counter[str]]:
 def _by_timer(summary: Summary, layout: Layout) -> Iterator[str]:
     data, indices = summary.data, dict[Site, int]()
     keys = np.array(
-        [indices.setdefault(data.tree.sites[n], len(indices)) for n in split.own_timers(data.tree)]
+        [
+            indices.setdefault(data.tree.sites[n], len(indices))
+            for n in data.tree.timers(with_kernel=False)
+        ]
     )
     totals, sites = split.split_by(data, timer=keys[data.rows["node"]]), list(indices)
     events, rows = _top_kernel_events(data), []

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from tausample import tables
-from tausample.profile import split
 from tausample.profile.measurements import Measurements
 from tausample.profile.tree import IDLE_SHARE, ROOT, SAMPLE, TIMER, WAITS
 from tausample.tables import Array
@@ -28,7 +27,7 @@ def without_waiting(data: Measurements) -> tuple[Measurements, list[int]]:
 
     sampled, lives = (per_thread(rows["exclusive"] * kind) for kind in (is_sample, is_timer))
     is_present = per_thread(np.ones(len(is_sample))) > 0
-    has_timers = per_thread(split.own_timers(tree)[rows["node"]] != ROOT) > 0
+    has_timers = per_thread(tree.timers(with_kernel=False)[rows["node"]] != ROOT) > 0
     waited = per_thread(rows["exclusive"] * tree.is_kind(*WAITS)[rows["node"]])
     ran = lives - waited if data.has_waits and not data.has_clock_samples else sampled
     is_busy = has_timers | (ran > IDLE_SHARE * lives)
@@ -37,9 +36,6 @@ def without_waiting(data: Measurements) -> tuple[Measurements, list[int]]:
     is_idle = is_present & ~is_busy & (lives > sampled)
     in_idle = is_idle[rows["thread"]]
     samples = tables.take(rows, in_idle & is_sample)
-    timers = [ROOT]
-    for node, parent, site in tree.below_root():
-        timers.append(node if site.kind == TIMER else timers[parent])
-    as_timers = samples | {"node": np.array(timers)[samples["node"]], "calls": samples["calls"] * 0}
+    as_timers = samples | {"node": tree.timers()[samples["node"]], "calls": samples["calls"] * 0}
     kept = tables.concatenate([tables.take(rows, ~in_idle | is_sample), as_timers])
     return replace(data, rows=kept), np.flatnonzero(is_idle).tolist()

@@ -118,13 +118,8 @@ def _under(data: Measurements, name: str) -> Measurements:
     # The timers above keep their calls, but only the time that is inside.
     above = tables.take(rows, _with_ancestors(tree, inside["node"])[rows["node"]] & ~is_inside)
     parts = [inside, above | {n: above[n] * 0 for n in ("exclusive", *data.metric_columns)}]
-    timers = [ROOT]
-    for node, parent, site in tree.below_root():
-        timers.append(node if site.kind == TIMER else timers[parent])
     samples = tables.take(rows, is_sampled & ~tree.is_kind(TIMER)[rows["node"]])
-    parts.append(
-        samples | {"node": np.array(timers)[samples["node"]], "calls": samples["calls"] * 0}
-    )
+    parts.append(samples | {"node": tree.timers()[samples["node"]], "calls": samples["calls"] * 0})
     warning = f"{name} is sampled, so timers show sampled time here, and all their calls."
     has_timers = tree.is_kind(TIMER)[above["node"][above["node"] != ROOT]].any()
     warnings = (*data.warnings, warning) if has_timers and not is_timer else data.warnings

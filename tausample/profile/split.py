@@ -4,7 +4,7 @@ import numpy as np
 
 from tausample import tables
 from tausample.profile.measurements import Measurements
-from tausample.profile.tree import ROOT, SAMPLE, TIMER, WAITS, Tree
+from tausample.profile.tree import SAMPLE, TIMER, WAITS, Tree
 from tausample.tables import Array, Table
 
 PARTS = ("user", "kernel", "blocked", "preempted")
@@ -26,14 +26,6 @@ def _weights(tree: Tree, has_clock_samples: bool) -> Array:
             weights[node, PARTS.index(site.kind)] = 1
             weights[node, timer_parts[node]] = -(not has_clock_samples)
     return weights
-
-
-def own_timers(tree: Tree) -> Array:
-    """For each node, the innermost of the program's timers, which the kernel's are not."""
-    timers = [ROOT]
-    for node, parent, site in tree.below_root():
-        timers.append(node if site.kind == TIMER and site.group != "kernel" else timers[parent])
-    return np.array(timers)
 
 
 def split_by(data: Measurements, **keys: Array) -> Table:

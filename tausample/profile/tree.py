@@ -81,6 +81,14 @@ class Tree:
     def is_kind(self, *kinds: str) -> Array:
         return np.array([site.kind in kinds for site in self.sites])
 
+    def timers(self, with_kernel: bool = True) -> Array:
+        """For each node, the innermost timer at or above it."""
+        timers = [ROOT]
+        for node, parent, site in self.below_root():
+            counts = site.kind == TIMER and (with_kernel or site.group != "kernel")
+            timers.append(node if counts else timers[parent])
+        return np.array(timers)
+
     def outermost(self, keys: Sequence[Hashable]) -> Array:
         """Marks the nodes with no ancestor of the same key, so that recursion counts once."""
         children: list[list[int]] = [[] for _ in self.sites]

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tausample.bpf import layouts
+from tausample.bpf.counters import EVENTS_CURE
 from tausample.bpf.perf_events import TYPE_RAW, TYPE_SOFTWARE, Flag
 from tausample.bpf.request import Counter
 from tausample.errors import TausampleError
 from tausample.sampler.metrics import libpfm, perf_names
 from tausample.sampler.metrics.presets import PRESETS
 
-_CURE = "`tausample events` lists the counters that work here."
 _MODES = {"u": Flag.EXCLUDE_KERNEL.value, "k": Flag.EXCLUDE_USER.value}
 _CPU_TIMES = ("CPU_TIME", "P_VIRTUAL_TIME")
 
@@ -27,7 +27,7 @@ def _single(name: str, devices: Path) -> Counter | None:
         raise TausampleError(
             f"Cannot use {name}: on a hybrid processor only perf's generic events mean the same "
             "on every core.",
-            _CURE,
+            EVENTS_CURE,
         )
     return counter
 
@@ -44,7 +44,7 @@ def _preset(name: str, devices: Path) -> Terms:
             ]
     raise TausampleError(
         f"Cannot use {name}: no counter of this processor is known to mean exactly that.",
-        _CURE if libpfm.library() else "Install libpfm4, which knows the native counters.",
+        EVENTS_CURE if libpfm.library() else "Install libpfm4, which knows the native counters.",
     )
 
 
@@ -53,7 +53,7 @@ def resolve(name: str, devices: Path = perf_names.DEVICES) -> Terms:
         return _preset(name.upper(), devices)
     if name.startswith("PAPI_") and not name.startswith("PAPI_NATIVE"):
         near = difflib.get_close_matches(name, PRESETS, 1, 0.9)
-        cure = f"Did you mean {near[0]}?" if near else _CURE
+        cure = f"Did you mean {near[0]}?" if near else EVENTS_CURE
         raise TausampleError(
             f"Cannot use {name}: tausample has no exact form of that preset.", cure
         )
@@ -63,7 +63,7 @@ def resolve(name: str, devices: Path = perf_names.DEVICES) -> Terms:
     if (counter := _single("cpu-clock" if bare in _CPU_TIMES else bare, devices)) is None:
         near = difflib.get_close_matches(name, [*perf_names.GENERIC, *PRESETS], 1, 0.75)
         raise TausampleError(
-            f"{name} is no known counter.", f"Did you mean {near[0]}?" if near else _CURE
+            f"{name} is no known counter.", f"Did you mean {near[0]}?" if near else EVENTS_CURE
         )
     return [(1, counter._replace(excluded=_MODES.get(mode, counter.excluded)))]
 
@@ -103,7 +103,7 @@ def choose(names: Sequence[str], source: str | None) -> Metrics:
             "Measure them in two runs.",
         )
     if source and len(chosen.sums[source]) > 1:
-        raise TausampleError(f"Cannot sample on {source}: it is a sum of counters.", _CURE)
+        raise TausampleError(f"Cannot sample on {source}: it is a sum of counters.", EVENTS_CURE)
     if source:
         chosen.source = chosen.counters[chosen.sums[source][0][1]]
     return chosen
