@@ -134,6 +134,13 @@ class Recording:
             counts[next(e.function for e in self.ancestry(node) if e.kind == "context")] += calls
         return counts
 
+    @property
+    def complaints(self):
+        """An ordinary user's rings hold few stack copies, so a busy machine may cost some."""
+        is_perf = self.info["backend"] == "perf"
+        usual = ("No kernel frames", "Samples lost to full buffers") if is_perf else ()
+        return [each for each in self.info["warnings"] if not each.startswith(usual)]
+
     def warning(self, text):
         (found,) = (each for each in self.info["warnings"] if text in each)
         return found

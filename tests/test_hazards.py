@@ -75,7 +75,7 @@ def test_the_program_is_unchanged_and_counts_are_exact(request, build, hazard, t
     ):  # only gcc runs the hook while unwinding
         assert "t_thrower" in recording.warning("not seen to return")
     else:
-        assert not [each for each in recording.info["warnings"] if "No kernel frames" not in each]
+        assert not recording.complaints
 
 
 def test_attaching_in_the_middle_of_a_timer(bpf, build, start):

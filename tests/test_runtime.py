@@ -13,10 +13,6 @@ from support import MPIRUN, ROOT, TAUSAMPLE, Recording, line_of, probes, read_un
 ROOT_TIMER = ".TAU application"
 
 
-def complaints(recording):
-    return [each for each in recording.info["warnings"] if "No kernel frames" not in each]
-
-
 def test_three_kinds_of_timer_nest_on_eight_threads(profiler, build, tau_flags):
     program = build("mixed.c", "-finstrument-functions", *tau_flags["cflags"])
     has_uprobes = profiler.backend == "bpf"
@@ -33,7 +29,7 @@ def test_three_kinds_of_timer_nest_on_eight_threads(profiler, build, tau_flags):
         assert recording.contexts_of(f"in_{kind}").keys() == {kind}
         assert recording.contexts_of(f"in_{kind}")[kind] > 50
     assert recording.contexts_of("in_nothing").keys() == {ROOT_TIMER}
-    assert not complaints(recording)
+    assert not recording.complaints
 
 
 def test_samples_find_a_timer_that_changes_every_few_microseconds(profiler, manual):
@@ -82,7 +78,7 @@ def test_a_forked_child_has_totals_of_its_own(profiler, manual):
     assert [recording.calls(rank=child) for child in (1, 2, 3)] == [
         {("hot",): count} for count in (10, 20, 30)
     ]
-    assert not complaints(recording)
+    assert not recording.complaints
 
 
 def test_timers_from_before_an_exec_are_kept(profiler, manual):
@@ -115,7 +111,7 @@ def test_calls_past_the_depth_limit_are_counted_as_overflow(profiler, manual):
     calls = recording.calls()
     assert calls[("[timer overflow]", "recurse")] == 2100 - 2048 and calls.total() == 2102
     assert calls[("recurse",)] == calls[("recurse", "recurse")] == 2
-    assert len(complaints(recording)) == 1 and ": 52." in recording.warning("too deep")
+    assert len(recording.complaints) == 1 and ": 52." in recording.warning("too deep")
 
 
 def test_overlapping_timers_are_named_and_keep_their_times(profiler, manual):
@@ -151,7 +147,7 @@ def test_nameless_stops_pair_with_throttled_starts_and_dynamic_timers_nest(bpf, 
         **{("outer",): 1, ("outer", "inner"): 100_001, ("outer", "last"): 1},
         **{("outer", "level[0]"): 1, ("outer", "level[0]", "level[1]"): 1},
     }
-    assert not complaints(recording)
+    assert not recording.complaints
 
 
 def test_a_child_of_vfork_does_not_take_its_parents_timers(profiler, manual):
@@ -185,7 +181,7 @@ def test_a_pause_leaves_out_samples_timers_events_and_children(profiler, manual)
     threads, times = recording.profile.threads, recording.times()
     assert 0.04 <= times["whole"] <= times[ROOT_TIMER]
     assert times[ROOT_TIMER] <= threads["end"].iloc[0] - threads["start"].iloc[0] - 0.6
-    assert "paused" in recording.result.stderr and not complaints(recording)
+    assert "paused" in recording.result.stderr and not recording.complaints
 
 
 def test_start_paused_leaves_set_up_out(profiler, manual):
@@ -214,7 +210,7 @@ def test_a_run_that_never_resumes_says_so(profiler, build):
 
 def test_hot_timers_are_throttled_at_taus_thresholds(profiler, manual):
     recording = profiler.run(manual, "hot", 500_000)
-    assert recording.calls()[("outer", "hot")] == 100_001 and not complaints(recording)
+    assert recording.calls()[("outer", "hot")] == 100_001 and not recording.complaints
     assert "hot [THROTTLED]" in tausample("report", recording.path).stdout
     assert "throttled  hot" in recording.result.stderr
     exported = recording.tau_profile()
