@@ -77,6 +77,7 @@ def recording_options(function: F) -> F:
                 metavar="FILE",
                 help="Your own probe, in BCC's C.",
             ),
+            click.option("--io", is_flag=True, help="Record bytes read and written, by file."),
             click.option("--gauges", is_flag=True, help="Record memory, system load and energy."),
             click.option(
                 *("--probe", "probes"),
@@ -189,6 +190,7 @@ def to_options(given: dict[str, Any], programs: Sequence[str]) -> Options:
         output=given["output"],
         measures_waits=given["blocked"],
         times_kernel=given["kernel"],
+        tracks_io=given["io"] or tau.tracks_io,
         tracepoints=given["tracepoints"],
         kprobes=given["kprobes"],
         site_probe=given["bcc"],

@@ -1,5 +1,6 @@
 """tausample report"""
 
+import importlib
 import itertools
 import os
 from collections.abc import Iterator
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     from tausample.exporters.text import Layout
     from tausample.profile.measurements import Measurements
     from tausample.profile.views import Summary
+
+# Each is the function `view` of the module exporters.text_NAME.
+_OF_ONE_TOPIC = ("mpi", "matrix", "io", "memory")
 
 
 def _heading(data: "Measurements", whole: "Measurements", summary: "Summary") -> list[str]:
@@ -74,7 +78,7 @@ def _order(sort: str | None, data: "Measurements") -> str:
 @options.source_argument
 @click.option(
     "--view",
-    type=click.Choice(["flat", "tree", "callers", "source", "time", "kernel"]),
+    type=click.Choice(["flat", "tree", "callers", "source", "time", "kernel", *_OF_ONE_TOPIC]),
     default="flat",
     show_default=True,
 )
@@ -175,6 +179,8 @@ def command(
         body = text_split.time_view(summary, layout)
     elif view == "kernel":
         body = text_split.kernel_view(summary, layout)
+    elif view in _OF_ONE_TOPIC:
+        body = importlib.import_module(f"tausample.exporters.text_{view}").view(summary, layout)
     elif view == "tree":
         body = text.tree_view(summary, layout)
     else:

@@ -1,6 +1,7 @@
 """Loads a recording into a profile."""
 
 import datetime
+import functools
 import os
 import shlex
 from collections import Counter
@@ -170,9 +171,11 @@ def _slice_rows(
 def _event_rows(
     events: Table, file: CollectorFile, nodes: Nodes, names: dict[EventName, int]
 ) -> Table:
+    @functools.cache
     def index_of(event_id: int) -> int:
         event = file.events.get(event_id) or schema.Event(0, "[lost to damage]", False)
-        name = EventName(event.name, event.has_context, event.throttled is not None)
+        is_throttled = event.throttled is not None
+        name = EventName(event.name, event.has_context, is_throttled, nodes.stack(event.stack))
         return names.setdefault(name, len(names))
 
     return {name: events[name] for name in ("thread", *moments.COLUMNS)} | {

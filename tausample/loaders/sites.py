@@ -46,6 +46,16 @@ def frame_sites(file: CollectorFile, frame: int, with_loops: bool = False) -> li
     return sites
 
 
+def stack_sites(file: CollectorFile, stack: int) -> tuple[Site, ...]:
+    """Outermost first."""
+    sites: list[Site] = []
+    while stack:
+        caller, frame = file.stacks.get(stack, (0, 0))
+        sites[:0] = frame_sites(file, frame)
+        stack = caller if caller < stack else 0
+    return tuple(sites)
+
+
 class Nodes:
     def __init__(
         self, file: CollectorFile, tree: Tree, with_loops: bool, throttled: set[str]
@@ -56,6 +66,7 @@ class Nodes:
         self._sites: dict[tuple[int, bool], list[Site]] = {}
         self._showing_loops: set[int] = set()
         self._callers: dict[tuple[int, int], int] = {}
+        self.stack = functools.cache(functools.partial(stack_sites, file))
         self.sample, self.wait = functools.cache(self._sample), functools.cache(self._wait)
 
     def timer(self, context: int) -> int:

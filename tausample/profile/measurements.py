@@ -17,6 +17,7 @@ class EventName(NamedTuple):
     text: str
     has_context: bool
     throttled: bool
+    callers: tuple[Site, ...] = ()  # outermost first
 
 
 class Metric(NamedTuple):

@@ -180,6 +180,7 @@ class Event:
     has_context: bool
     cost: int = 0
     throttled: int | None = None
+    stack: int = 0  # of the calls that caused it, where those are kept apart
 
 
 @dataclass

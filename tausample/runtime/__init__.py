@@ -10,6 +10,11 @@ COLLECTOR_VARIABLE = "TAUSAMPLE_COLLECTOR"
 # Added to the collector's name, it names the socket that hands out arenas.
 ARENA_SOCKET = "-timers-1"
 SETTLE_FUNCTION = "tausample_settle"
+FORWARDING_SECTION = "tausample_forwards"
+
+
+def is_ours(path: str) -> bool:
+    return path.rpartition("/")[2].startswith(LIBRARY.stem) and path.endswith(LIBRARY.suffix)
 
 
 def program_environment(

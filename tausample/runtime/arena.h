@@ -56,7 +56,8 @@ struct ts_total {
 		struct {
 			u64 all_calls, all_time;
 			u32 open, skipped;
-			u32 state; /* the collector may set TS_FLAT_EXCLUDED */
+			u32 state;	/* the collector may set TS_FLAT_EXCLUDED */
+			u32 is_wrapper; /* and so never throttled, and kept apart by call site */
 		};
 		/* Sums are of the distance from the first value, which keeps the deviation precise. */
 		struct {

@@ -261,6 +261,15 @@ void time_iteration(struct text text, const char *groups, bool starts, struct ca
 u64 present_context(struct thread *thread, struct caller caller);
 void measure_call_cost(void);
 
+/* wrapped.c */
+
+/* The collector leaves such a function's frame out of stacks; all else of ours is overhead. */
+#define FORWARDS __attribute__((section("tausample_forwards"), noinline))
+
+/* Both are for a thread that has entered the runtime. Null means that no timer was opened. */
+struct ts_total *open_wrapped(struct thread *thread, struct name *name, struct caller caller);
+void close_wrapped(struct thread *thread, struct ts_total *opened);
+
 /* events.c */
 
 void trigger(struct name *event, double value, struct caller caller);

@@ -2,14 +2,15 @@
 /* What the quick paths leave: new contexts, limits, and calls that do not pair. */
 #include "timer_stack.h"
 
-static struct ts_total *new_context(struct thread *thread, u64 key, u64 parent,
-							      u64 subject, u64 call_site, bool is_by_hand)
+static struct ts_total *new_context(struct thread *thread, u64 key, u64 parent, struct call call, u64 call_site)
 {
-	struct name *name = is_by_hand ? (struct name *)subject : NULL;
+	u64 subject = call.subject;
+	struct name *name = !call.sp || call.hook == BY_WRAPPER ? (struct name *)subject : NULL;
 	struct ts_total *flat = row_for(thread, TS_KIND_FLAT, TS_OVERFLOW_CONTEXT, subject, name), *row = NULL;
 
 	if (!flat || is_off(flat))
 		return NULL;
+	flat->is_wrapper |= call.hook == BY_WRAPPER;
 	if ((parent & TS_DEPTH_BITS) < TS_MAX_TIMER_DEPTH)
 		row = add_row(thread, TS_KIND_TIMER, key, parent, subject, name, call_site);
 	if (row) {
@@ -42,12 +43,13 @@ void close_top(struct thread *thread, struct moment now)
 
 void open_timer(struct thread *thread, struct call call, bool is_new_call)
 {
-	u64 parent = context_of(thread), call_site = process.settings.by_call_site ? call.return_address : 0;
+	bool is_by_site = process.settings.by_call_site || call.hook == BY_WRAPPER;
+	u64 parent = context_of(thread), call_site = is_by_site ? call.return_address : 0;
 	u64 hash = hash_of(parent, call.subject);
 	u64 key = ts_context_word(call_site ? mix(hash, call_site) : hash, parent);
 	struct ts_total *row = *place_of(thread, key);
 
-	if (!row && !(row = new_context(thread, key, parent, call.subject, call_site, !call.sp)))
+	if (!row && !(row = new_context(thread, key, parent, call, call_site)))
 		return;
 	struct ts_total *flat = row->flat;
 

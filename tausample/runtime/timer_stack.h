@@ -9,6 +9,9 @@ struct call {
 	u64 subject, sp, return_address, hook;
 };
 
+/* In place of a hook: the call is one that a wrapper passes on, and its subject is a name. */
+#define BY_WRAPPER 1
+
 void open_timer(struct thread *thread, struct call call, bool is_new_call);
 void close_top(struct thread *thread, struct moment now);
 void close_gone(struct thread *thread, struct call call);
@@ -58,7 +61,7 @@ INLINE void close_innermost(struct thread *thread, struct moment now)
 	if (UNLIKELY(--flat->open))
 		return;
 	flat->all_time += now.measured;
-	if (UNLIKELY(flat->all_calls > process.settings.throttle_calls) && !flat->state &&
+	if (UNLIKELY(flat->all_calls > process.settings.throttle_calls) && !flat->state && !flat->is_wrapper &&
 	    flat->all_time < (unsigned __int128)flat->all_calls * process.settings.throttle_ticks)
 		flat->state = TS_FLAT_THROTTLED;
 }

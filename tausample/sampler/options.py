@@ -39,6 +39,7 @@ class Options:
     events_in_period: int | None = None  # of that counter
     measures_waits: bool = True
     times_kernel: bool = False
+    tracks_io: bool = False
     tracepoints: tuple[str, ...] = ()
     kprobes: tuple[str, ...] = ()
     site_probe: Path | None = None
@@ -78,6 +79,7 @@ class Options:
         """An option that cannot do without it."""
         options = {
             "--kernel": self.times_kernel,
+            "--io": self.tracks_io,
             "--tracepoint": self.tracepoints,
             "--kprobe": self.kprobes,
             "--bcc": self.site_probe,

@@ -13,8 +13,14 @@ from tausample.sampler.files import MappedFile
 from tausample.scopes import Scope
 from tausample.symbolize.unwind.native import GUESSED
 
-EMPTY_STACK = 0
+EMPTY_STACK = _NO_FRAME = 0
 _OVERHEAD = "[probe overhead]"
+
+
+def _forwards(file: MappedFile, address: int) -> bool:
+    """Whether it lies in a wrapper, which stands between the program and a library's function."""
+    section = file.binary and file.binary.elf.section(runtime.FORWARDING_SECTION)
+    return bool(section and 0 <= address - section.address < section.size)
 
 
 class Stacks:
@@ -63,11 +69,12 @@ class Stacks:
             mapping = address_space.find(space.mappings, address)
             if mapping is None:
                 return self.frame_in(self.nowhere, 0)
-            if mapping.file.path.endswith("/" + runtime.LIBRARY.name):
-                frame = space.frames[walked] = self.overhead_frame()
+            own = mapping.own_address(address)
+            if runtime.is_ours(mapping.file.path):
+                frame = _NO_FRAME if _forwards(mapping.file, own) else self.overhead_frame()
             else:
-                own = mapping.own_address(address)
-                frame = space.frames[walked] = self.frame_in(mapping.file, own, guessed)
+                frame = self.frame_in(mapping.file, own, guessed)
+            space.frames[walked] = frame
         return frame
 
     def overhead_frame(self) -> int:
@@ -85,7 +92,7 @@ class Stacks:
         return self._kernel_frames[function]
 
     def push(self, caller: int, frame: int) -> int:
-        if caller in self._overhead_stacks:
+        if frame == _NO_FRAME or caller in self._overhead_stacks:
             return caller
         stack = self._stacks.get(caller << 32 | frame)
         if stack is None:

@@ -17,6 +17,7 @@ from tausample.sampler.text_files import numbered_lines
 # Module files set these for TAU's compiler wrappers. They say nothing about a run.
 _FOR_BUILDING = re.compile(r"TAU_(MAKEFILE|OPTIONS|ROOT(_DIR)?|DIR|HOME|ARCH|VERSION|LIB|CONF)")
 _PATHS = ("PROFILEDIR", "TAU_SELECT_FILE")
+_ALWAYS_ON = ("TAU_COMM_MATRIX", "TAU_TRACK_MESSAGE", "TAU_TRACK_SIGNALS")
 _RESOLUTIONS = ("line", "function", "function_line", "file")
 _LINE = re.compile(r"(?:export +)?(\w+) *= *(\"[^\"]*\"|'[^']*'|[^#]*?) *(?:#.*)?")
 
@@ -181,6 +182,8 @@ def read(
     settings, options = _Settings(found), Options()
     if (settings.number("TAU_CALLSITE_DEPTH") or 1) > 1:
         settings.warn("TAU_CALLSITE_DEPTH", "is ignored: a call site is one caller's line.")
+    for name in _ALWAYS_ON:
+        settings.switch(name)
     select_file = settings.text("TAU_SELECT_FILE")
     if select_file and found["TAU_SELECT_FILE"].place and not os.path.exists(select_file):
         raise settings.refuse("TAU_SELECT_FILE", "a file that exists")
@@ -189,6 +192,7 @@ def read(
         _sampling(settings, options),
         metrics=_metrics(settings),
         gauges=tuple(gauge for gauge, name in GAUGES.items() if settings.switch(name)),
+        tracks_io=bool(settings.switch("TAU_TRACK_IO_PARAMS")),
         throttle=_throttle(settings),
         by_call_site=bool(settings.switch("TAU_CALLSITE")),
         presentation=_presentation(settings),

@@ -25,7 +25,7 @@ class TimerTree:
             "unreturned": "i8"
         }
         self.timers: dict[int, schema.Timer] = {}
-        self._events: dict[tuple[str, bool], schema.Event] = {}
+        self._events: dict[tuple[str, bool, int], schema.Event] = {}
         self._words: dict[int, tuple[int, int, int]] = {}  # parent, timer and call site
         fixed = (schema.ROOT_CONTEXT, schema.OVERFLOW_CONTEXT, schema.UNKNOWN_CONTEXT)
         self._ids = {word: word for word in fixed}
@@ -44,11 +44,11 @@ class TimerTree:
         self._writer.define(timer)
         return timer
 
-    def event(self, name: str, has_context: bool) -> schema.Event:
-        if (name, has_context) not in self._events:
-            self._events[name, has_context] = schema.Event(len(self._events) + 1, name, has_context)
-            self._writer.define(self._events[name, has_context])
-        return self._events[name, has_context]
+    def event(self, name: str, has_context: bool, stack: int = 0) -> schema.Event:
+        if (key := (name, has_context, stack)) not in self._events:
+            self._events[key] = schema.Event(len(self._events) + 1, name, has_context, stack=stack)
+            self._writer.define(self._events[key])
+        return self._events[key]
 
     def mark_throttled(self, record: schema.Timer | schema.Event) -> None:
         if record.throttled is None:

@@ -1,0 +1,43 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* Timers around the calls that a wrapper passes on to a library. */
+#include "timer_stack.h"
+
+struct ts_total *open_wrapped(struct thread *thread, struct name *name, struct caller caller)
+{
+	struct call call = {(u64)name, caller.sp, caller.pc, BY_WRAPPER};
+
+	if (UNLIKELY(!name)) {
+		ADD(process.arena->counts.calls_lost, 1);
+		return NULL;
+	}
+	close_gone(thread, call);
+	const struct ts_total *outer = thread->top;
+
+	open_timer(thread, call, true);
+	if (UNLIKELY(thread->top == outer)) {
+		struct ts_total *flat = flat_of(thread, call.subject);
+
+		/* Its end is known by its row, so there is no stop to swallow. */
+		if (flat)
+			flat->skipped = 0;
+		return NULL;
+	}
+	return thread->top;
+}
+
+void close_wrapped(struct thread *thread, struct ts_total *opened)
+{
+	struct ts_total *row = thread->top, *gone = NULL;
+
+	if (row == opened)
+		return close_top(thread, read_clock());
+	for (; row->frame.context && row != opened; row = outer_of(row))
+		if (row->frame.sp)
+			gone = row;
+	/* In a forked child, or after a switch of stacks, it is not open. */
+	if (row != opened)
+		return;
+	if (gone)
+		abandon_down_to(thread, gone);
+	close_overlapped(thread, opened);
+}
