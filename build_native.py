@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -12,6 +13,7 @@ PACKAGE = Path(__file__).resolve().parent / "tausample"
 BPF_OBJECT = PACKAGE / "bpf/tausample.bpf.o"
 UNWINDER = PACKAGE / "symbolize/unwind/libtausample_unwind.so"
 RUNTIME = PACKAGE / "runtime/libtausample.so"
+WRAPPERS = PACKAGE / "runtime/apis/wrappers.o"
 EMPTY_DEFAULTS = PACKAGE / "runtime/tausample_defaults.o"
 SYSCALL_NAMES = PACKAGE / "bpf/syscall_names.txt"
 _EXPORTED = re.compile(r"^(?:EXPORT\([^,]+, |NEEDLESS\(|UNSUPPORTED\()(\w+)", re.MULTILINE)
@@ -63,6 +65,11 @@ def _empty_defaults() -> str:
     return f'.text\n{labels}xor %eax,%eax\nret\n.section .note.GNU-stack,"",@progbits\n'
 
 
+def _assemble(text: str, output: Path) -> None:
+    command = [*_compiler(), "-c", "-x", "assembler", "-", "-o", str(output)]
+    subprocess.run(command, input=text, text=True, check=True)
+
+
 def build(warnings_are_errors: bool = False) -> list[Path]:
     """Returns the files that it made."""
     warnings = ["-Wall", "-Wextra", "-Wno-unused-parameter"]
@@ -71,14 +78,17 @@ def build(warnings_are_errors: bool = False) -> list[Path]:
     # The runtime starts first, so that calls from other libraries' constructors are timed too.
     runtime_flags = ("-nostdlib", "-ffreestanding", "-fno-stack-protector", "-Wl,-z,initfirst")
     runtime_link = f"-Wl,-z,now,-z,nodelete,-Bsymbolic-functions,-soname,{RUNTIME.name}"
+    _assemble(
+        runpy.run_path(str(WRAPPERS.with_name("__init__.py")))["wrappers_assembly"](), WRAPPERS
+    )
+    wrappers = (str(WRAPPERS), f"-Wl,--version-script={WRAPPERS.with_name('versions.map')}")
     for command in (
         _bpf_command(),
         library_command(UNWINDER.parent, UNWINDER),
-        library_command(RUNTIME.parent, RUNTIME, *runtime_flags, runtime_link),
+        library_command(RUNTIME.parent, RUNTIME, *runtime_flags, runtime_link, *wrappers),
     ):
         subprocess.run([*command, *warnings], check=True)
-    assemble = [*_compiler(), "-c", "-x", "assembler", "-", "-o", str(EMPTY_DEFAULTS)]
-    subprocess.run(assemble, input=_empty_defaults(), text=True, check=True)
+    _assemble(_empty_defaults(), EMPTY_DEFAULTS)
     SYSCALL_NAMES.write_text(_syscall_names())
     return [BPF_OBJECT, UNWINDER, RUNTIME, EMPTY_DEFAULTS, SYSCALL_NAMES]
 

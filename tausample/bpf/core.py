@@ -35,6 +35,7 @@ from tausample.tables import Array, Table
 _MEMBERSHIP_PROGRAMS = ("ts_free", "ts_exit", "ts_exec", "ts_fork")
 _MAPPING_RING_BYTES = 256 << 10
 _MARKER_RING_BYTES = 16 << 20
+_MOST_MEMOS, _MOST_CALLERS = 1 << 17, 1 << 13
 _BUFFERED_SECONDS = 8
 _HIGH_RATE = 4000  # samples a second on a CPU, where the rate is not ours to choose
 PRIVILEGE_CURE = "Run as root (sudo tausample ...), or with CAP_BPF and CAP_PERFMON."
@@ -62,6 +63,8 @@ def _map_sizes(cpu_count: int, request: Request) -> dict[str, int]:
         **dict.fromkeys(("ts_slots", "ts_threads", "ts_free_slots"), MAX_SLOTS),
         "ts_sites": uprobes.MAX_SITES if request.with_probes else 1,
         **dict.fromkeys(("ts_timer_rows", "ts_timer_index", "ts_free_rows"), rows),
+        "ts_memos": _MOST_MEMOS if request.probes_libraries else 1,
+        "ts_callers": _MOST_CALLERS if request.probes_libraries else 1,
         "ts_row_counts": rows if request.counters else 1,
         **dict.fromkeys(("ts_wait_rows", "ts_wait_index", "ts_free_waits"), wait_rows),
     }
@@ -131,10 +134,10 @@ class Core:
         self._cleanup.callback(programs.close)
         for name, entries in _map_sizes(cpu_count, request).items():
             programs.resize(name, entries)
-        programs.set_attach_type("ts_probe_multi", uprobes.MULTI_ATTACH_TYPE)
+        programs.set_attach_type(request.probe_programs[0], uprobes.MULTI_ATTACH_TYPE)
         programs.load_only(
             [*self._attached, "ts_adopt", *["ts_sample"] * bool(request.period)]
-            + ["ts_probe_multi", "ts_probe_single"] * request.with_probes
+            + [*request.probe_programs] * request.with_probes
             + kernel_hooks.programs_for(request)
         )
         programs.load()
@@ -157,7 +160,9 @@ class Core:
         self._timers = timer_rows.TimerRows(programs, state, self._slots)
         self._waits = WaitRows(programs, state, self._slots)
         self.unwind_maps = unwind_maps.UnwindMaps(programs) if request.period else None
-        self.uprobes = uprobes.Uprobes(programs) if request.with_probes else None
+        self.uprobes = (
+            uprobes.Uprobes(programs, *request.probe_programs) if request.with_probes else None
+        )
         if self.uprobes:
             self._cleanup.callback(self.uprobes.close)
 

@@ -11,6 +11,7 @@ MAX_COUNTERS = 8
 MAX_WAIT_ROWS = 131072
 CPU_WORDS = 16
 CLASS_SHIFT = 24
+FIRST_REPORT = 0x90000000
 SCALE_BITS = 10
 
 
@@ -63,6 +64,8 @@ class SiteFlag(enum.IntFlag):
     SETTLES = 32
     MARKS = 64
     READS_MEMORY = 128
+    OF_LIBRARY = 256
+    JUMPS = 512
 
 
 def _fields(kind: str, names: str) -> list[tuple[str, str]]:
@@ -127,7 +130,12 @@ HINT_KEY = np.dtype(_fields("u4", "first_row address is_for_stretch"))
 ROW = np.dtype(_fields("u4", "address rule"))
 RULE = np.dtype("V56")
 SITE = np.dtype(
-    [("timer", "u4"), *_fields("u2", "flags operand"), *_fields("u4", "bytes_before bytes_after")]
+    [
+        ("timer", "u4"),
+        *_fields("u2", "flags operand"),
+        *_fields("u4", "bytes_before bytes_after"),
+        ("function", "V48"),
+    ]
 )
 SLOT = np.dtype(
     _fields("u4", "thread image tid process_slot")
@@ -166,7 +174,9 @@ SITE_PROBE_OFFSETS = {
     )
     for name in names.split()
 }
-MARKER = np.dtype(_fields("u8", "context value") + _fields("u4", "thread site is_paused padding"))
+MARKER = np.dtype(
+    _fields("u8", "context value") + _fields("u4", "thread site is_paused") + [("peer", "i4")]
+)
 # Not in C: where in a file a site is probed.
 PROBE = np.dtype(_fields("u8", "offset semaphore site"))
 TIMER_KEY = np.dtype(_fields("u8", "context thread"))

@@ -28,12 +28,19 @@ class Request:
     source: Counter | None = None
     counters: tuple[Counter, ...] = ()
     with_probes: bool = False
+    probes_libraries: bool = False  # MPI and OpenSHMEM; it goes with `with_probes`
     measures_waits: bool = False
     times_kernel: bool = False
     tracepoints: tuple[Tracepoint, ...] = ()
     kernel_functions: tuple[str, ...] = ()
     has_site_probe: bool = False
     holds_root: bool = False  # the root process is not the program until its exec
+
+    @property
+    def probe_programs(self) -> tuple[str, str]:
+        """For uprobe_multi, and for single uprobes."""
+        kind = "calls" if self.probes_libraries else "probe"
+        return f"ts_{kind}_multi", f"ts_{kind}_single"
 
     @property
     def has_timers(self) -> bool:

@@ -53,11 +53,10 @@ class _Link(NamedTuple):
 
 
 class Uprobes:
-    def __init__(self, programs: libbpf.Object) -> None:
+    def __init__(self, programs: libbpf.Object, multi: str, single: str) -> None:
         self._sites = programs.map("ts_sites")
         self._site_count = self._link_count = 0
-        self._multi = programs.program_fd("ts_probe_multi")
-        self._single = programs.program_fd("ts_probe_single")
+        self._multi, self._single = programs.program_fd(multi), programs.program_fd(single)
         self._links: dict[tuple[int, int], list[_Link]] = defaultdict(list)
         # Closing a link waits for the kernel's grace periods; links closed together share them.
         self._closers = ThreadPoolExecutor(32, "close-uprobes")

@@ -208,6 +208,8 @@ def to_options(given: dict[str, Any], programs: Sequence[str]) -> Options:
         rank_variable=given["rank_env"],
         warnings=(*tau.warnings, *(chosen.warnings if chosen else ())),
     )
+    if options.by_call_site:
+        options.presentation["call_sites"] = True
     if options.profile_directory:
         from tausample.cli import profile_directory
 

@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING
 
 from tausample.printable import printable
-from tausample.profile.tree import CONTEXT, ROOT, TIMER, Site
+from tausample.profile.tree import CALLS, CONTEXT, ROOT, TIMER, Site
 
 if TYPE_CHECKING:
     from tausample.profile.measurements import Measurements
@@ -33,7 +33,7 @@ def site_name(site: Site, whole_paths: bool) -> str:
     if site.group in ("file", "module"):
         return f"[{{{path}}} {{0}}]"
     name = function_name(site, whole_paths)
-    if site.group == "mpi":
+    if site.group in CALLS:
         return f"{name}()"
     if site.group == "kernel" and site.kind in (TIMER, CONTEXT):
         return f"[KERNEL] {name}"

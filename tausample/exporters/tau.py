@@ -42,7 +42,12 @@ _LONGEST_PATH = {TIMER: 40_000, **dict.fromkeys((UNWIND, *WAITS), 56_000)}
 _LEFT_OUT = Site(UNWIND, "TAU_UNWIND", "[UNWIND] [frames left out]")
 _GROUPS = {CONTEXT: "TAU_SAMPLE_CONTEXT", UNWIND: "TAU_UNWIND", SAMPLE: "TAU_SAMPLE"}
 _GROUPS |= {BLOCKED: "TAU_BLOCKED", PREEMPTED: "TAU_PREEMPTED"}
-_TIMER_GROUPS = {"application": "TAU_UTILITY", "mpi": "MPI", "kernel": "TAU_KERNEL"}
+_TIMER_GROUPS = {
+    "application": "TAU_UTILITY",
+    "mpi": "MPI",
+    "shmem": "SHMEM",
+    "kernel": "TAU_KERNEL",
+}
 _BRACES = str.maketrans("{}", "()")
 
 

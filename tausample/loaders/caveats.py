@@ -31,6 +31,16 @@ _LOSSES = {
     "too low; the bpf backend loses none.",
     "kernel_events_skipped": "Kernel events not counted, because they interrupted the counting of "
     "another: {:,}.",
+    "message_sizes_unknown": "Messages left out, because a uprobe could not read their size in "
+    "this MPI: {:,}. The wrappers of `tausample run` ask the library instead.",
+    "message_sizes_estimated": "Receives counted with their buffer's size, because they ignore "
+    "their status and a uprobe cannot ask for one: {:,}. Sizes sent, and the matrix, are exact.",
+    "message_peers_unknown": "Messages missing from the matrix, because their peer is outside "
+    "MPI_COMM_WORLD or a uprobe could not read its rank: {:,}.",
+    "requests_not_followed": "Times that there were too many requests to follow: {:,}. Some sizes "
+    "are missing.",
+    "calls_cut_short": "Library calls that ended by jumping into other code: {:,}. A uprobe's "
+    "timer stops there, so their time is too low; `tausample run` has no such limit.",
     "values_not_finite": "Event values left out because they are NaN or beyond 1e138: {:,}.",
 }
 # Below this many periods, or share of the CPU time, a shortfall can be chance.
@@ -44,7 +54,7 @@ def probed_since(files: Sequence[CollectorFile]) -> dict[str, int]:
         for process in file.processes.values():
             for timer, moment in process.probed_since:
                 if timer in file.timers:
-                    name = file.timers[timer].name
+                    name = file.timers[timer].label
                     since[name] = max(moment, since.get(name, 0))
     return since
 

@@ -88,7 +88,7 @@ def _metadata(file: CollectorFile, thread: schema.Thread) -> Iterator[tuple[str,
             yield name, str(value)
     for timer, moment in process.probed_since:
         if timer in file.timers:
-            yield f"Probed Since (s): {file.timers[timer].name}", f"{moment / 1e9:.6f}"
+            yield f"Probed Since (s): {file.timers[timer].label}", f"{moment / 1e9:.6f}"
     if header is None:
         yield from process.metadata.items()
         return

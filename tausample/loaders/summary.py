@@ -67,9 +67,8 @@ def _sample_facts(files: Sequence[CollectorFile]) -> dict[str, Any]:
 
 def _timer_facts(files: Sequence[CollectorFile], launchers: set[tuple[int, int]]) -> dict[str, Any]:
     """The timers that took longest come first."""
-    calls = Counter(
-        {t.name or "[unnamed]": 0 for f in files for t in f.timers.values() if t.group != "kernel"}
-    )
+    asked = (t for f in files for t in f.timers.values() if t.group != "kernel")
+    calls = Counter({t.name or "[unnamed]": 0 for t in asked if not t.is_of_library})
     kernel_calls: Counter[str] = Counter()
     times: Counter[str] = Counter()
     events: Counter[str] = Counter()
@@ -89,8 +88,9 @@ def _timer_facts(files: Sequence[CollectorFile], launchers: set[tuple[int, int]]
                 times[timer.name or "[unnamed]"] += time
                 cost += count * timer.cost
         values, pauses = file.whole("events"), file.whole("pauses")
+        counts = np.bincount(values["event"], values["count"], max(file.events, default=0) + 1)
         for event in file.events.values():
-            events[event.name] += (count := int(values["count"][values["event"] == event.id].sum()))
+            events[event.name] += (count := int(counts[event.id]))
             cost += count * event.cost
         threads = [t for t in file.threads.values() if (index, t.process) not in launchers]
         lives += sum((thread.end or file.duration) - thread.start for thread in threads)

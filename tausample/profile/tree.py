@@ -13,6 +13,7 @@ TIMER, CONTEXT, UNWIND, SAMPLE = "timer", "context", "unwind", "sample"
 WAITS = BLOCKED, PREEMPTED = "blocked", "preempted"
 METRIC, INCLUSIVE = "metric_", "inclusive_"  # the fronts of column names
 ROOT = 0
+CALLS = ("mpi", "shmem", "library")  # the groups of timers that are a library's functions
 # A thread with no timer that computes for less of its life than this only waits.
 IDLE_SHARE = 0.02
 
@@ -20,7 +21,7 @@ IDLE_SHARE = 0.02
 class Site(NamedTuple):
     """What a node stands for.
 
-    The group of a timer or context is "application", "function", "mpi", "manual", "phase",
+    The group of a timer or context is "application", "function", one of CALLS, "manual", "phase",
     "kernel" or "note". That of a frame is "user", "inlined", "loop", "kernel" or "note"; a note
     names no code. At file or module resolution it is "file" or "module".
     The top of a wait is its "cause".

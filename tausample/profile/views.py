@@ -55,9 +55,16 @@ def flattened(
     return merged(tree, totals, list(map(key, tree.sites)))
 
 
-def call_site_totals(data: Measurements, owners: Array) -> tuple[list[tuple[Site, Site]], Table]:
-    """Pairs of timer and calling line, which the node column indexes. `owners` is by thread."""
+def call_site_totals(
+    data: Measurements, owners: Array, always: bool = False
+) -> tuple[list[tuple[Site, Site]], Table]:
+    """Pairs of timer and calling line, which the node column indexes. `owners` is by thread.
+
+    A wrapper's call sites are always recorded, but as a rule shown only if all were asked for.
+    """
     rows = data.call_sites
+    if not (always or data.presentation.get("call_sites")):
+        rows = tables.take(rows, np.zeros(0, int))
     pairs: dict[tuple[Site, Site], int] = {}
     numbers = [
         pairs.setdefault((data.tree.sites[node], data.callers[caller]), len(pairs))

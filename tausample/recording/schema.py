@@ -15,6 +15,8 @@ SUFFIX = ".tsr"
 ROOT_CONTEXT = 0
 OVERFLOW_CONTEXT = 1
 UNKNOWN_CONTEXT = 2
+CALL_GROUPS = ("mpi", "shmem", "library")
+_LIBRARIES = {"mpi": "MPI", "shmem": "OpenSHMEM"}
 
 
 class End(enum.IntEnum):
@@ -161,9 +163,9 @@ class Module:
 class Timer:
     id: int
     name: str
-    group: str  # "function", "mpi", "manual", "phase" or "kernel"
+    group: str  # "function", "manual", "phase", "kernel", or one of CALL_GROUPS
     frame: int  # of its entry; 0 if it is no function
-    provider: str = "uprobe"  # or "compiler", "api" or "kernel"
+    provider: str = "uprobe"  # or "compiler", "api", "wrapper" or "kernel"
     file: str | None = None  # the position that the program gave in its name
     line: int = 0
     tau_groups: str | None = None
@@ -171,6 +173,15 @@ class Timer:
     throttled: int | None = None  # when that was noticed or decided
     unreturned: int = 0
     shows_loops: bool = False
+
+    @property
+    def is_of_library(self) -> bool:
+        return self.group in CALL_GROUPS and not self.frame
+
+    @property
+    def label(self) -> str:
+        """A library's hundreds of functions are probed together, and spoken of together."""
+        return _LIBRARIES.get(self.group, self.name) if self.is_of_library else self.name
 
 
 @dataclass

@@ -31,8 +31,10 @@ enum ts_row_kind {
 	TS_KIND_NEVER_STARTED,
 	TS_KIND_UNSUPPORTED,
 	TS_KIND_SHADOWED,
+	TS_KIND_UNKNOWN_MPI,
 	TS_KIND_PRIVATE,
 	TS_KIND_COUNTS, /* of the context `subject`: words like `elapsed`, from the row's second on */
+	TS_KIND_REPORT, /* an event of calls.h; `subject` is the ts_report, and below that the peer */
 };
 
 enum ts_flat_state { TS_FLAT_ON, TS_FLAT_THROTTLED, TS_FLAT_EXCLUDED };

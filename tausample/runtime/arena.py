@@ -33,7 +33,7 @@ class Reading(NamedTuple):
     new_timers: Table  # row, kind, context, parent, subject, name, call_site
     timers: Table  # entry, context, calls, ticks, unreturned
     throttled: list[int]  # contexts
-    events: Table  # entry, context, name, kind, count, sum, spread, min, max
+    events: Table  # entry, context, name, subject, kind, count, sum, spread, min, max
     remarks: Table  # kind, parent, subject, name, calls, in the order that they were last made
 
 
@@ -114,7 +114,7 @@ class Arena:
         rows, entries = self._rows_of(list(ends))
         kinds = self._rows["kind"][rows]
         is_timer = (kinds == Kind.TIMER) | (kinds == Kind.FLAT)
-        is_event = (kinds == Kind.EVENT) | (kinds == Kind.CONTEXT_EVENT)
+        is_event = np.isin(kinds, (Kind.EVENT, Kind.CONTEXT_EVENT, Kind.REPORT))
         timers, flats = rows[is_timer], rows[kinds == Kind.FLAT]
         new = timers[self._growth(timers, "is_known", np.ones(len(timers), np.int64)) != 0]
         states = self._rows["state"][flats]
@@ -158,10 +158,10 @@ class Arena:
         """The count is written last and read first, so a value is never left without one."""
         counts = self._growth(rows, "calls", self._rows["calls"][rows])
         rows, entries, counts = rows[counts > 0], entries[counts > 0], counts[counts > 0]
-        own = self._columns(rows, "kind name parent first sum squares min max")
+        own = self._columns(rows, "kind name subject parent first sum squares min max")
         distance, squares = (self._growth(rows, name, own[name]) for name in ("sum", "squares"))
         return {
-            **{name: own[name] for name in ("kind", "name", "min", "max")},
+            **{name: own[name] for name in ("kind", "name", "subject", "min", "max")},
             "entry": entries,
             "context": own["parent"],
             "count": counts,

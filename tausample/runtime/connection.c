@@ -211,6 +211,7 @@ __attribute__((constructor)) static void start(int argc, char **argv, char **var
 		return;
 	find_collector(variables);
 	count_start_up_objects();
+	hide_unbacked_wrappers();
 	if (!collector[0])
 		return;
 	wipe_at_fork();

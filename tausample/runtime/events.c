@@ -15,6 +15,12 @@ static __attribute__((noinline)) void add_value(struct ts_total *row, double val
 	STORE(row->calls, row->calls + 1);
 }
 
+/* Not inlined, or the compiler could convert before the exceptions are hidden. */
+static __attribute__((noinline)) void add_whole_number(struct ts_total *row, s64 value)
+{
+	add_value(row, (double)value);
+}
+
 /* Well short of the largest, so that sums of squares stay finite. */
 static bool is_usable(double value)
 {
@@ -48,6 +54,16 @@ void trigger(struct name *event, double value, struct caller caller)
 		restore_float_exceptions(saved);
 	}
 	leave_runtime(thread);
+}
+
+void add_report(struct thread *thread, u64 context, u64 subject, s64 value)
+{
+	struct ts_total *row = row_for(thread, TS_KIND_REPORT, context, subject, NULL);
+	unsigned saved = hide_float_exceptions();
+
+	if (row)
+		add_whole_number(row, value);
+	restore_float_exceptions(saved);
 }
 
 static void count_name(u32 kind, struct name *name)

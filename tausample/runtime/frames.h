@@ -4,18 +4,10 @@
 
 #include "runtime.h"
 
-#include <errno.h>
-
 #define NEAR_WORDS 64
 #define LARGEST_FRAME (1 << 20)
 #define NOT_FOUND (~0ULL) /* or not in one place */
 #define READS_FRAMES __attribute__((no_sanitize("address")))
-
-/* The kernel copies the set before it looks at the invalid command. */
-INLINE bool is_readable(const u64 *word)
-{
-	return system_call(SYS_rt_sigprocmask, -1, (long)word, 0, sizeof(*word), 0) == -EINVAL;
-}
 
 static READS_FRAMES u64 search(const u64 *word, u64 words, u64 return_address, bool is_mapped)
 {

@@ -28,8 +28,10 @@ class Kind(enum.IntEnum):
     NEVER_STARTED = 7
     UNSUPPORTED = 8
     SHADOWED = 9
-    PRIVATE = 10
-    COUNTS = 11
+    UNKNOWN_MPI = 10
+    PRIVATE = 11
+    COUNTS = 12
+    REPORT = 13
 
 
 class FlatState(enum.IntEnum):

@@ -6,6 +6,7 @@
  */
 #pragma once
 #define _GNU_SOURCE
+#include <errno.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <sys/syscall.h>
@@ -23,6 +24,12 @@
 #define ADD(place, amount) __atomic_fetch_add(&(place), amount, __ATOMIC_RELAXED)
 #define CLAIM(place, old, new) __sync_bool_compare_and_swap(&(place), old, new)
 #define LONGEST_NAME 4096
+
+/* The kernel copies the set before it looks at the invalid command. */
+INLINE bool is_readable(const u64 *word)
+{
+	return system_call(SYS_rt_sigprocmask, -1, (long)word, 0, sizeof(*word), 0) == -EINVAL;
+}
 
 /* exports.c */
 
@@ -54,9 +61,12 @@ struct binding {
 	}
 
 void *bind_export(struct binding *binding, u64 caller);
-void count_start_up_objects(void);
 bool is_defined_elsewhere(const char *name);
 void tausample_settle(u64 sp) __attribute__((visibility("protected")));
+
+/* loaded.c */
+
+void count_start_up_objects(void);
 
 /* names.c */
 
@@ -273,6 +283,7 @@ void close_wrapped(struct thread *thread, struct ts_total *opened);
 /* events.c */
 
 void trigger(struct name *event, double value, struct caller caller);
+void add_report(struct thread *thread, u64 context, u64 subject, s64 value);
 void set_metadata(struct text key, struct text value);
 void remark(u32 kind, const char *text);
 
@@ -284,6 +295,10 @@ void remark(u32 kind, const char *text);
 
 void enable_groups(u64 bits, bool is_enabled);
 void enable_group_named(struct text group, bool is_enabled);
+
+/* next_definitions.c */
+
+void hide_unbacked_wrappers(void);
 
 /* kokkos.c */
 

@@ -6,11 +6,12 @@ import re
 from collections.abc import Sequence
 
 from tausample.errors import TausampleError
-from tausample.sampler import closed_world
+from tausample.sampler import closed_world, libraries
 from tausample.sampler.files import MappedFile
 from tausample.sampler.patterns import Pattern, is_fortran, symbols_like
+from tausample.sampler.probe_plan import name_and_group
 from tausample.sampler.select_file import Candidate, Routine, SelectFile
-from tausample.symbolize import definitions, demangle
+from tausample.symbolize import definitions
 from tausample.symbolize.binary import Binary
 from tausample.symbolize.symbols import Symbol
 
@@ -26,7 +27,15 @@ def _is_users(binary: Binary) -> bool:
 
 
 class Chooser:
-    def __init__(self, patterns: Sequence[Pattern], select_file: SelectFile | None) -> None:
+    def __init__(
+        self,
+        patterns: Sequence[Pattern],
+        select_file: SelectFile | None,
+        is_preloaded: bool,
+        probes_libraries: bool,
+    ) -> None:
+        """With `probes_libraries`, all of MPI and OpenSHMEM that no wrapper reaches is chosen."""
+        self._is_preloaded, self._probes_libraries = is_preloaded, probes_libraries
         self.patterns, self.select_file = patterns, select_file
         self._matched: set[Pattern] = set()
         self._sources = functools.cache(definitions.source_files)
@@ -37,7 +46,7 @@ class Chooser:
     def candidate(self, file: MappedFile, symbol: Symbol) -> Candidate:
         needs_source = self.select_file and self.select_file.names_files
         source = self._source_of(file.binary, symbol) if needs_source and file.binary else None
-        return Candidate(demangle.readable(symbol.name), source, is_fortran=is_fortran(symbol.name))
+        return Candidate(name_and_group(symbol.name)[0], source, is_fortran=is_fortran(symbol.name))
 
     def by_pattern(self, pattern: Pattern, binary: Binary) -> list[Symbol]:
         if pattern.source is None:
@@ -76,12 +85,24 @@ class Chooser:
         looped = (s for entry, _ in chosen.loops for s in self._by_entry(entry, binary))
         return found + [s for s in looped if chosen.shows_loops(self.candidate(file, s))]
 
+    def _with_library(self, binary: Binary, found: list[Symbol]) -> list[Symbol]:
+        """Under whichever alias one of its functions was asked for, it is timed once."""
+        if not (own := libraries.functions_of(binary) if found or self._probes_libraries else {}):
+            return found
+        asked = own.keys() if self._probes_libraries else {symbol.address for symbol in found}
+        is_wrapped = self._is_preloaded and not libraries.is_beyond_preloading(binary)
+        if is_wrapped or libraries.has_linked_wrappers(binary):
+            asked = set()
+        return [s for s in found if s.address not in own] + [own[at] for at in own if at in asked]
+
     def functions(self, file: MappedFile) -> list[Symbol]:
         if (binary := file.binary) is None:
             return []
         found = [s for pattern in self.patterns for s in self.by_pattern(pattern, binary)]
         if chosen := self.select_file:
             found += self._by_select_file(chosen, file, binary)
+        found = self._with_library(binary, found)
+        if chosen:
             excluded = {s.address for s in found if chosen.excludes(self.candidate(file, s))}
             found = [symbol for symbol in found if symbol.address not in excluded]
         return found

@@ -10,14 +10,15 @@ from pathlib import Path
 import numpy as np
 
 from tausample import __version__
-from tausample.bpf import events
+from tausample.bpf import events, layouts
 from tausample.printable import listed
 from tausample.recording import schema
 from tausample.recording.writer import SHORTEST_SLICE, Writer
 from tausample.runtime.ticks import Ticks
-from tausample.sampler import output, procfs, ranks, tau_settings
+from tausample.sampler import libraries, output, procfs, ranks, tau_settings
 from tausample.sampler.address_space import AddressSpace
 from tausample.sampler.backend import Backend
+from tausample.sampler.call_reports import CallReports
 from tausample.sampler.choosing import Chooser
 from tausample.sampler.gauges import Gauges
 from tausample.sampler.in_process import InProcess, Services
@@ -92,19 +93,30 @@ class Collector:
         self._unfiled: Array = np.zeros(0)
         self._tree = TimerTree(self._writer, self.origin, counter_count)
         self._pauses = Pauses(self.processes, self._ticks, self.origin, options.starts_paused)
-        chooser = Chooser(list(map(Pattern, options.probes)), options.select_file)
+        self._reports = CallReports(self._tree, self.processes, self._pauses, self._writer)
+        self._can_probe_libraries = bool(
+            plan.request.probes_libraries and backend.uprobes and backend.uprobes.has_multi
+        )
+        self._is_preloaded = bool(command) and options.preloads
+        chooser = Chooser(
+            list(map(Pattern, options.probes)),
+            options.select_file,
+            self._is_preloaded,
+            self._can_probe_libraries,
+        )
         self.links = probes = None
         if kernel := backend.uprobes:
             markers = list(map(MarkerPattern, options.markers))
             probes = Probes(chooser, markers, kernel, stacks, self._tree, show_progress)
             probes.open_named_files(self.processes.files)
+            probes.expect(plan.library_paths, self.processes.files)
             self.links = Links(probes, kernel, self._writer, self.note, self.origin)
         self._probe_readings = ProbeReadings(
             options, self.links, plan.kernel, self.processes, stacks, self._tree
         )
         timers = RuntimeTimers(self._tree, stacks, chooser, probes)
         services = Services(
-            *(self.processes, self._tree, timers, stacks, self._pauses, self._ticks),
+            *(self.processes, self._tree, timers, stacks, self._pauses, self._reports, self._ticks),
             *(self._writer, self.note, counter_count, backend.counts_of),
         )
         self.in_process = InProcess(options, backend.slots_fd, services)
@@ -138,13 +150,15 @@ class Collector:
         batch = self.backend.drain()
         self._drained_at = batch.time
         self.in_process.read_logs()
-        if batch.markers is not None and len(batch.markers):
-            self._probe_readings.add_markers(batch.markers)
         self._unfiled = batch.samples
         self._samples.learn_chains(batch)
         for event in batch.events:
             self._apply(event)
         self._file_samples_before(batch.time + 1)
+        if batch.markers is not None and len(batch.markers):
+            is_report = batch.markers["site"] >= layouts.FIRST_REPORT
+            self._probe_readings.add_markers(batch.markers[~is_report])
+            self._reports.add_markers(batch.markers[is_report], layouts.FIRST_REPORT)
         self._samples.forget_chains(batch, self.processes.ended)
         self._follow_processes()
 
@@ -205,7 +219,7 @@ class Collector:
     def _leave_program(self, process: Process, exec_time: int | None = None) -> None:
         """Names its timers and call sites while its mappings are still known."""
         self.in_process.finish(process, exec_time)
-        if self.options.by_call_site:
+        if self.options.by_call_site or (self.links and self.links.probes.times_libraries):
             self._read_totals()
 
     def _read_totals(self) -> None:
@@ -247,7 +261,7 @@ class Collector:
         self._slice_start = now
         counters = Counter(self.backend.counters())
         counters.update(self._samples.left_out)
-        counters.update(+self.in_process.losses)
+        counters.update(self.in_process.losses + self._reports.losses)
         if self._probe_readings.values_not_finite:
             counters["values_not_finite"] += self._probe_readings.values_not_finite
         self.status.counters = dict(counters)
@@ -288,6 +302,20 @@ class Collector:
                 "Set TAU's variables for tausample itself."
             )
 
+    def _note_untimed_libraries(self) -> None:
+        if self._can_probe_libraries or (self.links and self.links.probes.times_libraries):
+            return
+        if self.backend.name == "perf":
+            why = "Without privilege, use `run` and a shared library, or `tausample wrap`."
+        elif self.backend.uprobes and not self.backend.uprobes.has_multi:
+            why = "This kernel lacks uprobe_multi: name a few, as in --probe MPI_Allreduce."
+        else:
+            why = "They are linked into the program: add --no-preload, or name it in the command."
+        programs = {thread.process.record.executable for thread in self.processes.threads.values()}
+        files = (f for f in self.processes.files if f.path in programs or not self._is_preloaded)
+        if file := libraries.first_untimed(files, self._is_preloaded):
+            self.note(f"The MPI or OpenSHMEM calls of {file.path} were not timed. {why}")
+
     def finish(self) -> None:
         try:
             for text in self.links.probes.warnings() if self.links else ():
@@ -298,6 +326,7 @@ class Collector:
             if self.options.rank_variable and self.options.rank_variable not in used:
                 self.note(f"No process had a rank in {self.options.rank_variable}.")
             self._note_unused_settings()
+            self._note_untimed_libraries()
             self._writer.write_status(self.status)
             self._naming.finish(self._show_progress)
         finally:

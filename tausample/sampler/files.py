@@ -94,6 +94,13 @@ class Files:
         own_root = os.stat("/")
         self._roots = {(own_root.st_dev, own_root.st_ino): ""}
 
+    def __iter__(self) -> Iterator[MappedFile]:
+        return iter(self._by_inode.values())
+
+    def close(self) -> None:
+        for file in self:
+            os.close(file.fd or -1)
+
     def behind(self, mapped: Mapped) -> MappedFile:
         path = mapped.path.removesuffix(_DELETED)
         if path == vdso.NAME.encode():

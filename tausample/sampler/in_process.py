@@ -17,7 +17,8 @@ from tausample.runtime import layouts
 from tausample.runtime.arena import Arena, Reading
 from tausample.runtime.layouts import Kind
 from tausample.runtime.ticks import Ticks
-from tausample.sampler import address_space, procfs
+from tausample.sampler import address_space, libraries, procfs
+from tausample.sampler.call_reports import CallReports
 from tausample.sampler.context_log import ContextLog
 from tausample.sampler.options import Options
 from tausample.sampler.pauses import Pauses
@@ -40,6 +41,7 @@ _REMARKS = {
     Kind.NEVER_STARTED: "Stopped but not running in that thread, and so ignored: {}.",
     Kind.UNSUPPORTED: "The program called {}, which tausample lacks; that did nothing.",
     Kind.SHADOWED: "The program's own libraries define {}. Those calls are left to them.",
+    Kind.UNKNOWN_MPI: libraries.UNKNOWN_MPI,
 }
 
 
@@ -62,6 +64,7 @@ class Services:
     timers: RuntimeTimers
     stacks: Stacks
     pauses: Pauses
+    reports: CallReports
     ticks: Ticks
     writer: Writer
     note: Callable[[str], None]
@@ -234,6 +237,10 @@ class InProcess:
         time = np.rint(timers["ticks"] * self._services.ticks.length)
         tree.add_totals(timers | {"thread": threads[timers["entry"]], "time": time})
         tree.add_throttled(reading.throttled)
+        events = events | {"thread": threads[events["entry"]]}
+        if (is_report := events["kind"] == Kind.REPORT).any():
+            self._services.reports.add(tables.take(events, is_report), self._services.ticks.length)
+            events = tables.take(events, ~is_report)
         if tables.length(events):
             keys = list(zip(events["name"].tolist(), events["kind"].tolist(), strict=True))
             ids = {
@@ -241,7 +248,7 @@ class InProcess:
                 for name, kind in dict.fromkeys(keys)
             }
             event = np.array([ids[key] for key in keys])
-            tree.add_values(events | {"thread": threads[events["entry"]], "event": event})
+            tree.add_values(events | {"event": event})
         columns = (reading.remarks[name].tolist() for name in ("kind", "parent", "subject", "name"))
         for kind, parent, subject, name in zip(*columns, strict=True):
             if kind == Kind.OVERLAP:

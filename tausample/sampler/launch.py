@@ -55,7 +55,7 @@ class HeldProgram:
     path: str
     gate: socket.socket  # send a byte to start it; it answers with an errno, or closes
     ended_fd: int  # gives the exit status; closes with none if the supervisor is killed
-    report_in: socket.socket | None
+    report_in: socket.socket
     arena_requests: socket.socket
 
     def release(self) -> None:
@@ -202,9 +202,7 @@ def run(command: Sequence[str], options: Options, say: Messages) -> int:
         name = f"tausample-{os.urandom(12).hex()}"
         library = cleanup.enter_context(_preloadable_runtime()) if options.preloads else None
         environment = runtime.program_environment(_original_environment(), library, name)
-        # With nobody listening, a new process does not wait.
-        report_in = _listen(name) if options.wants_uprobes else None
-        arena_requests = _listen(name + runtime.ARENA_SOCKET)
+        report_in, arena_requests = _listen(name), _listen(name + runtime.ARENA_SOCKET)
         directory = output.create(options.output, command[0])
         gate, childs_gate = socket.socketpair()
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED | {signal.SIGCHLD})
@@ -227,8 +225,7 @@ def run(command: Sequence[str], options: Options, say: Messages) -> int:
         # With the collector gone, nobody must be left waiting on these.
         gate.close()
         arena_requests.close()
-        if report_in:
-            report_in.close()
+        report_in.close()
         return _supervise(pid, collector, tell_end, say)
 
 

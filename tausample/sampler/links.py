@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import errno
 import fcntl
+import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 from tausample.bpf.uprobes import Uprobes
 from tausample.recording import schema
 from tausample.recording.writer import Writer
+from tausample.sampler import procfs
 from tausample.sampler.files import MappedFile
 from tausample.sampler.probes import MAX_SINGLE_SITES, Probes
 from tausample.sampler.processes import Process
@@ -22,6 +24,12 @@ from tausample.tables import Array
 class _Link:
     tid: int  # the thread through which the kernel finds the process's memory
     is_mapped: bool
+
+
+def _is_mapped_by_now(process: Process, file: MappedFile) -> bool:
+    """The collector hears of a mapping a little later. A process that has ended may have had it."""
+    maps = procfs.read(f"/proc/{process.record.pid}/maps")
+    return not maps or os.fsencode(os.path.basename(file.path)) in maps
 
 
 class Links:
@@ -74,12 +82,11 @@ class Links:
             if error.errno != errno.ESRCH:  # it has exited
                 cure = " Uprobes need root." if isinstance(error, PermissionError) else ""
                 self._note(f"Cannot probe {file.path}: {error.strerror}.{cure}")
-        if not process.is_held:
+        if not process.is_held and (is_mapped or _is_mapped_by_now(process, file)):
             now = time.monotonic_ns() - self._origin
             owners = self.probes.owners(ready["site"].tolist())
-            process.record.probed_since += [
-                (o.id, now) for o in owners if isinstance(o, schema.Timer)
-            ]
+            timers = {o.label: o.id for o in owners if isinstance(o, schema.Timer)}
+            process.record.probed_since += [(timer, now) for timer in timers.values()]
             self._writer.define(process.record)
 
     def _lease(self, file: MappedFile, fd: int) -> None:

@@ -46,6 +46,11 @@ class PauseClock:
             self._toggles.append(_Toggle(moment, word, last.paused_before + paused, is_after_gap))
             self._last_ticks = ticks
 
+    def toggle(self, moment: int) -> None:
+        """For a pause or resumption that BPF has made."""
+        ticks = max(self._ticks.at(moment), self.begin_ticks)
+        self.add([(ticks, (ticks - (self.word >> 1)) << 1 | ~self.word & 1)], follows_gap=False)
+
     def _index_at(self, moment: int) -> int:
         return max(bisect.bisect_right(self._toggles, moment, key=lambda each: each.time) - 1, 0)
 

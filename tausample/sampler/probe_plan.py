@@ -7,14 +7,18 @@ from dataclasses import dataclass, field
 
 from tausample.bpf.layouts import SiteFlag
 from tausample.bpf.x86_64 import SAVED_REGISTERS
-from tausample.symbolize import demangle, x86_64
+from tausample.runtime import apis
+from tausample.sampler import libraries
+from tausample.symbolize import demangle, plt, x86_64
 from tausample.symbolize.binary import Binary, Function
 from tausample.symbolize.elf import ElfError
-from tausample.symbolize.exits import find_boundaries
+from tausample.symbolize.exits import Boundaries, find_boundaries
 from tausample.symbolize.symbols import Symbol, preference
 from tausample.symbolize.x86_64 import Flow, UndecodableError
 
 _MPI_CALL = re.compile(r"P?(MPI_[A-Z][a-z0-9_]*|MPI_T_[a-z_]+)")
+_LEAVING = SiteFlag.LEAVES | SiteFlag.IF_TAKEN | SiteFlag.IF_TARGET_OUTSIDE
+_LONGEST_JUMP = 15
 
 
 @dataclass
@@ -24,6 +28,7 @@ class Site:
     operand: int = 0
     bytes_before: int = 0
     bytes_after: int = 0
+    function: bytes = b""
 
 
 @dataclass
@@ -42,6 +47,8 @@ def distinct_functions(symbols: Sequence[Symbol]) -> list[Symbol]:
 
 
 def name_and_group(symbol: str) -> tuple[str, str]:
+    if entry := apis.entry_for(symbol):
+        return entry.function.name, entry.function.api
     mpi_call = _MPI_CALL.fullmatch(symbol)
     return (mpi_call[1], "mpi") if mpi_call else (demangle.readable(symbol), "function")
 
@@ -63,6 +70,8 @@ def make_plan(
         name, group = name_and_group(symbol.name)
         try:
             sites = _sites_of(binary, symbol)
+            if symbol.address in libraries.functions_of(binary):
+                sites = _as_library_sites(binary, symbol, sites)
         except (UndecodableError, ElfError) as error:
             plan.refusals.append(f"{name} is not timed in {os.path.basename(binary.path)}: {error}")
             continue
@@ -80,6 +89,47 @@ def make_plan(
     return plan
 
 
+def _jump_target(binary: Binary, address: int) -> Function | None:
+    """The function of the same file that an instruction jumps to, perhaps by way of the PLT."""
+    jump = next(x86_64.decode(binary.elf.bytes_at(address, _LONGEST_JUMP), address))
+    target = binary.function_at(jump.target) if jump.flow == Flow.JUMP and jump.target else None
+    if target and target.symbol and target.symbol.endswith(plt.SUFFIX):
+        name = target.symbol.removesuffix(plt.SUFFIX)
+        found = [symbol for symbol in binary.symbols.containing(name) if symbol.name == name]
+        return binary.extent_of(found[0]) if found else None
+    return target if target and target.start == jump.target else None
+
+
+def _as_library_sites(binary: Binary, symbol: Symbol, sites: dict[int, Site]) -> dict[int, Site]:
+    """A function that only hands over to another, as MPI_Finalize may, lasts until that ends."""
+    exits = [at for at, site in sites.items() if site.flags & _LEAVING]
+    target = _jump_target(binary, exits[0]) if len(exits) == 1 else None
+    if target and target.start not in libraries.functions_of(binary):
+        sites[exits[0]].flags &= ~(_LEAVING | SiteFlag.JUMPS)
+        sites = {at: site for at, site in sites.items() if site.flags}
+        sites |= _exit_sites(find_boundaries(binary, target))
+    for at, site in sites.items():
+        site.flags |= SiteFlag.OF_LIBRARY
+        if site.flags & SiteFlag.ENTERS:
+            site.function = libraries.description(binary, symbol, at)
+    return sites
+
+
+def _exit_sites(boundaries: Boundaries) -> dict[int, Site]:
+    sites = {}
+    for instruction, part in boundaries.exits:
+        site = sites[instruction.address] = Site(0, SiteFlag.LEAVES)
+        if instruction.condition is not None:
+            site.flags, site.operand = SiteFlag.IF_TAKEN, instruction.condition
+        elif instruction.flow == Flow.JUMP_TO_REGISTER and instruction.register in SAVED_REGISTERS:
+            site.flags = SiteFlag.IF_TARGET_OUTSIDE
+            site.operand = SAVED_REGISTERS.index(instruction.register)
+            site.bytes_before = instruction.address - part.start
+            site.bytes_after = part.end - instruction.address
+        site.flags |= SiteFlag.JUMPS * (instruction.flow != Flow.RETURN)
+    return sites
+
+
 def _sites_of(binary: Binary, symbol: Symbol) -> dict[int, Site]:
     if symbol.is_ifunc:
         raise UndecodableError(
@@ -92,16 +142,7 @@ def _sites_of(binary: Binary, symbol: Symbol) -> dict[int, Site]:
     if function is None:
         raise UndecodableError("its symbol has no size")
     boundaries = find_boundaries(binary, function)
-    sites = {}
-    for instruction, part in boundaries.exits:
-        site = sites[instruction.address] = Site(0, SiteFlag.LEAVES)
-        if instruction.condition is not None:
-            site.flags, site.operand = SiteFlag.IF_TAKEN, instruction.condition
-        elif instruction.flow == Flow.JUMP_TO_REGISTER and instruction.register in SAVED_REGISTERS:
-            site.flags = SiteFlag.IF_TARGET_OUTSIDE
-            site.operand = SAVED_REGISTERS.index(instruction.register)
-            site.bytes_before = instruction.address - part.start
-            site.bytes_after = part.end - instruction.address
+    sites = _exit_sites(boundaries)
     entry = sites.setdefault(boundaries.entry, Site(0))
     entry.flags |= SiteFlag.ENTERS | (SiteFlag.LOOPS_TO_ENTRY if boundaries.loops_to_entry else 0)
     return sites

@@ -39,12 +39,10 @@ class ProbeReadings:
         self._throttled: set[int] = set()
         self.values_not_finite = 0
 
-    def _call_site(self, thread_id: int, parent: int, return_address: int) -> int:
-        thread = self._processes.threads.get(thread_id)
-        if (
-            not (self._by_call_site and thread and return_address)
-            or parent == schema.OVERFLOW_CONTEXT
-        ):
+    def _call_site(self, thread_id: int, parent: int, timer: int, return_address: int) -> int:
+        thread, record = self._processes.threads.get(thread_id), self._tree.timers[timer]
+        is_by_site = self._by_call_site or record.is_of_library
+        if not (is_by_site and thread and return_address) or parent == schema.OVERFLOW_CONTEXT:
             return 0
         return self._stacks.user_frame(thread.process.space, return_address - 1)
 
@@ -58,7 +56,9 @@ class ProbeReadings:
         ):
             is_kernels = timer >= _FIRST_OF_KERNEL
             timer_id = self._kernel.timer_id(timer, self._tree) if is_kernels else timer
-            self._tree.define(word, parent, timer_id, self._call_site(thread, parent, address))
+            self._tree.define(
+                word, parent, timer_id, self._call_site(thread, parent, timer_id, address)
+            )
         self._tree.add_totals(growth)
         for pair in rows(tables.take(growth, growth["overlapped"] != 0), "context", "overlapped"):
             self._tree.add_overlap(*pair)

@@ -12,7 +12,7 @@ from tausample.bpf import layouts, uprobes
 from tausample.bpf.layouts import SiteFlag
 from tausample.errors import TausampleError
 from tausample.recording import schema
-from tausample.sampler import marker_sites, throttling
+from tausample.sampler import libraries, marker_sites, throttling
 from tausample.sampler.choosing import Chooser
 from tausample.sampler.files import Files, MappedFile
 from tausample.sampler.marker_sites import MarkerPattern
@@ -53,6 +53,7 @@ class Probes:
         self._seconds_spent = 0.0
         self._ready: dict[MappedFile, Array] = {}  # of layouts.PROBE
         self._timed: set[tuple[MappedFile, int]] = set()
+        self._library_timers: dict[str, schema.Timer] = {}
         self._matched_markers: set[MarkerPattern] = set()
         self.sites: dict[int, _Planned] = {}
         self.named_files: list[MappedFile] = []
@@ -78,6 +79,15 @@ class Probes:
                 raise pattern.no_match([file.binary], [file.binary])
             self.named_files.append(file)
 
+    def expect(self, paths: Sequence[str], files: Files) -> None:
+        """Preparing takes a while, and a program that cannot report in does not wait."""
+        opened = filter(None, map(files.at_path, paths))
+        self.named_files += [file for file in opened if len(self.prepare(file))]
+
+    @property
+    def times_libraries(self) -> bool:
+        return bool(self._library_timers)
+
     def prepare(self, file: MappedFile) -> Array:
         """The probes that a process which maps this file should have."""
         if file not in self._ready:
@@ -96,7 +106,7 @@ class Probes:
     def _plan(self, file: MappedFile) -> list[_Planned]:
         if file.kind != "file" or file.binary is None:
             return []
-        if file.path.endswith("/" + runtime.LIBRARY.name):
+        if runtime.is_ours(file.path):
             offset = throttling.settle_offset(file.binary)
             return [_Planned(offset, Site(0, SiteFlag.SETTLES), None)] if offset else []
         return self._plan_timers(file, file.binary) + self._plan_markers(file.binary)
@@ -108,6 +118,8 @@ class Probes:
             return []
 
         def new_timer(name: str, group: str, symbol: Symbol) -> int:
+            if symbol.address in libraries.functions_of(binary):
+                return self._library_timer(name, group).id
             frame = self._stacks.frame_in(file, symbol.address)
             timer = self._tree.new_timer(name, group, frame, "uprobe")
             timer.shows_loops = self._chooser.shows_loops(file, symbol)
@@ -115,10 +127,18 @@ class Probes:
 
         plan, timers = make_plan(binary, functions, new_timer), self._tree.timers
         self.refusals += [f"{refusal}." for refusal in plan.refusals]
+        if functions and libraries.is_unknown_mpi(binary):
+            self.refusals.append(libraries.UNKNOWN_MPI.format(file.path))
         self._timed |= {(file, address) for address in plan.functions}
         for timer, hits in plan.hits.items():
             timers[timer].cost = sum(self.hit_costs[is_stepped] for is_stepped in hits)
         return [_Planned(offset, site, timers[site.timer]) for offset, site in plan.sites.items()]
+
+    def _library_timer(self, name: str, api: str) -> schema.Timer:
+        """Fortran's entry and C's share it, so that BPF can tell that they are one call."""
+        if name not in self._library_timers:
+            self._library_timers[name] = self._tree.new_timer(name, api, 0, "uprobe")
+        return self._library_timers[name]
 
     def _plan_markers(self, binary: Binary) -> list[_Planned]:
         planned = {}
@@ -187,9 +207,7 @@ class Probes:
 
     def unmatched(self) -> list[TausampleError]:
         binaries = [
-            file.binary
-            for file in self._ready
-            if file.binary and not file.path.endswith("/" + runtime.LIBRARY.name)
+            file.binary for file in self._ready if file.binary and not runtime.is_ours(file.path)
         ]
         markers = [m.no_match(binaries) for m in self._markers if m not in self._matched_markers]
         return self._chooser.unmatched(binaries) + markers

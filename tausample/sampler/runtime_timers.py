@@ -15,7 +15,8 @@ from tausample.sampler.timer_tree import HIDDEN, TimerTree
 
 # As PerfStubs and TAU's source instrumentor write it: `f [{a.c} {12}]`, `f [{a.c} {12,1}-{20,1}]`.
 _POSITION = re.compile(r"(.+?) +\[\{(.*)\} \{(\d{1,9})(?:, ?\d+)?\}(?:-\{\d+, ?\d+\})?\]")
-_TRIAL_GROUP = "TAUSAMPLE_TRIAL"
+_TRIAL_GROUP, _CALL_GROUP = "TAUSAMPLE_TRIAL", "|TAUSAMPLE_CALL"
+_WRAPPER_COST = 2  # in timers started by hand
 
 
 class RuntimeTimers:
@@ -25,7 +26,19 @@ class RuntimeTimers:
         self._tree, self._stacks, self._chooser, self._probes = tree, stacks, chooser, probes
         self._ids: dict[str | tuple[MappedFile, int], int] = {}
 
+    def _wrapped(self, name: str, library: str, cost: int) -> int:
+        """A select file's include lists are about the program's own routines."""
+        chosen = self._chooser.select_file
+        if chosen and chosen.excludes(Candidate(name)):
+            return HIDDEN
+        group = library.lower() if library in ("MPI", "SHMEM") else "library"
+        timer = self._tree.new_timer(name, group, 0, "wrapper")
+        timer.cost, timer.tau_groups = _WRAPPER_COST * cost, library if group == "library" else None
+        return timer.id
+
     def named(self, text: str, groups: str, cost: int) -> int:
+        if groups.endswith(_CALL_GROUP) and text not in self._ids:
+            self._ids[text] = self._wrapped(text, groups.removesuffix(_CALL_GROUP), cost)
         if groups != _TRIAL_GROUP and text not in self._ids:
             match = _POSITION.fullmatch(text.rstrip())
             timer = self._new(

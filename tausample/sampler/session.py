@@ -100,7 +100,7 @@ def _collector(
     signal.signal(signal.SIGIO, lambda *_: None)  # for leases; it only has to wake the loop
     with ThreadPoolExecutor(1) as beside:
         beside.submit(x86_64.disassembler)  # now, and not while samples wait for a guess
-        plan = Plan(options, is_launched=bool(command))
+        plan = Plan(options, command)
         backend, advice = open_backend(options, plan.request, pid)
     with contextlib.closing(backend), contextlib.closing(plan):
         if isinstance(backend, Core):
@@ -177,10 +177,8 @@ def _hand_out_arena(listener: socket.socket, collector: Collector) -> None:
 
 def _probe_before_start(program: HeldProgram, collector: Collector, loop: _Loop) -> None:
     links, listener = collector.links, program.report_in
-    if listener is None:
-        return
     if links is None:
-        listener.close()
+        listener.close()  # with nobody listening, a new process does not wait
         return
     probes, first = links.probes, collector.processes.by_pid[program.pid]
     # A static program cannot report in, but a probe made now survives its exec.
@@ -228,8 +226,7 @@ def record_launched(program: HeldProgram, options: Options, directory: Path, say
         try:
             _record(collector, loop, None, until_empty=False)
             program.arena_requests.close()
-            if program.report_in:
-                program.report_in.close()
+            program.report_in.close()
             if left := len(collector.processes.by_pid):
                 collector.note(f"It left {counted(left, 'process', 'processes')} running.")
             _finish(collector, directory, say)

@@ -4,6 +4,7 @@
 
 #include "../../symbolize/unwind/rule.h"
 #include "../../runtime/slot.h"
+#include "../../runtime/calls.h"
 
 #define TS_MAX_KERNEL_FRAMES 127
 #define TS_MAX_MAPPINGS 256
@@ -14,6 +15,7 @@
 #define TS_SCALE_BITS 10
 #define TS_PLACES 4
 #define TS_CLASS_SHIFT 24
+#define TS_FIRST_REPORT 0x90000000 /* in a marker's site, with a ts_report added */
 
 struct ts_state {
 	/* Set by the collector. */
@@ -141,6 +143,14 @@ enum ts_site_flag {
 	TS_SETTLES = 32,	   /* its first argument is a stack pointer to close timers by */
 	TS_MARKS = 64,		   /* operand: the register that holds the value */
 	TS_READS_MEMORY = 128,	   /* the value is bytes_after bytes, at bytes_before from there */
+	TS_OF_LIBRARY = 256,	   /* it is in a function of MPI or OpenSHMEM */
+	TS_JUMPS = 512,		   /* it leaves for another function, and not for the caller */
+};
+
+struct ts_function {
+	struct ts_shape shape;
+	u32 abi;
+	s64 layout[TS_LAYOUT_WORDS]; /* see mpi_layout.py; addresses count from the probed instruction */
 };
 
 /* A probed instruction. The uprobe's cookie is its index, and above that the link's number. */
@@ -149,12 +159,14 @@ struct ts_site {
 	u16 flags;
 	u16 operand;
 	u32 bytes_before, bytes_after; /* the extent of its function */
+	struct ts_function function;   /* at the entry of a library's */
 };
 
 struct ts_marker {
 	u64 context, value;
 	u32 thread, site;
-	u32 is_paused, padding;
+	u32 is_paused;
+	s32 peer;
 };
 
 struct ts_timer_key {

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: (GPL-2.0-only OR BSD-3-Clause) */
 /* The programs share maps, so they are one object. */
 #include "kernel_events.h"
+#include "library_calls.h"
 #include "members.h"
 #include "sample.h"
 #include "timers.h"

@@ -124,7 +124,7 @@ INLINE u64 context_at(const struct member *member, u64 sp)
 	return ts_is_deeper(own, probed) ? own : probed;
 }
 
-/* The row for `timer` under `parent`, made on first use. 0 when there is no room. */
+/* The row for `timer` under `parent`, and for a call site if one is given. 0 when there is no room. */
 GLOBAL u32 ts_timer_row(u32 thread, u32 slot, u64 parent, u32 timer, u64 return_address)
 {
 	struct ts_state *state = element(&ts_state, 0);
@@ -133,7 +133,7 @@ GLOBAL u32 ts_timer_row(u32 thread, u32 slot, u64 parent, u32 timer, u64 return_
 	if (!state)
 		return 0;
 	/* An address means something else in another process. */
-	if (state->by_call_site && return_address && parent != TS_OVERFLOW_CONTEXT)
+	if (return_address && parent != TS_OVERFLOW_CONTEXT)
 		hash = mix(mix(hash, return_address), thread);
 	struct ts_timer_key key = {ts_context_word(hash, parent), thread};
 	u32 *known = bpf_map_lookup_elem(&ts_timer_index, &key);
@@ -154,29 +154,33 @@ GLOBAL u32 ts_timer_row(u32 thread, u32 slot, u64 parent, u32 timer, u64 return_
 	return index;
 }
 
-INLINE void enter_timer(struct member *member, const struct ts_site *site, u64 sp, struct moment now)
+INLINE int loops_to_entry(const struct member *member, const struct ts_site *site, u64 sp)
 {
 	struct ts_timer_row *row = element(&ts_timer_rows, member->open_row);
+	int loops = site->flags & TS_LOOPS_TO_ENTRY && member->open_row && row && row->entry_sp == sp &&
+		    row->timer == site->timer;
+
+	if (loops)
+		row->hits++;
+	return loops;
+}
+
+INLINE void enter_timer(struct member *member, u32 timer, u64 sp, struct moment now, int by_call_site)
+{
+	struct ts_timer_row *row;
 	struct ts_slot *slot = slot_at(member->slot);
 	u64 return_address = 0;
 
-	if (site->flags & TS_LOOPS_TO_ENTRY && member->open_row && row && row->entry_sp == sp &&
-	    row->timer == site->timer) {
-		row->hits++;
-		return;
-	}
-	/* A frame as deep as this new one is gone: an exception or longjmp passed its exits. */
-	close_timers(member, sp, now.measured, NO_TIMER);
 	bpf_probe_read_user(&return_address, sizeof(return_address), sp);
 	u64 parent = context_at(member, sp + 1);
 	u32 index = 0;
 
 	if ((parent & TS_DEPTH_BITS) < TS_MAX_TIMER_DEPTH && parent != TS_OVERFLOW_CONTEXT)
-		index = ts_timer_row(member->id, member->slot, parent, site->timer, return_address);
+		index = ts_timer_row(member->id, member->slot, parent, timer, by_call_site ? return_address : 0);
 	int overflowed = !index;
 
 	if (overflowed)
-		index = ts_timer_row(member->id, member->slot, TS_OVERFLOW_CONTEXT, site->timer, 0);
+		index = ts_timer_row(member->id, member->slot, TS_OVERFLOW_CONTEXT, timer, 0);
 	row = element(&ts_timer_rows, index);
 	if (!index || !row || !slot) {
 		COUNT(timer_calls_lost);
@@ -221,7 +225,15 @@ INLINE int leaves_function(const struct ts_site *site, const struct machine_regi
 	return site->flags & TS_LEAVES;
 }
 
-INLINE int on_probe(struct machine_registers *registers)
+struct hit {
+	struct member *member;
+	const struct ts_site *site;
+	u32 index;
+	struct moment now;
+};
+
+/* Zero if it is not to be counted. */
+INLINE int take_hit(struct machine_registers *registers, struct hit *hit)
 {
 	struct member *member = member_of((void *)bpf_get_current_task());
 	u64 cookie = bpf_get_attach_cookie(registers);
@@ -235,18 +247,37 @@ INLINE int on_probe(struct machine_registers *registers)
 		return 0;
 	member->last_probed = registers->ip;
 	member->last_link = link;
-	struct moment now = read_clock(member);
+	*hit = (struct hit){member, site, cookie, read_clock(member)};
+	update_counts(member, hit->now);
+	return 1;
+}
 
-	update_counts(member, now);
+INLINE int on_hit(struct machine_registers *registers, const struct hit *hit)
+{
+	const struct ts_state *state = element(&ts_state, 0);
+	const struct ts_site *site = hit->site;
+	struct member *member = hit->member;
+	struct moment now = hit->now;
+
 	if (site->flags & TS_MARKS)
-		send_marker(member, site, cookie, registers, now);
-	if (site->flags & TS_ENTERS)
-		enter_timer(member, site, registers->sp, now);
+		send_marker(member, site, hit->index, registers, now);
+	if (site->flags & TS_ENTERS && !loops_to_entry(member, site, registers->sp)) {
+		/* A frame as deep as this new one is gone: an exception or longjmp passed its exits. */
+		close_timers(member, registers->sp, now.measured, NO_TIMER);
+		enter_timer(member, site->timer, registers->sp, now, state && state->by_call_site);
+	}
 	if (site->flags & TS_SETTLES)
 		close_timers(member, first_argument(registers), now.measured, NO_TIMER);
 	else if (leaves_function(site, registers))
 		close_timers(member, registers->sp, now.measured, site->timer);
 	return 0;
+}
+
+INLINE int on_probe(struct machine_registers *registers)
+{
+	struct hit hit;
+
+	return take_hit(registers, &hit) ? on_hit(registers, &hit) : 0;
 }
 
 /* The kernel ties a program to one way of attaching, so there is one for each. */

@@ -69,6 +69,18 @@ INLINE u64 first_argument(const struct machine_registers *registers)
 	return registers->di;
 }
 
+INLINE u64 result_of(const struct machine_registers *registers)
+{
+	return registers->ax;
+}
+
+/* Those that are integers or pointers, at a function's entry. */
+INLINE void read_arguments(u64 *to, u32 count, const struct machine_registers *from)
+{
+	to[0] = from->di, to[1] = from->si, to[2] = from->dx, to[3] = from->cx, to[4] = from->r8, to[5] = from->r9;
+	bpf_probe_read_user(to + 6, (count - 6) * sizeof(*to), from->sp + sizeof(*to));
+}
+
 /* `index` counts the words of struct machine_registers. */
 INLINE u64 register_at(const struct machine_registers *registers, u32 index)
 {

@@ -1,0 +1,156 @@
+/* SPDX-License-Identifier: (GPL-2.0-only OR BSD-3-Clause) */
+/* Uprobes on MPI and OpenSHMEM. As in the runtime, only the outermost call is timed. */
+#pragma once
+
+#include "mpi_objects.h"
+#include "timers.h"
+
+struct library_thread {
+	struct ts_call call;
+	u64 sp, started; /* of the call whose messages are to be reported */
+	u64 entry;	 /* the instruction that began the outermost call */
+	u64 jumped_at, return_address; /* if it has left by a jump */
+	u32 row, timer, has_reported, padding;
+};
+
+MAP(ts_callers, LRU_HASH, u32, struct library_thread, 1, 0);
+MAP(ts_no_caller, ARRAY, u32, struct library_thread, 1, 0);
+
+GLOBAL int ts_report(struct ts_call *call, u32 what, u32 peer, u64 value)
+{
+	if (!call || (call->is_paused && what != TS_IS_COORDINATE && what != TS_IS_PAUSED))
+		return 0;
+	struct ts_marker marker = {call->context, value, call->thread, TS_FIRST_REPORT + what, 0, peer};
+
+	if (bpf_ringbuf_output(&ts_markers, &marker, sizeof(marker), wake_when_filling(&ts_markers)))
+		COUNT(markers_lost);
+	return 0;
+}
+
+#define report(...) (void)ts_report(__VA_ARGS__)
+#define SHARED GLOBAL
+#define REPEAT(count, body, call)                 \
+	do {                                      \
+		struct ts_call *place = call;     \
+		bpf_loop(count, body, &place, 0); \
+	} while (0)
+
+#include "../../runtime/messages.h"
+
+INLINE struct library_thread *library_thread_of(u32 id)
+{
+	struct library_thread *found = bpf_map_lookup_elem(&ts_callers, &id), *blank;
+
+	if (found || !(blank = element(&ts_no_caller, 0)))
+		return found;
+	bpf_map_update_elem(&ts_callers, &id, blank, BPF_ANY);
+	return bpf_map_lookup_elem(&ts_callers, &id);
+}
+
+INLINE void control(struct ts_call *call, const struct member *member, struct moment now)
+{
+	const struct ts_state *state = element(&ts_state, 0);
+	struct ts_slot *shared = slot_at(member->process_slot);
+	u32 level = ARGUMENT(count);
+
+	if (!state || !shared || level > 1 || (shared->clock & 1) != level)
+		return;
+	shared->clock = ts_toggled_clock(shared->clock, now.time < state->begin ? state->begin : now.time);
+	report(call, TS_IS_PAUSED, !level, now.time);
+}
+
+INLINE void begin_reports(struct library_thread *own, const struct member *member, const struct ts_site *site,
+			  const struct machine_registers *registers, struct moment now)
+{
+	struct ts_call *call = &own->call;
+	const struct ts_function *function = &site->function;
+
+	own->has_reported = 1;
+	own->sp = registers->sp, own->started = now.time;
+	read_arguments(call->arguments + 1, TS_ARGUMENTS_KEPT - 1, registers);
+	call->shape = function->shape, call->abi = function->abi;
+	for (u32 index = 0; index < TS_LAYOUT_WORDS; index++)
+		call->layout[index] = function->layout[index] + (function->abi == TS_ABI_MPICH ? registers->ip : 0);
+	call->context = context_at(member, registers->sp);
+	call->image = member->image, call->thread = member->id, call->is_paused = !now.counts;
+	ts_before_call(call);
+	if (call->shape.action == TS_DO_CONTROL)
+		control(call, member, now);
+}
+
+INLINE void enter_library(struct library_thread *own, struct member *member, const struct ts_site *site,
+			  const struct machine_registers *registers, struct moment now)
+{
+	u64 sp = registers->sp;
+
+	if (loops_to_entry(member, site, sp))
+		return;
+	close_timers(member, sp, now.measured, NO_TIMER);
+	if (!member->open_row || member->open_row != own->row) {
+		u64 return_address = peek(sp, sizeof(sp));
+		u32 outer = member->open_row;
+		struct moment counted = now;
+
+		/* A function that ends by jumping to another is still the one call. */
+		if (own->jumped_at == sp && own->return_address == return_address && own->entry != registers->ip)
+			counted.counts = 0;
+		else
+			own->timer = site->timer, own->entry = registers->ip, own->has_reported = 0;
+		own->jumped_at = 0, own->return_address = return_address;
+		enter_timer(member, own->timer, sp, counted, 1);
+		own->row = member->open_row == outer ? 0 : member->open_row;
+	}
+	if (site->function.shape.action && site->timer == own->timer && !own->has_reported)
+		begin_reports(own, member, site, registers, now);
+}
+
+INLINE void leave_library(struct library_thread *own, struct member *member, const struct ts_site *site,
+			  const struct machine_registers *registers, struct moment now)
+{
+	u32 open_row = member->open_row, jumps = site->flags & TS_JUMPS;
+
+	close_timers(member, registers->sp, now.measured, open_row == own->row ? own->timer : site->timer);
+	if (jumps && open_row != member->open_row)
+		own->jumped_at = registers->sp;
+	if (own->sp != registers->sp)
+		return;
+	struct ts_call *call = &own->call;
+	u32 action = call->shape.action;
+
+	own->sp = 0;
+	call->elapsed = now.time - own->started;
+	call->result = jumps ? 0 : result_of(registers);
+	if (jumps && action != TS_DO_CONTROL)
+		report(call, TS_IS_CUT_SHORT, 0, 0);
+	/* Before the jump nothing has been written for the caller yet. */
+	if (!jumps || action == TS_DO_START || (!call->shape.request && !call->shape.status && !call->shape.index))
+		ts_after_call(call);
+}
+
+INLINE int on_library_probe(struct machine_registers *registers)
+{
+	struct hit hit;
+
+	if (!take_hit(registers, &hit))
+		return 0;
+	struct library_thread *own = hit.site->flags & TS_OF_LIBRARY ? library_thread_of(hit.member->id) : NULL;
+
+	if (!own)
+		return on_hit(registers, &hit);
+	if (hit.site->flags & TS_ENTERS)
+		enter_library(own, hit.member, hit.site, registers, hit.now);
+	if (leaves_function(hit.site, registers))
+		leave_library(own, hit.member, hit.site, registers, hit.now);
+	return 0;
+}
+
+/* These stand in for the plain ones only where they are needed, because they take long to verify. */
+SECTION("uprobe") int ts_calls_multi(struct machine_registers *registers)
+{
+	return on_library_probe(registers);
+}
+
+SECTION("uprobe") int ts_calls_single(struct machine_registers *registers)
+{
+	return on_library_probe(registers);
+}

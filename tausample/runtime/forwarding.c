@@ -1,0 +1,129 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * What happens around a wrapped call of MPI or OpenSHMEM. Only the outermost call is timed: the
+ * libraries call themselves, and Fortran's bindings make calls of their own. A Fortran call's
+ * messages are read when it reaches the C function of its name.
+ */
+#include "forwarding.h"
+
+#define MESSAGE_GROUP_BITS 1
+
+static __thread struct {
+	struct caller caller;
+	struct name *name;
+	u64 context;
+	bool has_reported;
+} outermost __attribute__((tls_model("initial-exec")));
+
+/* An error handler may have jumped or thrown out of the call, or a scheduler switched stacks. */
+bool is_nested_call(struct name *name, struct caller caller)
+{
+	const u64 *place = (const u64 *)outermost.caller.sp;
+
+	if ((u64)place > caller.sp && ((u64)place - caller.sp < PAGE_BYTES || is_readable(place)) &&
+	    *place == outermost.caller.pc)
+		return true;
+	outermost.caller = caller, outermost.name = name, outermost.has_reported = false;
+	return false;
+}
+
+void end_outermost_call(void)
+{
+	outermost.caller.sp = 0;
+}
+
+static struct name *name_of(u32 number)
+{
+	const struct wrapper *wrapper = &wrappers[number];
+	struct name **name = &bound_wrappers[number].name;
+
+	if (UNLIKELY(!LOAD(*name)))
+		STORE(*name, timer_name(text_of(wrapper_names + wrapper->function),
+					wrapper->is_shmem ? SHMEM_GROUP : MPI_GROUP, MESSAGE_GROUP_BITS));
+	return *name;
+}
+
+/* A wrapper does not know how many there are, and a coroutine's stack may end just above them. */
+static void copy_stack_arguments(struct ts_call *call, const u64 *from)
+{
+	const u64 *last = from + STACK_ARGUMENTS - 1;
+	u64 count = STACK_ARGUMENTS, *to = call->arguments + 1 + REGISTER_ARGUMENTS;
+
+	if (UNLIKELY((u64)last / PAGE_BYTES != (u64)(from - 1) / PAGE_BYTES) && !is_readable(last))
+		count -= (u64)(last + 1) % PAGE_BYTES / sizeof(*from);
+	for (u64 index = 0; index < count; index++)
+		to[index] = ((const volatile u64 *)from)[index];
+}
+
+static void begin(struct thread *thread, struct forwarded *forwarded, u32 number, struct caller caller, u64 target)
+{
+	const struct wrapper *wrapper = &wrappers[number];
+	struct name *name = name_of(number);
+
+	forwarded->is_outermost = !is_nested_call(name, caller);
+	forwarded->reports = target & HAS_KNOWN_HANDLES && outermost.name == name && !outermost.has_reported;
+	if (!forwarded->is_outermost && !forwarded->reports)
+		return;
+	copy_stack_arguments(&forwarded->call, (const u64 *)caller.sp + 1);
+	if (forwarded->is_outermost) {
+		forwarded->row = open_wrapped(thread, name, caller);
+		outermost.context = forwarded->row ? forwarded->row->frame.context : present_context(thread, caller);
+	}
+	if (forwarded->reports) {
+		outermost.has_reported = true;
+		forwarded->thread = thread;
+		forwarded->call.arguments[0] = 0;
+		forwarded->call.shape = wrapper->shape;
+		forwarded->call.abi = wrapper->is_shmem ? TS_ABI_SHMEM : mpi_abi;
+		forwarded->call.context = outermost.context;
+		prepare_reports(forwarded);
+		forwarded->started = wrapper->shape.flags & TS_HAS_BLOCKS ? read_ticks() : 0;
+	}
+}
+
+struct passage {
+	u64 target;
+	u64 comes_back; /* otherwise the wrapper jumps, and is gone from the stack */
+};
+
+struct passage before_forwarding(struct forwarded *forwarded, u32 number, const u64 *return_address)
+{
+	struct caller caller = {(u64)return_address, *return_address};
+	u64 target = LOAD(bound_wrappers[number].target) ?: target_for(number, caller.pc);
+	struct thread *thread = enter_runtime(caller.sp);
+
+	if (UNLIKELY(!thread)) {
+		count_refusal();
+		return (struct passage){target & ~HAS_KNOWN_HANDLES, false};
+	}
+	begin(thread, forwarded, number, caller, target);
+	leave_runtime(thread);
+	return (struct passage){target & ~HAS_KNOWN_HANDLES, forwarded->is_outermost || forwarded->reports};
+}
+
+void after_forwarding(struct forwarded *forwarded, u64 result)
+{
+	struct ts_call *call = &forwarded->call;
+	struct thread *thread = enter_runtime((u64)forwarded);
+
+	if (forwarded->is_outermost)
+		end_outermost_call();
+	if (UNLIKELY(!thread))
+		return;
+	if (forwarded->is_outermost && forwarded->row)
+		close_wrapped(thread, forwarded->row);
+	if (forwarded->reports) {
+		call->elapsed = forwarded->started ? read_ticks() - forwarded->started : 0;
+		call->result = result;
+		forwarded->thread = thread;
+		make_reports(forwarded);
+	}
+	leave_runtime(thread);
+	/* The standard's levels: 0 is off, 1 on, and 2 asks for a flush. */
+	if (UNLIKELY(forwarded->reports && call->shape.action == TS_DO_CONTROL) && (u32)call->arguments[1] <= 1)
+		set_paused(!(u32)call->arguments[1]);
+}
+
+_Static_assert(sizeof(struct forwarded) <= FORWARDED_BYTES && !offsetof(struct forwarded, call.arguments) &&
+		       1 + REGISTER_ARGUMENTS + STACK_ARGUMENTS == TS_ARGUMENTS_KEPT,
+	       "forward_call knows these");

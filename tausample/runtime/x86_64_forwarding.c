@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/* The one function behind all the wrappers. It passes on any arguments and any result. */
+#include "runtime.h"
+
+#define TEXT(number) #number
+#define NUMBER(macro) TEXT(macro)
+/* From the stack pointer up: outgoing arguments, saved registers, and a struct forwarded. */
+#define SAVED "80"
+#define KEPT "128"
+#define SAVE(name, position) "mov %" name "," KEPT "+8*" #position "(%rsp)\n"
+#define RESTORE(name, position) "mov " KEPT "+8*" #position "(%rsp),%" name "\n"
+#define ARGUMENTS(move) move("rdi", 1) move("rsi", 2) move("rdx", 3) move("rcx", 4) move("r8", 5) move("r9", 6)
+#define SAVE_REST "mov %rax," SAVED "(%rsp)\nmovaps %xmm0," SAVED "+16(%rsp)\nmovaps %xmm1," SAVED "+32(%rsp)\n"
+#define RESTORE_REST "mov " SAVED "(%rsp),%rax\nmovaps " SAVED "+16(%rsp),%xmm0\nmovaps " SAVED "+32(%rsp),%xmm1\n"
+
+/* r11 is the wrapper's number. No wrapped function has more than two floating-point arguments. */
+__asm__(".pushsection tausample_forwards,\"ax\",@progbits\n"
+	".p2align 4\n.globl forward_call\n.hidden forward_call\n.type forward_call,@function\n"
+	"forward_call:\n.cfi_startproc\n"
+	"push %rbp\n.cfi_def_cfa_offset 16\n.cfi_offset %rbp,-16\nmov %rsp,%rbp\n.cfi_def_cfa_register %rbp\n"
+	"sub $" KEPT "+" NUMBER(FORWARDED_BYTES) ",%rsp\nand $-16,%rsp\n"
+	ARGUMENTS(SAVE) SAVE_REST
+	"lea " KEPT "(%rsp),%rdi\nmov %r11d,%esi\nlea 8(%rbp),%rdx\ncall before_forwarding\n"
+	"mov %rax,%r11\ntest %rdx,%rdx\n"
+	ARGUMENTS(RESTORE) RESTORE_REST
+	"jz 1f\n"
+	".set position,0\n.rept " NUMBER(STACK_ARGUMENTS) "\n"
+	"mov " KEPT "+8*(7+position)(%rsp),%r10\nmov %r10,8*position(%rsp)\n.set position,position+1\n.endr\n"
+	"call *%r11\n"
+	SAVE_REST "lea " KEPT "(%rsp),%rdi\nmov %rax,%rsi\ncall after_forwarding\n" RESTORE_REST
+	".cfi_remember_state\nleave\n.cfi_def_cfa %rsp,8\n.cfi_restore %rbp\nret\n.cfi_restore_state\n"
+	"1: leave\n.cfi_def_cfa %rsp,8\n.cfi_restore %rbp\njmp *%r11\n"
+	".cfi_endproc\n.size forward_call,.-forward_call\n.popsection");
