@@ -47,6 +47,7 @@ def folder(open_folder, monkeypatch):
 def environment():
     os.environ.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
     os.environ.update(OMPI_MCA_btl="self,vader", OMPI_MCA_oob_tcp_if_include="lo")
+    os.environ.update(UCX_TLS="self,sm")
     for name in ("DEBUGINFOD_URLS", "TAUSAMPLE_DEBUG", "SUDO_UID", "COLUMNS", "PROFILEDIR"):
         os.environ.pop(name, None)
     for name in [name for name in os.environ if name.startswith(("TAU_", "KOKKOS_"))]:

@@ -93,7 +93,9 @@ class Chooser:
         is_wrapped = self._is_preloaded and not libraries.is_beyond_preloading(binary)
         if is_wrapped or libraries.has_linked_wrappers(binary):
             asked = set()
-        return [s for s in found if s.address not in own] + [own[at] for at in own if at in asked]
+        # Fortran's bindings convert handles in every call.
+        others = [s for s in found if s.address not in own and not s.name.endswith(("c2f", "f2c"))]
+        return others + [own[at] for at in own if at in asked]
 
     def functions(self, file: MappedFile) -> list[Symbol]:
         if (binary := file.binary) is None:

@@ -61,7 +61,7 @@ def description(binary: Binary, symbol: Symbol, probed_address: int) -> bytes:
     elif abi == apis.Abi.MPICH:
         words = tuple(address - probed_address for address in words)
     shape = apis.NO_SHAPE if entry.is_fortran or abi == apis.Abi.UNKNOWN else entry.function.shape
-    return shape + struct.pack("I3q", abi, *words)
+    return shape + struct.pack("=I3q", abi, *words)
 
 
 def is_unknown_mpi(binary: Binary) -> bool:

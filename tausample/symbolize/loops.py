@@ -13,6 +13,7 @@ from tausample.symbolize.x86_64 import Flow, Instruction
 Graph = dict[int, list[int]]
 _MAX_DEPTH = 16
 _MOST_EDGES = 8
+_MOST_SWITCH_EDGES = 10_000  # an interpreter or a generated dispatcher has millions
 _SWITCHES = (Flow.JUMP_TO_REGISTER, Flow.JUMP_THROUGH_TABLE)
 
 
@@ -95,9 +96,9 @@ class LoopNests:
         # A switch's table is not read: its cases are the blocks that nothing else leads to.
         reached = {self._starts[0]}.union(*graph.values())
         cases = [block for block in graph if block not in reached]
-        for block, last in self._last.items():
-            if last.flow in _SWITCHES:
-                graph[block] = cases
+        switches = [block for block, last in self._last.items() if last.flow in _SWITCHES]
+        if len(switches) * len(cases) <= _MOST_SWITCH_EDGES:
+            graph |= dict.fromkeys(switches, cases)
         return graph
 
     def _find(self, graph: Graph, outer: list[Loop]) -> None:

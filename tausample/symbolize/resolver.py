@@ -12,7 +12,7 @@ from tausample.symbolize.lines import LineTable, SourceFrame, open_line_table
 from tausample.symbolize.loops import Loop, LoopNests
 
 # Machine code searched for loops in one binary, hottest functions first: about a second's work.
-_LOOP_BUDGET_BYTES = 1 << 20
+_LOOP_BUDGET_BYTES, _LARGEST_WITH_LOOPS = 1 << 20, 1 << 17
 _NAMELESS_INLINE = "[inlined function]"
 
 
@@ -68,7 +68,7 @@ class _Resolver:
 
     def loops_in(self, function: Function) -> LoopNests | None:
         size = function.end - function.start
-        if not 0 < size <= self._budget:
+        if not 0 < size <= min(self._budget, _LARGEST_WITH_LOOPS):
             return None
         self._budget -= size
         try:

@@ -140,7 +140,7 @@ static long find_comm(u32 word, struct search *search)
 static long find_rank_map(u32 word, struct search *search)
 {
 	u64 map = search->start + 8 * word, mode = peek(map, 8);
-	int is_map = mode < NO_MAP && mode % 2 && (s32)peek(map + MAP_SIZE, 4) > 0 && peek(map + MAP_BYTES, 4) == NO_MAP;
+	int is_map = mode < NO_MAP && (s32)peek(map + MAP_SIZE, 4) > 0 && peek(map + MAP_BYTES, 4) == NO_MAP;
 
 	search->found = is_map ? 8 * word : 0;
 	return is_map;
