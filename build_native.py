@@ -1,6 +1,7 @@
 """Compiles the C parts into the package. Run it directly to rebuild them in a checkout."""
 
 import importlib.util
+import itertools
 import os
 import re
 import runpy
@@ -15,6 +16,7 @@ UNWINDER = PACKAGE / "symbolize/unwind/libtausample_unwind.so"
 RUNTIME = PACKAGE / "runtime/libtausample.so"
 WRAPPERS = PACKAGE / "runtime/apis/wrappers.o"
 EMPTY_DEFAULTS = PACKAGE / "runtime/tausample_defaults.o"
+LINKED_IN = PACKAGE / "runtime/tausample_linked.o"
 SYSCALL_NAMES = PACKAGE / "bpf/syscall_names.txt"
 _EXPORTED = re.compile(r"^(?:EXPORT\([^,]+, |NEEDLESS\(|UNSUPPORTED\()(\w+)", re.MULTILINE)
 
@@ -70,6 +72,22 @@ def _assemble(text: str, output: Path) -> None:
     subprocess.run(command, input=text, text=True, check=True)
 
 
+def _build_linked_in(flags: list[str]) -> None:
+    """Only what two functions need, and no other name that could clash with a program's."""
+    names = {f"tausample_{verb}_call": f"tausample_{verb}_linked" for verb in ("enter", "leave")}
+    sources = sorted(map(str, RUNTIME.parent.glob("*.c")))
+    roots = [f"-Wl,-u,{name}" for name in names]
+    sections = ["-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections"]
+    command = [*_compiler(), "-std=gnu11", "-O2", "-fPIC", "-r", "-DLINKED_IN", *sections, *roots]
+    subprocess.run([*command, *flags, *sources, "-o", str(LINKED_IN)], check=True)
+    changes = [
+        (f"--redefine-sym={old}={new}", f"--keep-global-symbol={new}") for old, new in names.items()
+    ]
+    subprocess.run(
+        ["objcopy", "--strip-unneeded", *itertools.chain(*changes), str(LINKED_IN)], check=True
+    )
+
+
 def build(warnings_are_errors: bool = False) -> list[Path]:
     """Returns the files that it made."""
     warnings = ["-Wall", "-Wextra", "-Wno-unused-parameter"]
@@ -88,9 +106,10 @@ def build(warnings_are_errors: bool = False) -> list[Path]:
         library_command(RUNTIME.parent, RUNTIME, *runtime_flags, runtime_link, *wrappers),
     ):
         subprocess.run([*command, *warnings], check=True)
+    _build_linked_in(list(runtime_flags[:3]))
     _assemble(_empty_defaults(), EMPTY_DEFAULTS)
     SYSCALL_NAMES.write_text(_syscall_names())
-    return [BPF_OBJECT, UNWINDER, RUNTIME, EMPTY_DEFAULTS, SYSCALL_NAMES]
+    return [BPF_OBJECT, UNWINDER, RUNTIME, EMPTY_DEFAULTS, LINKED_IN, SYSCALL_NAMES]
 
 
 if __name__ == "__main__":

@@ -85,3 +85,22 @@ def test_the_timer_is_in_both_ranks_and_results_are_unchanged(melt):
     plain = subprocess.check_output(list(map(str, LAMMPS)), text=True)
     table = re.compile(r"^\s*Step.*?(?=^Loop time)", re.MULTILINE | re.DOTALL)
     assert table.search(plain)[0] == table.search(recording.result.stdout)[0]
+
+
+def test_its_own_timing_table_agrees(melt):
+    recording, _ = melt
+    output, table = recording.result.stdout, recording.table
+    theirs = {
+        name: float(mean)
+        for name, mean in re.findall(r"^(\w+) +\| \S+ +\| (\S+)", output, re.M)[1:]
+    }
+    parts = {"Pair": "PairLJCut::compute", "Neigh": "Neighbor::build", "Comm": "CommBrick::"}
+    ours = Counter()
+    leaves = table[(table["kind"] != "timer") & (table["exclusive"] > 0)]
+    for node, seconds in zip(leaves["node"], leaves["exclusive"], strict=True):
+        path = " ".join(str(each.function) for each in recording.ancestry(node))
+        ours.update({part: seconds / 2 for part, text in parts.items() if text in path})
+    for part in parts:
+        assert ours[part] == pytest.approx(theirs[part], abs=0.04 * sum(theirs.values()))
+    messages = recording.times()[["MPI_Send", "MPI_Irecv", "MPI_Wait", "MPI_Sendrecv"]].sum() / 2
+    assert 0 < messages < 1.05 * theirs["Comm"]

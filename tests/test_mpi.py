@@ -1,13 +1,26 @@
 """MPI under both implementations: by wrappers when launched, and by uprobes when attached."""
 
 import re
+import subprocess
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from parallel import Ledger, attached, events_of, launcher, metadata_of, summed_up
-from support import line_of, probes, tausample
+from support import (
+    LIBRARIES,
+    ROOT,
+    TAUSAMPLE,
+    Recording,
+    has_run,
+    line_of,
+    probes,
+    read_until,
+    tausample,
+    wait_until,
+)
 
-LIBRARIES = ["openmpi", "mpich"]
+IMPLEMENTATIONS = ["openmpi", "mpich"]
 BEFORE_THE_LEDGER = ("Init", "Comm_rank", "Type_vector", "Type_commit", "Comm_split")
 FORTRAN_BINDINGS = {
     "mpif.h": ["-fallow-argument-mismatch", "-w"],
@@ -68,9 +81,11 @@ def test_launched_messages_are_exact(request, build, library, backend, monkeypat
     assert not [each for each in recording.complaints if re.search("MPI|essage|imer", each)]
 
 
-@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("library", IMPLEMENTATIONS)
 def test_attached_messages_are_exact(bpf, build, start, library):
-    recording = attached(bpf, start, library, 4, build("messages.c", "-w", compiler=f"mpicc.{library}"))
+    recording = attached(
+        bpf, start, library, 4, build("messages.c", "-w", compiler=f"mpicc.{library}")
+    )
     check_messages(recording, Counter())
     assert ": 168." in recording.warning("their buffer's size")
     assert recording.warning("probed since").startswith("MPI: ")
@@ -97,7 +112,7 @@ def check_ring(recording, earlier_calls):
 
 
 @pytest.mark.parametrize("binding", FORTRAN_BINDINGS)
-@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("library", IMPLEMENTATIONS)
 def test_fortran_calls_count_once(bpf, build, start, library, binding):
     program = build("ring.F90", *FORTRAN_BINDINGS[binding], compiler=f"mpif90.{library}")
     # Asking for probes as well changes nothing.
@@ -107,3 +122,109 @@ def test_fortran_calls_count_once(bpf, build, start, library, binding):
         once("Init", "Comm_rank"),
     )
     check_ring(attached(bpf, start, library, 2, program), Counter())
+
+
+def test_threads_errors_another_tool_and_a_late_rank(bpf, build):
+    recording = bpf.run(*launcher("openmpi", 2), build("odd_mpi.cpp", compiler="mpicxx.openmpi"))
+    calls = recording.calls(rank=0)
+    assert calls["MPI_Isend",] == calls["MPI_Waitall",] == 150 and max(map(len, calls)) == 1
+    assert (
+        not once("Send", "Ssend", "Comm_size", "Barrier", "Recv") - calls
+        and calls["MPI_Barrier",] == 1
+    )
+    sizes = [4, 8, 12] * 50
+    assert events_of(recording, 0)["Message size sent to node 1"] == summed_up(sizes)
+    assert events_of(recording, 0)["Message size received from all nodes"] == summed_up([*sizes, 4])
+    assert "MPI_Ssend" in recording.warning("not seen to return")
+
+    view = tausample("report", recording.path, "--view", "mpi").stdout
+    waited = re.search(r"Waits Rank\n-+\n *([\d,.]+) +\d+ 0 waits for 1", view)
+    assert float(waited[1].replace(",", "")) > 200
+    assert re.search(r"Last rank Name\n-+\n *[\d,.]+ +1 MPI_Allreduce\(\) in main", view)
+    # The library's frames hang from the program's, with none of ours between.
+    inside = recording.through("MPI_Recv")
+    assert inside and all(has_run(stack, "main", "MPI_Recv") for stack in inside)
+    assert recording.contexts_of("opal_progress")["MPI_Recv"]
+
+    profile = recording.tau_profile()
+    assert profile.groups["MPI_Recv()"] == "MPI" and not [
+        n for n in profile.values if "CALLSITE" in n
+    ]
+    assert profile.events["Message size for all-reduce"] == [1, 4, 4, 4, 16]
+
+
+def test_mpi4py_loads_mpi_late_and_privately(perf):
+    script = (
+        "from mpi4py import MPI; world = MPI.COMM_WORLD; peer = 1 - world.rank\n"
+        "for size in (3, 5): world.Sendrecv(bytes(size), peer, 0, bytearray(9), peer)"
+    )
+    recording = perf.run(*launcher("openmpi", 2), "/usr/bin/python3", "-c", script, rate=None)
+    calls = recording.calls(rank=0)
+    assert (calls["MPI_Init_thread",], calls["MPI_Sendrecv",], calls["MPI_Finalize",]) == (1, 2, 1)
+    assert events_of(recording, 0)["Message size sent to node 1"] == summed_up([3, 5])
+
+
+def test_a_program_without_mpi_finds_none_and_keeps_its_stubs(perf, build):
+    stubs = [build("no_mpi.c", f"-DSTUBS={size}", "-O0", "-shared", "-fPIC") for size in (7, 8)]
+    command = [build("no_mpi.c", "-Wl,-z,now"), *stubs, *stubs]
+    plain = subprocess.check_output(command, text=True)
+    assert perf.run(*command).result.stdout == plain == "0 0 0 7 8 7 8"
+    result = tausample("report", perf.run("true").path, "--view", "mpi", status=2)
+    assert "No call of MPI" in result.stderr
+
+
+@pytest.fixture(scope="module")
+def with_mpi_linked_in(build):
+    libraries = (LIBRARIES / "libmpich.a", "-lhwloc", "-lucp", "-lucs", "-lm")
+    return build("pair.c", "-I/usr/include/x86_64-linux-gnu/mpich", *libraries)
+
+
+def test_an_mpi_inside_the_program_gets_uprobes(bpf, with_mpi_linked_in):
+    recording = bpf.run(*launcher("mpich", 2), with_mpi_linked_in, rate=None)
+    assert recording.calls(rank=0) == once("Init", "Comm_rank", "Comm_size", "Finalize") + Counter(
+        {("MPI_Sendrecv",): 3}
+    )
+    assert events_of(recording, 0)["Message size sent to node 1"] == summed_up([4, 8, 12])
+    hidden = bpf.run("sh", "-c", f"exec {with_mpi_linked_in}", rate=None)
+    assert "--no-preload" in hidden.warning("were not timed")
+
+
+def test_no_preload_uses_uprobes_and_marks_those_it_throttles(bpf, build, start):
+    program = build("pair.c", compiler="mpicc.mpich")
+    run = start(
+        *TAUSAMPLE, "run", "--no-preload", "-o", "out", *launcher("mpich", 1), program, "go"
+    )
+    read_until(run.stdout, "ready")
+    wait_until(lambda: Recording("out").info["throttled"], "polling was throttled")
+    Path("go").touch()
+    assert run.wait() == 0
+    recording = Recording("out")
+    assert recording.info["throttled"] == ["MPI_Iprobe"] and recording.calls()["MPI_Sendrecv",] == 3
+    assert events_of(recording, 0)["Message size received from all nodes"] == summed_up([4, 8, 12])
+    assert "MPI_Iprobe() [THROTTLED]" in tausample("report", "out", "--view", "mpi").stdout
+
+
+def test_hpcc_gives_the_same_results(bpf, monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
+    Path("hpccinf.txt").write_text(
+        (ROOT / "benchmarks/inputs/hpccinf.txt").read_text().replace("3000", "300")
+    )
+
+    def results():
+        text = Path("hpccoutf.txt").read_text()
+        Path("hpccoutf.txt").unlink()
+        return re.findall(
+            r"^(?:Success|HPL_[A-Z]norm.|PTRANS_residual|MPI\w+_Errors)=.*", text, re.MULTILINE
+        )
+
+    command = [*launcher("openmpi", 2), "hpcc"]
+    subprocess.run(list(map(str, command)), check=True)
+    plain, recording = results(), bpf.run(*command, rate=None)
+    assert results() == plain and "Success=1" in plain and len(plain) > 8
+    first, second = (events_of(recording, rank) for rank in (0, 1))
+    sent, received = (f"Message size {way} all nodes" for way in ("sent to", "received from"))
+    for column in (0, 1):
+        assert (
+            first[sent][column] + second[sent][column]
+            == first[received][column] + second[received][column]
+        )

@@ -9,7 +9,7 @@ from typing import NoReturn
 import click
 
 from tausample import __version__
-from tausample.cli import check, config, events, export, info, record, report, run, symbolize
+from tausample.cli import check, config, events, export, info, record, report, run, symbolize, wrap
 from tausample.cli.console import Console
 from tausample.errors import TausampleError
 
@@ -25,7 +25,7 @@ def tausample() -> None:
     """
 
 
-for _module in (run, record, report, export, info, symbolize, check, events, config):
+for _module in (run, record, report, export, info, symbolize, check, events, config, wrap):
     tausample.add_command(_module.command)
 
 

@@ -5,12 +5,18 @@ from pathlib import Path
 
 LIBRARY = Path(__file__).with_name("libtausample.so")
 EMPTY_DEFAULTS = LIBRARY.with_name("tausample_defaults.o")
+# The part that generated wrappers need, for programs that nothing can be preloaded into.
+LINKED_IN = LIBRARY.with_name("tausample_linked.o")
 INCLUDE_DIRECTORY = LIBRARY.with_name("include")
 COLLECTOR_VARIABLE = "TAUSAMPLE_COLLECTOR"
 # Added to the collector's name, it names the socket that hands out arenas.
 ARENA_SOCKET = "-timers-1"
 SETTLE_FUNCTION = "tausample_settle"
 FORWARDING_SECTION = "tausample_forwards"
+
+
+def wrapper_library(name: str) -> str:
+    return f"{LIBRARY.stem}_wrap_{name}{LIBRARY.suffix}"
 
 
 def is_ours(path: str) -> bool:

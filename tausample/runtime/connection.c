@@ -211,7 +211,9 @@ __attribute__((constructor)) static void start(int argc, char **argv, char **var
 		return;
 	find_collector(variables);
 	count_start_up_objects();
+#ifndef LINKED_IN
 	hide_unbacked_wrappers();
+#endif
 	if (!collector[0])
 		return;
 	wipe_at_fork();

@@ -27,6 +27,14 @@ bool is_nested_call(struct name *name, struct caller caller)
 	return false;
 }
 
+struct ts_total *open_outermost(struct thread *thread, struct name *name, struct caller caller)
+{
+	struct ts_total *row = open_wrapped(thread, name, caller);
+
+	outermost.context = row ? row->frame.context : present_context(thread, caller);
+	return row;
+}
+
 void end_outermost_call(void)
 {
 	outermost.caller.sp = 0;
@@ -39,7 +47,7 @@ static struct name *name_of(u32 number)
 
 	if (UNLIKELY(!LOAD(*name)))
 		STORE(*name, timer_name(text_of(wrapper_names + wrapper->function),
-					wrapper->is_shmem ? SHMEM_GROUP : MPI_GROUP, MESSAGE_GROUP_BITS));
+					wrapper->is_shmem ? "SHMEM" CALL_GROUP : "MPI" CALL_GROUP, MESSAGE_GROUP_BITS));
 	return *name;
 }
 
@@ -65,10 +73,8 @@ static void begin(struct thread *thread, struct forwarded *forwarded, u32 number
 	if (!forwarded->is_outermost && !forwarded->reports)
 		return;
 	copy_stack_arguments(&forwarded->call, (const u64 *)caller.sp + 1);
-	if (forwarded->is_outermost) {
-		forwarded->row = open_wrapped(thread, name, caller);
-		outermost.context = forwarded->row ? forwarded->row->frame.context : present_context(thread, caller);
-	}
+	if (forwarded->is_outermost)
+		forwarded->row = open_outermost(thread, name, caller);
 	if (forwarded->reports) {
 		outermost.has_reported = true;
 		forwarded->thread = thread;

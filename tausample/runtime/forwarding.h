@@ -11,8 +11,7 @@
 /* Set in a target whose handles the library that was found first understands. */
 #define HAS_KNOWN_HANDLES (1ULL << 63)
 /* The collector knows a library's function by the last of its groups. */
-#define MPI_GROUP "MPI|TAUSAMPLE_CALL"
-#define SHMEM_GROUP "SHMEM|TAUSAMPLE_CALL"
+#define CALL_GROUP "|TAUSAMPLE_CALL"
 
 struct wrapper {
 	u32 symbol, function; /* offsets in wrapper_names */
@@ -46,6 +45,7 @@ struct forwarded {
 
 /* Whether the thread is inside a timed call of either library. If not, it is from now on. */
 bool is_nested_call(struct name *name, struct caller caller);
+struct ts_total *open_outermost(struct thread *thread, struct name *name, struct caller caller);
 void end_outermost_call(void);
 
 /* next_definitions.c */

@@ -1,0 +1,44 @@
+"""Runs the user's C compiler."""
+
+import os
+import shlex
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from tausample.errors import TausampleError
+
+_SECONDS = 300
+
+
+class Compiler:
+    def __init__(self, flags: Sequence[str]) -> None:
+        try:
+            self._program = shlex.split(os.environ.get("CC", "")) or ["gcc"]
+        except ValueError as error:
+            raise TausampleError(
+                f"CC cannot be read: {error}.", "Give a command, or unset it."
+            ) from error
+        self._flags = flags
+
+    def run(self, *arguments: str | Path) -> tuple[bool, str]:
+        """Whether it succeeded, and what it said."""
+        try:
+            result = subprocess.run(
+                [*self._program, "-w", *self._flags, *arguments],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_SECONDS,
+                env=os.environ | {"LC_ALL": "C"},
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            cause = getattr(error, "strerror", None) or "it takes too long"
+            raise TausampleError(
+                f"Cannot run {self._program[0]}: {cause}.", "Install gcc, or name one in CC."
+            ) from error
+        return not result.returncode, os.fsdecode(result.stderr)
+
+
+def first_error(messages: str) -> str:
+    lines = [line for line in messages.splitlines() if not line.startswith(".")] or ["no message"]
+    return next((line for line in lines if "error" in line), lines[-1]).strip()[:300].rstrip(".")
