@@ -70,8 +70,9 @@ def declared_in(headers: Sequence[str], compiler: Compiler, scratch: Path) -> li
             "This compiler cannot list declarations.", "Set CC to gcc, or a wrapper of it."
         )
     if not is_read:
+        problem = re.sub(rf"^{re.escape(str(source))}:\d+:\d+: ", "", first_error(messages))
         raise TausampleError(
-            f"The header does not compile as C: {first_error(messages).removeprefix(f'{source}:')}.",
+            f"The header does not compile as C: {problem}.",
             "Give -I and -D flags after --, or the library's compiler in CC.",
         )
     tops = [Path(line[2:]).resolve() for line in messages.splitlines() if line.startswith(". ")]

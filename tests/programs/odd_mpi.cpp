@@ -31,6 +31,11 @@ static void exchange(int tag)
     }
 }
 
+static void throw_code(MPI_Comm *, int *code, ...)
+{
+    throw *code;
+}
+
 static __attribute__((noinline)) void from_deeper()
 {
     volatile char room[2000] = {};
@@ -56,7 +61,7 @@ int main(int argc, char **argv)
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     if (MPI_Send(&word, 1, MPI_DATATYPE_NULL, 1 - rank, 0, MPI_COMM_WORLD) == MPI_SUCCESS)
         abort();
-    MPI_Comm_create_errhandler([](MPI_Comm *, int *code, ...) { throw *code; }, &thrower);
+    MPI_Comm_create_errhandler(throw_code, &thrower);
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, thrower);
     try {
         MPI_Ssend(&word, 1, MPI_INT, 99, 0, MPI_COMM_WORLD);
