@@ -12,6 +12,7 @@ PACKAGE = Path(__file__).resolve().parent / "tausample"
 BPF_OBJECT = PACKAGE / "bpf/tausample.bpf.o"
 UNWINDER = PACKAGE / "symbolize/unwind/libtausample_unwind.so"
 RUNTIME = PACKAGE / "runtime/libtausample.so"
+HEAP_WRAPPERS = PACKAGE / "runtime/libtausample_memory.so"
 EMPTY_DEFAULTS = PACKAGE / "runtime/tausample_defaults.o"
 SYSCALL_NAMES = PACKAGE / "bpf/syscall_names.txt"
 _EXPORTED = re.compile(r"^(?:EXPORT\([^,]+, |NEEDLESS\(|UNSUPPORTED\()(\w+)", re.MULTILINE)
@@ -55,6 +56,13 @@ def library_command(sources: Path, output: Path, *flags: str) -> list[str]:
     ]
 
 
+def _heap_wrappers_command() -> list[str]:
+    """With no symbol versions, it loads under musl too. Before glibc 2.34, dlsym is in libdl."""
+    flags = ("-nostdlib", "-fno-stack-protector", "-fvisibility=hidden", "-ffunction-sections")
+    link = "-Wl,-z,now,-z,nodelete,--gc-sections,--no-as-needed,-l:libdl.so.2"
+    return library_command(RUNTIME.parent / "memory", HEAP_WRAPPERS, *flags, link)
+
+
 def _empty_defaults() -> str:
     """Assembly that defines TAU's functions weakly, as returning 0."""
     sources = "".join(path.read_text() for path in sorted(RUNTIME.parent.glob("*.c")))
@@ -75,12 +83,13 @@ def build(warnings_are_errors: bool = False) -> list[Path]:
         _bpf_command(),
         library_command(UNWINDER.parent, UNWINDER),
         library_command(RUNTIME.parent, RUNTIME, *runtime_flags, runtime_link),
+        _heap_wrappers_command(),
     ):
         subprocess.run([*command, *warnings], check=True)
     assemble = [*_compiler(), "-c", "-x", "assembler", "-", "-o", str(EMPTY_DEFAULTS)]
     subprocess.run(assemble, input=_empty_defaults(), text=True, check=True)
     SYSCALL_NAMES.write_text(_syscall_names())
-    return [BPF_OBJECT, UNWINDER, RUNTIME, EMPTY_DEFAULTS, SYSCALL_NAMES]
+    return [BPF_OBJECT, UNWINDER, RUNTIME, HEAP_WRAPPERS, EMPTY_DEFAULTS, SYSCALL_NAMES]
 
 
 if __name__ == "__main__":

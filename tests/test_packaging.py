@@ -58,10 +58,11 @@ def test_the_wheel_holds_native_code_for_old_systems(sources):
     zipfile.ZipFile(wheel).extractall("unpacked")
     assert Path("unpacked/tausample/bpf/tausample.bpf.o").exists()
     libraries = list(Path("unpacked").rglob("*.so"))
-    assert len(libraries) == 2
+    assert len(libraries) == 3
     needs = subprocess.check_output(["readelf", "-V", "-d", *libraries], text=True)
     assert max(map(int, re.findall(r"GLIBC_2\.(\d+)", needs))) <= 28
     assert set(re.findall(r"Shared library: \[(.*)\]", needs)) <= {
         "libc.so.6",
+        "libdl.so.2",
         "ld-linux-x86-64.so.2",
     }

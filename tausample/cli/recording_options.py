@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from tausample.cli.options import F, Number, together
+from tausample.errors import TausampleError
 from tausample.sampler.options import (
     DEFAULT_FREQUENCY,
     GAUGES,
@@ -78,6 +79,11 @@ def recording_options(function: F) -> F:
                 help="Your own probe, in BCC's C.",
             ),
             click.option("--io", is_flag=True, help="Record bytes read and written, by file."),
+            click.option(
+                "--memory",
+                is_flag=True,
+                help="Record allocations, the peak and leaks (`run` only).",
+            ),
             click.option("--gauges", is_flag=True, help="Record memory, system load and energy."),
             click.option(
                 *("--probe", "probes"),
@@ -171,6 +177,22 @@ def _metrics(lists: Sequence[str], settings: Sequence[str]) -> tuple[str, ...]:
     )
 
 
+def _with_memory(options: Options, given: dict[str, Any]) -> Options:
+    """It takes the preloaded wrappers. Without them the flag is refused, and a setting ignored."""
+    if given.get("preload"):
+        return dataclasses.replace(options, tracks_memory=options.tracks_memory or given["memory"])
+    cause, cure = (
+        ("which --no-preload forbids", "Leave out --no-preload.")
+        if "preload" in given
+        else ("which a running process cannot get", "Start it with `tausample run --memory`.")
+    )
+    reason = f"needs a preloaded library, {cause}."
+    if given["memory"]:
+        raise TausampleError(f"--memory {reason}", f"{cure} --gauges gives resident memory.")
+    ignored = (f"The heap is not tracked: that {reason} {cure}",) * options.tracks_memory
+    return dataclasses.replace(options, tracks_memory=False, warnings=options.warnings + ignored)
+
+
 def to_options(given: dict[str, Any], programs: Sequence[str]) -> Options:
     """`programs` are the words that may name the program, beside which tau.conf may lie."""
     from tausample.sampler import select_file, tau_settings
@@ -212,4 +234,4 @@ def to_options(given: dict[str, Any], programs: Sequence[str]) -> Options:
         from tausample.cli import profile_directory
 
         profile_directory.check(options.profile_directory)
-    return options
+    return _with_memory(options, given)

@@ -59,9 +59,11 @@ def event_name(
     data: "Measurements", event: int, node: int, whole_paths: bool, most: int | None = None
 ) -> str:
     """With a node, it names the last `most` timers that the event happened under."""
+    from tausample.profile.heap import title  # the receipt does without pandas
+
     name, timers = data.event_names[event], list[str]()
     while node > ROOT or (node == ROOT and not timers):
         timers.append(site_name(data.tree.sites[node], whole_paths))
         node = data.tree.parents[node]
-    text = printable(name.text).replace("=>", "= >") + THROTTLED * name.throttled
+    text = printable(title(name, whole_paths)).replace("=>", "= >") + THROTTLED * name.throttled
     return f"{text} : {' => '.join(reversed(timers[:most]))}" if timers else text

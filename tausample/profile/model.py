@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tausample import moments
-from tausample.profile import derived, events, selection
+from tausample.profile import derived, events, heap, selection
 from tausample.profile.measurements import Measurements
 from tausample.profile.tree import Site
 from tausample.ranges import Ranges
@@ -75,9 +75,27 @@ class Profile:
     @functools.cached_property
     def events(self) -> pd.DataFrame:
         totals, names = events.totals(self._data), self._data.event_names
-        texts = pd.Series([names[event].text for event in totals["event"].tolist()], dtype=object)
+        title = functools.cache(lambda event: heap.title(names[event], whole_paths=True))
+        texts = pd.Series(list(map(title, totals["event"].tolist())), dtype=object)
         place = {"thread": totals["thread"], "name": texts, "node": totals["node"]}
         return pd.DataFrame(place | moments.described(totals))
+
+    @functools.cached_property
+    def heap(self) -> pd.DataFrame:
+        origins, totals = heap.totals(self._data, ["thread", "node"])
+
+        def described(origin: heap.Origin) -> tuple[object, ...]:
+            site, line = origin.path[-1] if origin.path else None, origin.line
+            position = (line.file, line.line) if line else (None, 0)
+            path = tuple((each.function, each.file, each.line) for each in origin.path)
+            return origin.kind, site and site.function, *position, path
+
+        columns = ["kind", "function", "file", "line", "path"]
+        table = pd.DataFrame(list(map(described, origins)), columns=columns).iloc[totals["origin"]]
+        table.insert(0, "thread", totals["thread"])
+        table.insert(1, "node", totals["node"])
+        amounts = {"count": totals["count"], "bytes": np.rint(totals["sum"]).astype(np.int64)}
+        return table.assign(**amounts).reset_index(drop=True)
 
     def select(
         self,

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 LIBRARY = Path(__file__).with_name("libtausample.so")
+MEMORY_LIBRARY = LIBRARY.with_name("libtausample_memory.so")
 EMPTY_DEFAULTS = LIBRARY.with_name("tausample_defaults.o")
 INCLUDE_DIRECTORY = LIBRARY.with_name("include")
 COLLECTOR_VARIABLE = "TAUSAMPLE_COLLECTOR"
@@ -31,3 +32,9 @@ def program_environment(
         if not environment.keys() & {b"KOKKOS_TOOLS_LIBS", b"KOKKOS_PROFILE_LIBRARY"}:
             added[b"KOKKOS_TOOLS_LIBS"] = bytes(preloaded)
     return {**environment, **added}
+
+
+def with_heap_wrappers(environment: Mapping[bytes, bytes], preloaded: Path) -> dict[bytes, bytes]:
+    """They come first, so that they stand before an allocator that the user preloads."""
+    wrappers = bytes(preloaded.with_name(MEMORY_LIBRARY.name))
+    return {**environment, b"LD_PRELOAD": wrappers + b":" + environment[b"LD_PRELOAD"]}

@@ -33,6 +33,7 @@ enum ts_row_kind {
 	TS_KIND_SHADOWED,
 	TS_KIND_PRIVATE,
 	TS_KIND_COUNTS, /* of the context `subject`: words like `elapsed`, from the row's second on */
+	TS_KIND_MEMORY = 16, /* values, as of an event; see heap.h */
 };
 
 enum ts_flat_state { TS_FLAT_ON, TS_FLAT_THROTTLED, TS_FLAT_EXCLUDED };
@@ -99,7 +100,8 @@ struct ts_settings {
 	u32 image;
 	u32 slot_count;
 	u32 uses_tsc, by_call_site;
-	u32 counter_count, padding;
+	u32 counter_count;
+	u32 heap_page; /* where in the arena a struct ts_heap lies; 0 for none */
 };
 
 struct ts_counts {

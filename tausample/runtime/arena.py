@@ -38,8 +38,9 @@ class Reading(NamedTuple):
 
 
 class Arena:
-    def __init__(self, settings: Mapping[str, int]) -> None:
+    def __init__(self, settings: Mapping[str, int], heap_bytes: int = 0) -> None:
         self.size = layouts.ARENA.itemsize + (_LOG_BYTES if settings["shortest_logged"] else 0)
+        heap_start, self.size = self.size, self.size + heap_bytes
         self.fd = os.memfd_create("tausample-timers", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
         try:
             os.ftruncate(self.fd, self.size)
@@ -52,6 +53,8 @@ class Arena:
         whole = np.frombuffer(self._memory, layouts.ARENA, 1)
         for name, value in settings.items():
             whole["settings"][name] = value
+        whole["settings"]["heap_page"] = heap_start // mmap.PAGESIZE if heap_bytes else 0
+        self.heap = memoryview(self._memory)[heap_start:]
         self._counts, self._toggles = whole["counts"], whole["toggles"][0]
         self._entries, self._owners = whole["entries"][0], whole["owners"][0]
         self._names, self._rows = whole["names"][0], whole["pages"][0]
@@ -158,10 +161,10 @@ class Arena:
         """The count is written last and read first, so a value is never left without one."""
         counts = self._growth(rows, "calls", self._rows["calls"][rows])
         rows, entries, counts = rows[counts > 0], entries[counts > 0], counts[counts > 0]
-        own = self._columns(rows, "kind name parent first sum squares min max")
+        own = self._columns(rows, "kind name subject parent first sum squares min max")
         distance, squares = (self._growth(rows, name, own[name]) for name in ("sum", "squares"))
         return {
-            **{name: own[name] for name in ("kind", "name", "min", "max")},
+            **{name: own[name] for name in ("kind", "name", "subject", "min", "max")},
             "entry": entries,
             "context": own["parent"],
             "count": counts,
@@ -187,6 +190,12 @@ class Arena:
         growth = self._growth(rows, "counts", (words >> 1) + (words & 1) * now.reshape(words.shape))
         columns = dict(zip(tables.counter_columns(layouts.MAX_COUNTERS), growth.T, strict=True))
         return columns | {"entry": entries, "context": self._rows["subject"][rows]}
+
+    def read_memory_values(self, entries: list[int]) -> Table:
+        """With the columns of a reading's events."""
+        rows, owners = self._rows_of(entries)
+        is_memory = self._rows["kind"][rows] == Kind.MEMORY
+        return self._read_events(rows[is_memory], owners[is_memory])
 
     def exclude(self, flat_row: int, context: int) -> None:
         """Makes the runtime skip a timer. The row may have gone to another thread meanwhile."""

@@ -2,7 +2,7 @@
 /* What a program records besides time: events, metadata, and remarks for the receipt. */
 #include "runtime.h"
 
-static __attribute__((noinline)) void add_value(struct ts_total *row, double value)
+__attribute__((noinline)) void add_value(struct ts_total *row, double value)
 {
 	if (!row->calls)
 		row->first = row->min = row->max = value;

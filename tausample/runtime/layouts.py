@@ -30,6 +30,7 @@ class Kind(enum.IntEnum):
     SHADOWED = 9
     PRIVATE = 10
     COUNTS = 11
+    MEMORY = 16
 
 
 class FlatState(enum.IntEnum):
@@ -81,7 +82,7 @@ ENTRY = _structure(
 )
 SETTINGS = np.dtype(
     _words("u8", "begin clock throttle_calls throttle_ticks salt shortest_logged")
-    + _words("u4", "image slot_count uses_tsc by_call_site counter_count padding")
+    + _words("u4", "image slot_count uses_tsc by_call_site counter_count heap_page")
 )
 COUNTS = np.dtype(
     _words("i8", "calls_lost calls_in_signals values_not_finite toggles name_bytes call_ticks")

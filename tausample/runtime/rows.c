@@ -113,7 +113,8 @@ static bool join(struct thread *thread, u64 sp)
 		return false;
 	}
 	thread->admitted_in = process.generation + 1;
-	if (process.settings.uses_tsc && !process.settings.by_call_site && !process.settings.counter_count)
+	if (process.settings.uses_tsc && !process.settings.by_call_site && !process.settings.counter_count &&
+	    !process.settings.heap_page)
 		thread->quick_in = thread->admitted_in;
 	ADD(counts->calls_in_signals, __atomic_exchange_n(&process.early_calls, 0, __ATOMIC_RELAXED));
 	ADD(counts->calls_lost, __atomic_exchange_n(&process.early_losses, 0, __ATOMIC_RELAXED));

@@ -67,7 +67,10 @@ struct name {
 	u64 hash;
 	struct name *next[2];
 	u64 published; /* the generation, and the offset in that arena */
-	u64 group_bits;
+	union {
+		u64 group_bits;
+		s64 live_bytes; /* of an allocation class */
+	};
 	struct name *group; /* the first in `detail` */
 	u32 kind;
 	u32 length;
@@ -272,9 +275,16 @@ void close_wrapped(struct thread *thread, struct ts_total *opened);
 
 /* events.c */
 
+/* Floating-point exceptions must be hidden. */
+void add_value(struct ts_total *row, double value);
 void trigger(struct name *event, double value, struct caller caller);
 void set_metadata(struct text key, struct text value);
 void remark(u32 kind, const char *text);
+
+/* heap.c */
+
+/* Under --memory, for the innermost timer. */
+void note_heap_at_edge(struct thread *thread, bool is_entry);
 
 /* tau_api.c */
 

@@ -37,6 +37,8 @@ static void count_row(struct thread *thread, const struct ts_total *row, u64 sig
 
 void close_top(struct thread *thread, struct moment now)
 {
+	if (UNLIKELY(process.settings.heap_page))
+		note_heap_at_edge(thread, false);
 	count_row(thread, thread->top, 1);
 	close_innermost(thread, now);
 }
@@ -67,6 +69,8 @@ void open_timer(struct thread *thread, struct call call, bool is_new_call)
 	flat->skipped = 0;
 	open_row(thread, row, call, now);
 	count_row(thread, row, -1ULL);
+	if (UNLIKELY(process.settings.heap_page))
+		note_heap_at_edge(thread, true);
 }
 
 void abandon_down_to(struct thread *thread, const struct ts_total *last)

@@ -19,6 +19,7 @@ from tausample.runtime.layouts import Kind
 from tausample.runtime.ticks import Ticks
 from tausample.sampler import address_space, procfs
 from tausample.sampler.context_log import ContextLog
+from tausample.sampler.memory import Memory
 from tausample.sampler.options import Options
 from tausample.sampler.pauses import Pauses
 from tausample.sampler.processes import Process, Processes, Thread
@@ -76,6 +77,7 @@ class InProcess:
         self._logs: dict[int, ContextLog] = {}  # by thread
         self._has_logs = slots_fd is None and (options.is_sampling or options.measures_waits)
         self._remarks: dict[int, dict[str, None]] = {kind: {} for kind in _REMARKS}
+        self._memory = Memory(options, services.tree, services.stacks)
         self.losses: Counter[str] = Counter()
         # How soon the logs must be read again; None if there are none.
         self.log_interval: int | None = None
@@ -102,11 +104,12 @@ class InProcess:
         self.finish(process)  # if we missed its exec
         try:
             settings = self._settings(process)
-            arena = Arena(settings)
+            arena = Arena(settings, self._memory.heap_bytes)
         except OSError as error:
             self._services.note(f"No memory for a process's own timers: {error.strerror}.")
             return
         self._clients[process] = _Client(process, arena)
+        self._memory.start(process, arena)
         self.log_interval = _LOG_INTERVALS[0] if self._has_logs else None
         sizes = struct.pack("QQ", arena.size, settings["slot_count"] * layouts.SLOT.itemsize)
         fds = [arena.fd] if self._slots_fd is None else [arena.fd, self._slots_fd]
@@ -189,6 +192,7 @@ class InProcess:
         )
         self._define(client, reading.new_timers, is_last)
         self._take(client, reading)
+        self._memory.read(process, client.arena, client.threads, is_last)
         if services.counter_count and self._slots_fd is not None:
             ids = {entry: thread.record.id for entry, thread in client.threads.items()}
             counts = client.arena.read_counts({e: services.counts_of(t) for e, t in ids.items()})
@@ -217,6 +221,8 @@ class InProcess:
                 timer = services.timers.function(space, subject, cost)
             if timer == HIDDEN and kind == Kind.FLAT:
                 arena.exclude(row, context)
+            elif timer == HIDDEN:
+                self._memory.hide(client.process, context)
             frame = services.stacks.user_frame(space, call_site - 1) if call_site and timer else 0
             services.tree.define(context, parent, timer, frame)
             client.words.add(context)
@@ -259,6 +265,8 @@ class InProcess:
     def read_all(self, is_last: bool) -> None:
         for process in self._clients:
             self.read(process, is_last=is_last)
+        for process in self._services.processes.by_pid.values() if is_last else ():
+            self._memory.finish(process)
 
     def make_room(self) -> None:
         """A storm of short threads would use up the entries within one slice."""
@@ -269,6 +277,7 @@ class InProcess:
     def finish(self, process: Process, gone_at: int | None = None) -> None:
         """For a process that has ended or called exec, while its mappings are still known."""
         self.read(process, gone_at, is_last=True)
+        self._memory.finish(process, has_called_exec=bool(process.live_threads))
         if (client := self._clients.pop(process, None)) is None:
             return
         self._services.tree.retire(list(client.words))
@@ -278,7 +287,7 @@ class InProcess:
         self.losses["timer_processes_lost"] += not client.arena.count("pid")
 
     def warnings(self) -> list[str]:
-        return [
+        return self._memory.warnings() + [
             _REMARKS[Kind(kind)].format(listed([f"'{name}'" for name in names]))
             for kind, names in self._remarks.items()
             if names

@@ -100,6 +100,7 @@ def _preloadable_runtime() -> Iterator[Path]:
         return
     with tempfile.TemporaryDirectory(prefix="tausample-", dir="/tmp") as folder:
         os.chmod(folder, 0o755)
+        shutil.copy(runtime.MEMORY_LIBRARY, folder)
         yield Path(shutil.copy(runtime.LIBRARY, folder))
 
 
@@ -202,6 +203,8 @@ def run(command: Sequence[str], options: Options, say: Messages) -> int:
         name = f"tausample-{os.urandom(12).hex()}"
         library = cleanup.enter_context(_preloadable_runtime()) if options.preloads else None
         environment = runtime.program_environment(_original_environment(), library, name)
+        if library and options.tracks_memory:
+            environment = runtime.with_heap_wrappers(environment, library)
         # With nobody listening, a new process does not wait.
         report_in = _listen(name) if options.wants_uprobes else None
         arena_requests = _listen(name + runtime.ARENA_SOCKET)

@@ -40,6 +40,9 @@ class Options:
     measures_waits: bool = True
     times_kernel: bool = False
     tracks_io: bool = False
+    tracks_memory: bool = False
+    memory_classes: frozenset[str] | None = None  # None for all
+    classes_have_context: bool = False
     tracepoints: tuple[str, ...] = ()
     kprobes: tuple[str, ...] = ()
     site_probe: Path | None = None

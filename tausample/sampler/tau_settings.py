@@ -159,6 +159,19 @@ def _metrics(settings: _Settings) -> tuple[str, ...]:
     return tuple(re.sub(r"\\(.)", r"\1", name.strip()) for name in names)
 
 
+def _memory(settings: _Settings, options: Options) -> Options:
+    asks = [settings.switch(name) for name in ("TAU_TRACK_HEAP", "TAU_TRACK_MEMORY_LEAKS")]
+    classes = settings.text("TAU_MEM_CLASSES") or "all"
+    # A colon parts two names, but C++'s pair of them does not.
+    names = frozenset(name.strip() for name in re.split(r",|(?<!:):(?!:)", classes))
+    return dataclasses.replace(
+        options,
+        tracks_memory=any(asks),
+        memory_classes=None if classes == "all" else names,
+        classes_have_context=bool(settings.switch("TAU_MEM_CONTEXT")),
+    )
+
+
 def _profile_directory(settings: _Settings) -> Path | None:
     folder, wanted = settings.text("PROFILEDIR"), settings.switch("TAU_PROFILE")
     kind = (settings.text("TAU_PROFILE_FORMAT") or "profile").lower()
@@ -189,7 +202,7 @@ def read(
         raise settings.refuse("TAU_SELECT_FILE", "a file that exists")
     sources = {"tausample Settings File": str(conf)} if conf else {}
     options = dataclasses.replace(
-        _sampling(settings, options),
+        _memory(settings, _sampling(settings, options)),
         metrics=_metrics(settings),
         gauges=tuple(gauge for gauge, name in GAUGES.items() if settings.switch(name)),
         tracks_io=bool(settings.switch("TAU_TRACK_IO_PARAMS")),

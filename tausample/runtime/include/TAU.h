@@ -140,6 +140,9 @@ TAUSAMPLE_PROCEDURE(Tau_track_class_deallocation, (const char *name, size_t size
 TAUSAMPLE_PROCEDURE(Tau_start_class_allocation, (const char *name, size_t size, int in_parent),
 		    (name, size, in_parent))
 TAUSAMPLE_PROCEDURE(Tau_stop_class_allocation, (const char *name, int record), (name, record))
+TAUSAMPLE_PROCEDURE(Tau_start_class_deallocation, (const char *name, size_t size, int in_parent),
+		    (name, size, in_parent))
+TAUSAMPLE_PROCEDURE(Tau_stop_class_deallocation, (const char *name, int record), (name, record))
 
 #ifdef __cplusplus
 }

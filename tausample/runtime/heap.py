@@ -1,0 +1,105 @@
+"""The collector's side of heap.h. As with the rest of an arena, nothing in it is trusted."""
+
+import enum
+import resource
+
+import numpy as np
+
+from tausample import tables
+from tausample.tables import Array, Table
+
+SHARDS = 64
+SITE_BITS = 18
+SITES = 1 << SITE_BITS
+SITE_BUCKETS = 16384
+SITE_FRAMES = 8 << 20
+LONGEST_PATH = 128
+MARK_SHIFT = 48
+CUT_FRAME = 1
+TABLE_BITS = 63
+_LARGEST_TABLE_ROOM = 4 << 30
+
+
+class Value(enum.IntEnum):
+    ALLOCATE = 0
+    FREE = 1
+    IN_USE = 2
+    AT_ENTRY = 3
+    AT_EXIT = 4
+    INCREASE = 5
+    DECREASE = 6
+    CLASS = 7
+    CLASS_IF_LISTED = 8
+    CLASS_LIVE = 9
+    NOT_TRACKED = 10
+
+
+SITE = np.dtype(
+    [
+        *((name, "u8") for name in ("key", "context")),
+        *((name, "i8") for name in ("bytes", "bytes_at_peak", "peak")),
+        *((name, "u4") for name in ("first_frame", "depth")),
+        ("next", "u4", 2),
+        ("padding", "u8"),
+    ]
+)
+BLOCK = np.dtype([("address", "u8"), ("word", "u8")])
+SHARD = np.dtype([("table", "u8"), ("count", "u8"), ("lock", "u4"), ("padding", "u4", 11)])
+_COUNTS = "in_use peak table_room table_bytes blocks_lost stacks_cut site_count frame_count"
+HEAP = np.dtype(
+    [
+        *((name, "i8") for name in (*_COUNTS.split(), "has_exited")),
+        ("padding", "u1", 4096 - 9 * 8),
+        ("shards", SHARD, SHARDS),
+        ("buckets", "u4", SITE_BUCKETS),
+        ("sites", SITE, SITES),
+        ("frames", "u8", SITE_FRAMES),
+    ]
+)
+
+
+def size() -> int:
+    """Address space, of which only what is used takes memory. Under `ulimit -v` it is less."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    room = _LARGEST_TABLE_ROOM if limit == resource.RLIM_INFINITY else limit // 64 & -4096
+    return HEAP.itemsize + min(room, _LARGEST_TABLE_ROOM)
+
+
+class Heap:
+    def __init__(self, memory: memoryview) -> None:
+        self._whole = np.frombuffer(memory, HEAP, 1)
+        self._sites, self._frames = self._whole["sites"][0], self._whole["frames"][0]
+        self._places = np.frombuffer(memory, BLOCK, offset=HEAP.itemsize)
+        self._whole["table_room"] = self._places.nbytes
+
+    def count(self, name: str) -> int:
+        return int(self._whole[name][0])
+
+    def path_of(self, site: int) -> list[int]:
+        """Innermost first."""
+        first, depth = int(self._sites["first_frame"][site]), int(self._sites["depth"][site])
+        frames: list[int] = self._frames[first : first + min(depth, LONGEST_PATH + 1)].tolist()
+        return frames
+
+    def contexts_of(self, sites: Array) -> Array:
+        contexts: Array = self._sites["context"][sites]
+        return contexts
+
+    def at_peak(self) -> Table:
+        """Columns site and bytes."""
+        sites = self._sites[: max(self.count("site_count"), 0) + 1].copy()
+        held = np.where(sites["peak"] == self.count("peak"), sites["bytes_at_peak"], sites["bytes"])
+        return tables.take({"site": np.arange(len(sites)), "bytes": held}, held > 0)
+
+    def blocks_in(self, shard: int) -> Table:
+        """Columns site and bytes, with a row for each live block."""
+        word = int(self._whole["shards"]["table"][0, shard])
+        first = (word & ~TABLE_BITS) // BLOCK.itemsize
+        places = self._places[first : first + (1 << (word & TABLE_BITS) if word else 0)]
+        blocks = places[places["address"] != 0]
+        # A process that is killed while it moves a block leaves it in both places.
+        words = blocks["word"][np.unique(blocks["address"], return_index=True)[1]]
+        return {
+            "site": (words % SITES).astype(np.int64),
+            "bytes": (words >> SITE_BITS).astype(np.int64) - 1,
+        }
