@@ -7,6 +7,7 @@ import tempfile
 from benchmarks import (
     kernel_cost,
     many_probes,
+    memory_cost,
     sample_cost,
     size_and_report,
     start_up,
@@ -20,6 +21,7 @@ BENCHMARKS = {
     "timed-call": timed_call.measure,
     "many-probes": many_probes.measure,
     "kernel-cost": kernel_cost.measure,
+    "memory-cost": memory_cost.measure,
     "start-up": start_up.measure,
     "size-and-report": size_and_report.measure,
     "unwind-tables": unwind_tables.measure,

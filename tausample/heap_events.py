@@ -1,6 +1,11 @@
 """The names under which recordings hold the events on memory. Most are TAU's."""
 
-# These have the stack of their call, and values in bytes.
+import functools
+import os
+import re
+
+# These have values in bytes. The stacks of the first two hold only the frames that may be the
+# program's line; those of the rest are whole.
 ALLOCATE, FREE = "Heap Allocate", "Heap Free"
 NEVER_FREED = "Heap Never Freed"  # a value for each block, once its process has called exit
 STILL_IN_USE = "Heap Still in Use"  # the same for a process that has not
@@ -15,3 +20,14 @@ KILOBYTE = 1024
 
 # Before an allocation class's name.
 CLASS_ALLOCATE, CLASS_FREE, CLASS_LIVE = "alloc ", "free ", "live "
+
+_RUNTIME_LIBRARY = re.compile(
+    r"ld-(linux|musl|\d)|lib(c|m|dl|rt|pthread|resolv|nss_\w+|gcc_s|stdc\+\+|c\+\+|c\+\+abi"
+    r"|gfortran|ifcore\w*|flang\w*|gomp|omp|iomp5|[alt]san|clang_rt)[.-]"
+)
+
+
+@functools.cache
+def is_runtime_library(path: str | None) -> bool:
+    """A line in a language's own library is never the program's."""
+    return bool(_RUNTIME_LIBRARY.match(os.path.basename(path or "")))

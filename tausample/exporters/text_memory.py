@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,14 @@ from tausample.profile.views import Summary
 from tausample.tables import Array, Table
 
 _MOST_CALLERS = 8
+_LINES_IN_PATH = 3
 Rows = list[tuple[Sequence[str], str]]
+
+
+class _Path(NamedTuple):
+    size: int
+    blocks: int
+    lines: tuple[str, ...]
 
 
 def _amount(value: float) -> str:
@@ -29,7 +37,7 @@ def _short(site: Site) -> str:
 
 
 def _place(origin: heap.Origin) -> str:
-    return _short(origin.path[-1]) if origin.path else "[while paused, or with no room for a path]"
+    return _short(origin.path[-1]) if origin.path else "[other paths]"
 
 
 def _timer_path(data: Measurements, node: int) -> str:
@@ -57,17 +65,15 @@ def _tuples(table: Table, *names: str) -> Iterator[tuple[int, ...]]:
     return zip(*(np.rint(table[name]).astype(np.int64).tolist() for name in names), strict=True)
 
 
-def _peaks(data: Measurements) -> list[tuple[float, int, int, Array]]:
-    """Each process's, the highest first: bytes, the row of that value, a thread, all its threads."""
-    values, found = _values_of(data, heap_events.IN_USE), []
-    by_thread = np.argsort(values["thread"], kind="stable")
+def _peaks(data: Measurements, values: Table) -> list[tuple[int, Array]]:
+    """For each process, the highest first: the row of its highest value, and its threads."""
+    found, by_thread = [], np.argsort(values["thread"], kind="stable")
     for _, threads in data.threads.groupby(["rank", "process"]):
         ids = threads.index.to_numpy()
         span = values["thread"].searchsorted([ids.min(), ids.max() + 1], sorter=by_thread)
         if len(rows := by_thread[slice(*span)]):
-            row = int(rows[values["max"][rows].argmax()])
-            found.append((values["max"][row] * heap_events.KILOBYTE, row, int(ids[0]), ids))
-    return sorted(found, key=lambda each: -each[0])
+            found.append((int(rows[values["max"][rows].argmax()]), ids))
+    return sorted(found, key=lambda each: -values["max"][each[0]])
 
 
 def _process_name(data: Measurements, thread: int) -> str:
@@ -80,21 +86,20 @@ def _process_name(data: Measurements, thread: int) -> str:
 def _peak_tables(
     data: Measurements, origins: list[heap.Origin], totals: Table, layout: Layout
 ) -> Iterator[str]:
-    values, peaks = _values_of(data, heap_events.IN_USE), _peaks(data)
-    rows: Rows = []
-    for size, row, thread, _ in peaks:
+    values = _values_of(data, heap_events.IN_USE)
+    peaks, rows = _peaks(data, values), Rows()
+    for row, threads in peaks:
         timers = _timer_path(data, values["node"][row])
         when = data.slices[values["slice"][row]].mean() / 1e9
-        name = _process_name(data, thread) + f", under {timers}" * bool(timers)
-        rows.append(([_amount(size), f"{when:.1f}"], name))
+        name = _process_name(data, threads[0]) + f", under {timers}" * bool(timers)
+        rows.append(([_amount(values["max"][row] * heap_events.KILOBYTE), f"{when:.1f}"], name))
     yield from _table("Peak of the heap", ("Bytes", "At (s)"), "Process", rows, layout)
-    held: Counter[str] = Counter()
-    for thread, origin, size in _tuples(totals, "thread", "origin", "sum") if peaks else ():
-        if origins[origin].kind == "peak" and thread == peaks[0][2]:
-            held[_place(origins[origin])] += size
-    rows = [([_amount(n), f"{100 * n / held.total():.1f}"], at) for at, n in held.most_common()]
-    title = f"Held at the peak of {_process_name(data, peaks[0][2])}" if peaks else ""
-    yield from _table(title, ("Bytes", "%"), "Allocated at", rows, layout)
+    for _, threads in peaks[:1]:
+        own = tables.take(totals, np.isin(totals["thread"], threads))
+        if paths := _paths(data, origins, own, "peak"):
+            total = counted(sum(path.size for path in paths), "byte")
+            title = f"Held at the peak of {_process_name(data, threads[0])}: {total}"
+            yield from _path_table(title, paths, layout, has_blocks=False)
 
 
 def _by_line(origins: list[heap.Origin], totals: Table, kind: str) -> Rows:
@@ -116,10 +121,8 @@ def _path_lines(origin: heap.Origin, timers: str) -> list[str]:
     return [first, *callers, *[f"  under {timers}"] * bool(timers)]
 
 
-def _paths(
-    data: Measurements, origins: list[heap.Origin], totals: Table, kind: str
-) -> list[tuple[int, int, tuple[str, ...]]]:
-    """Bytes, blocks and the lines of a path, the most bytes first."""
+def _paths(data: Measurements, origins: list[heap.Origin], totals: Table, kind: str) -> list[_Path]:
+    """The most bytes first."""
     is_meant = np.array([origin.kind == kind for origin in origins], bool)[totals["origin"]]
     rows = moments.merge_by(tables.take(totals, is_meant), ["origin", "node"])
     sizes: Counter[tuple[str, ...]] = Counter()
@@ -128,23 +131,26 @@ def _paths(
         lines = tuple(_path_lines(origins[origin], _timer_path(data, node)))
         sizes[lines] += size
         counts[lines] += count
-    return [(size, counts[lines], lines) for lines, size in sizes.most_common()]
+    return [_Path(size, counts[lines], lines) for lines, size in sizes.most_common()]
 
 
-def _in_blocks(paths: list[tuple[int, int, tuple[str, ...]]]) -> str:
-    size, count = (sum(path[column] for path in paths) for column in (0, 1))  # type: ignore[misc]
-    return f"{counted(size, 'byte')} in {counted(count, 'block')}"
+def _in_blocks(paths: list[_Path]) -> str:
+    size, blocks = sum(path.size for path in paths), sum(path.blocks for path in paths)
+    return f"{counted(size, 'byte')} in {counted(blocks, 'block')}"
 
 
 def _path_table(
-    title: str, paths: list[tuple[int, int, tuple[str, ...]]], layout: Layout
+    title: str, paths: list[_Path], layout: Layout, has_blocks: bool = True
 ) -> Iterator[str]:
-    rows: Rows = []
-    for size, count, (first, *rest) in paths[: layout.limit]:
-        rows += [([_amount(size), _amount(count)], first), *((["", ""], line) for line in rest)]
-    yield from ("", fitted(f"{title}: {_in_blocks(paths)}", layout.width))
-    yield from plain_table(("Bytes", "Blocks"), "Allocated at", rows, layout.width)
-    if layout.limit and (hidden := len(paths[layout.limit :])):
+    """A path takes several lines, so fewer are shown than a table has rows."""
+    shown, rows = paths[: layout.limit and -(-layout.limit // _LINES_IN_PATH)], Rows()
+    headings = ("Bytes", "Blocks")[: 1 + has_blocks]
+    for size, blocks, (first, *rest) in shown:
+        rows.append(([_amount(size), _amount(blocks)][: len(headings)], first))
+        rows += (([""] * len(headings), line) for line in rest)
+    yield from ("", fitted(title, layout.width))
+    yield from plain_table(headings, "Allocated at", rows, layout.width)
+    if hidden := len(paths) - len(shown):
         yield fitted(f"... and {hidden:,} more; --limit 0 shows all.", layout.width)
 
 
@@ -153,14 +159,17 @@ def _leftovers(
 ) -> Iterator[str]:
     leaks, kept, in_use = (_paths(data, origins, totals, k) for k in ("leak", "kept", "in use"))
     if leaks:
-        yield from _path_table("Leaks", leaks, layout)
+        yield from _path_table(f"Leaks: {_in_blocks(leaks)}", leaks, layout)
     if kept:
         yield ""
         text = f"Kept by runtime libraries for their own use, and so no leaks: {_in_blocks(kept)}"
         yield fitted(text, layout.width)
     if in_use:
-        yield from _path_table("Still in use in processes that did not call exit", in_use, layout)
-    if not (leaks or in_use) and tables.length(totals):
+        title = f"Still in use in processes that did not call exit: {_in_blocks(in_use)}"
+        yield from _path_table(title, in_use, layout)
+    # What was held at the peak is written with the leaks, as a process ends.
+    has_ended = any(origins[origin].kind == "peak" for origin in np.unique(totals["origin"]))
+    if has_ended and not (leaks or in_use):
         yield from ("", "No leaks in this selection.")
 
 

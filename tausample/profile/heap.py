@@ -15,20 +15,19 @@ from tausample.tables import Table
 
 _CPP_LIBRARY = re.compile(r"lib(stdc\+\+|c\+\+|c\+\+abi)[.-]")
 _LOADER = re.compile(r"ld-(linux|\d)")
-_RUNTIME = re.compile(
-    r"ld-|lib(c|m|dl|rt|pthread|resolv|nss_\w+|gcc_s|stdc\+\+|c\+\+|c\+\+abi|gfortran|ifcore\w*"
-    r"|flang\w*|gomp|omp|iomp5|[altm]san|clang_rt)[.-]"
-)
 _SYSTEM_HEADER = re.compile(r"^/usr/include/|/include/c\+\+/|/(libsanitizer|compiler-rt)/")
 # The runtime libraries' functions that give their caller something to free. All else that they
 # allocate, such as the buffer of stdout, is theirs to keep.
 _HANDS_OVER = re.compile(
-    r"(str|strn|wcs)dup|asprintf|getline|getdelim|realpath|canonicalize_file|getcwd|current_dir_name"
-    r"|reallocarray|f(d|re|mem)?open|popen|tmpfile|tempnam|opendir|scandir|alloc_dir|memstream"
-    r"|getaddrinfo|getifaddrs|(?<![a-z])glob(64)?$|wordexp|regcomp|backtrace_symbols|tsearch"
-    r"|duplocale|cpualloc|obstack|(?<![a-z])(omp|GOMP)_(aligned_)?[cre]*alloc|for_alloc"
+    r"(str|strn|wcs)dup|asprintf|getline|getdelim|realpath|canonicalize_file|getcwd|tempnam|tsearch"
+    r"|current_dir_name|reallocarray|f(d|re|mem)?open|popen|tmpfile|opendir|scandir|alloc_dir"
+    r"|memstream|getaddrinfo|getifaddrs|(?<![a-z])glob(64)?$|wordexp|regcomp|backtrace_symbols"
+    r"|cpualloc|obstack|(?<![a-z])(omp|GOMP)_(aligned_)?[cre]*alloc|for_alloc"
+    r"|_gfortran_(matmul|(un)?pack|reshape|spread|cshift|eoshift|m?(sum|product|max|min))"
 )
-_ALLOCATOR = re.compile(r"lib[altm]san|libclang_rt")
+# Even on the way to that, these fill a buffer or a cache.
+_KEEPS = re.compile(r"doallocate|locale|nss_|resolv_|gconv|check_pf")
+_ALLOCATOR = re.compile(r"lib[alt]san|libclang_rt")
 KINDS = {
     heap_events.ALLOCATE: "allocate",
     heap_events.FREE: "free",
@@ -41,7 +40,7 @@ _TITLES = {"leak": f"MEMORY LEAK! {heap_events.ALLOCATE}", "kept": "Heap Kept by
 
 class Origin(NamedTuple):
     kind: str  # one of KINDS, or "kept"
-    path: tuple[Site, ...]  # outermost first, down to the program's own frame
+    path: tuple[Site, ...]  # outermost first, down to the program's own frame; or only that
     callee: Site | None  # the library function that it called, unless that was the allocator
 
     @property
@@ -61,7 +60,7 @@ def _is_system_header(file: str) -> bool:
 
 
 def is_in_runtime(site: Site) -> bool:
-    return _is_in(_RUNTIME, site.module)
+    return heap_events.is_runtime_library(site.module)
 
 
 def _is_programs_line(site: Site) -> bool:
@@ -76,15 +75,12 @@ def _is_kept(callers: tuple[Site, ...]) -> bool:
             break
         if not _is_in(_ALLOCATOR, site.module):
             inner.append(site)
-    if not inner:
-        return False
-    if any(
-        _is_in(_LOADER, site.module) or "std::locale" in (site.function or "") for site in inner
+    if not inner or any(
+        _is_in(_LOADER, s.module) or _KEEPS.search(s.function or "") for s in inner
     ):
-        return True
-    if _is_in(_CPP_LIBRARY, inner[0].module):
-        return False
-    return not _HANDS_OVER.search(inner[-1].function or "")
+        return bool(inner)
+    is_new = _is_in(_CPP_LIBRARY, inner[0].module)
+    return not is_new and not _HANDS_OVER.search(inner[-1].function or "")
 
 
 def is_on_heap(name: EventName) -> bool:
@@ -110,6 +106,8 @@ def origin_of(name: EventName) -> Origin:
     end = next((at for at in inwards_first if _is_programs_line(callers[at - 1])), None)
     end = end or next((at for at in inwards_first if not is_in_runtime(callers[at - 1])), None)
     end = end or len(callers)
+    if kind in ("allocate", "free"):
+        return Origin(kind, callers[:end][-1:], None)
     callee = next((site for site in callers[end:] if not _is_in(_ALLOCATOR, site.module)), None)
     return Origin("kept" if kind == "leak" and _is_kept(callers) else kind, callers[:end], callee)
 

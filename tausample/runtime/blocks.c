@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 
 #define FIRST_TABLE_BITS 8
+#define POPULATE_FOR_WRITING 23 /* saves a fault for each page, since Linux 5.14 */
 
 enum { UNLOCKED, LOCKED, AWAITED };
 
@@ -17,9 +18,14 @@ struct table {
 	u64 mask;
 };
 
+static struct ts_shard *shard_of(struct ts_heap *heap, u64 address)
+{
+	return &heap->shards[(mix(address, 0) >> 40) % TS_SHARDS];
+}
+
 static struct ts_shard *lock_shard(struct ts_heap *heap, u64 address)
 {
-	struct ts_shard *shard = &heap->shards[(mix(address, 0) >> 40) % TS_SHARDS];
+	struct ts_shard *shard = shard_of(heap, address);
 
 	if (UNLIKELY(!CLAIM(shard->lock, UNLOCKED, LOCKED)))
 		while (__atomic_exchange_n(&shard->lock, AWAITED, __ATOMIC_ACQUIRE) != UNLOCKED)
@@ -54,6 +60,22 @@ static struct ts_block *place_in(struct table table, u64 address)
 	return &table.places[index];
 }
 
+void prefetch_block(struct ts_heap *heap, u64 address)
+{
+	struct table table = table_at(heap, LOAD(shard_of(heap, address)->table));
+
+	__builtin_prefetch(&table.places[home_of(table, address)], 1);
+}
+
+/* Until it is needed, or a program that calls mlockall would be given all of it. */
+void close_table_room(void)
+{
+	struct ts_heap *heap = heap_in_arena();
+
+	if (heap)
+		system_call(SYS_mprotect, (long)heap->tables, (long)heap->table_room, PROT_NONE, 0, 0);
+}
+
 /* The old table stays whole until the new one is, in case the process is killed meanwhile. */
 static RARE bool grow(struct ts_heap *heap, struct ts_shard *shard)
 {
@@ -68,6 +90,9 @@ static RARE bool grow(struct ts_heap *heap, struct ts_shard *shard)
 	} while (!CLAIM(heap->table_bytes, offset, offset + size));
 	struct table new = table_at(heap, offset | bits);
 
+	if (system_call(SYS_mprotect, (long)new.places, (long)size, PROT_READ | PROT_WRITE, 0, 0))
+		return false;
+	system_call(SYS_madvise, (long)new.places, (long)size, POPULATE_FOR_WRITING, 0, 0);
 	for (u64 index = 0; old.mask && index <= old.mask; index++)
 		if (old.places[index].address)
 			*place_in(new, old.places[index].address) = old.places[index];

@@ -162,6 +162,7 @@ static bool fetch_arena(void)
 	process.arena = mappings[0].start;
 	process.slots = mappings[1].start;
 	process.settings = process.arena->settings;
+	close_table_room();
 	STORE(process.arena->counts.pid, (u32)system_call(SYS_getpid, 0, 0, 0, 0, 0));
 	STORE(process.generation, ++last_generation);
 	return true;

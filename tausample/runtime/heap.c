@@ -125,6 +125,8 @@ void tausample_put_block_back(void *address, u64 word)
 
 static void record(struct thread *thread, struct ts_heap *heap, const struct heap_call *call)
 {
+	if (call->address)
+		prefetch_block(heap, (u64)call->address); /* it arrives during the walk */
 	u64 context = thread ? present_context(thread, call->caller) : 0, in_use = 0;
 	u32 site = thread ? site_of(heap, context, call) : 0;
 

@@ -1,7 +1,6 @@
 """The collector's side of heap.h. As with the rest of an arena, nothing in it is trusted."""
 
 import enum
-import resource
 
 import numpy as np
 
@@ -58,10 +57,9 @@ HEAP = np.dtype(
 )
 
 
-def size() -> int:
-    """Address space, of which only what is used takes memory. Under `ulimit -v` it is less."""
-    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
-    room = _LARGEST_TABLE_ROOM if limit == resource.RLIM_INFINITY else limit // 64 & -4096
+def size(address_space_limit: int | None) -> int:
+    """Only what is used of it takes memory."""
+    room = address_space_limit // 64 & -4096 if address_space_limit else _LARGEST_TABLE_ROOM
     return HEAP.itemsize + min(room, _LARGEST_TABLE_ROOM)
 
 

@@ -5,12 +5,18 @@
 #include "heap.h"
 #include "runtime.h"
 
-/* Null without --memory, and until the process has its arena. */
-INLINE struct ts_heap *own_heap(void)
+/* Null without --memory. */
+INLINE struct ts_heap *heap_in_arena(void)
 {
-	u64 page = LOAD(process.generation) ? process.settings.heap_page : 0;
+	u64 page = process.settings.heap_page;
 
 	return page ? (void *)((char *)process.arena + page * PAGE_BYTES) : NULL;
+}
+
+/* Null too until the process has its arena. */
+INLINE struct ts_heap *own_heap(void)
+{
+	return LOAD(process.generation) ? heap_in_arena() : NULL;
 }
 
 INLINE bool is_measuring(void)
@@ -23,6 +29,7 @@ INLINE bool is_measuring(void)
 
 /* False if there is no room. `replaced` gets the word of a block whose free was not seen, or 0. */
 bool put_block(struct ts_heap *heap, struct ts_block block, u64 *replaced);
+void prefetch_block(struct ts_heap *heap, u64 address);
 u64 take_block(struct ts_heap *heap, u64 address);
 
 /* heap.c */

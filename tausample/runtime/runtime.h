@@ -281,6 +281,10 @@ void trigger(struct name *event, double value, struct caller caller);
 void set_metadata(struct text key, struct text value);
 void remark(u32 kind, const char *text);
 
+/* blocks.c */
+
+void close_table_room(void);
+
 /* heap.c */
 
 /* Under --memory, for the innermost timer. */

@@ -104,7 +104,7 @@ class InProcess:
         self.finish(process)  # if we missed its exec
         try:
             settings = self._settings(process)
-            arena = Arena(settings, self._memory.heap_bytes)
+            arena = Arena(settings, self._memory.heap_bytes(process))
         except OSError as error:
             self._services.note(f"No memory for a process's own timers: {error.strerror}.")
             return

@@ -3,6 +3,7 @@
 #include <TAU.h>
 #include <dlfcn.h>
 #include <errno.h>
+#include <locale.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
@@ -11,6 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #define CHECK(condition) ((condition) ? (void)0 : abort())
@@ -149,7 +151,8 @@ STEP void realigned(int size)
 	aligned[0] = varying[0];
 }
 
-void through_rbx(void (*function)(int)), without_rules(void (*function)(int));
+/* Each calls the function that it is given. */
+void through_rbx(void (*)(int)), without_rules(void (*)(int)), with_wrong_rules(void (*)(int));
 __asm__(".text\n.type through_rbx,@function\nthrough_rbx: .cfi_startproc\npush %rbx\n.cfi_def_cfa_offset 16\n"
 	".cfi_offset %rbx,-16\nmov %rsp,%rbx\n.cfi_def_cfa_register %rbx\nsub $32,%rsp\nmov %rdi,%rax\nmov $9,%edi\n"
 	"call *%rax\nmov %rbx,%rsp\npop %rbx\nret\n.cfi_endproc\n.size through_rbx,.-through_rbx\n"
@@ -158,7 +161,6 @@ __asm__(".text\n.type through_rbx,@function\nthrough_rbx: .cfi_startproc\npush %
 	".type with_wrong_rules,@function\nwith_wrong_rules: .cfi_startproc\npush %rbx\n"
 	".cfi_def_cfa_offset 0x7ffffff0\ncall *%rdi\npop %rbx\nret\n.cfi_endproc\n"
 	".size with_wrong_rules,.-with_wrong_rules");
-void with_wrong_rules(void (*function)(int));
 
 static void plugins(char **paths)
 {
@@ -169,6 +171,20 @@ static void plugins(char **paths)
 		((void (*)(void))dlsym(library, "allocate"))();
 		dlclose(library);
 	}
+}
+
+static void library(void)
+{
+	char *line = NULL;
+	size_t size = 0;
+	time_t now = time(NULL);
+
+	CHECK(getline(&line, &size, stdin) > 0); /* reads */
+	free(line);
+	CHECK(setlocale(LC_ALL, "C.UTF-8"));	 /* locale */
+	CHECK(localtime(&now));			 /* time zone */
+	CHECK(!setenv("NAME", "value", 1));	 /* environment */
+	CHECK(asprintf(&line, "%d", 123) == 3);	 /* hands over */
 }
 
 static void pauses(void)
@@ -231,6 +247,8 @@ int main(int argc, char **argv)
 		with_wrong_rules(on_signal);
 	} else if (!strcmp(mode, "plugins")) {
 		plugins(argv + 2);
+	} else if (!strcmp(mode, "library")) {
+		library();
 	} else if (!strcmp(mode, "pauses")) {
 		pauses();
 	} else if (!strcmp(mode, "classes")) {
@@ -239,8 +257,8 @@ int main(int argc, char **argv)
 		for (long count = atol(argv[2]); count; count--)
 			lose(1);
 	} else if (!strcmp(mode, "churn")) {
-		for (int count = 0; count < 1000; count++)
-			free(calloc(1, 100000));
+		for (int count = 0; count < 300000; count++)
+			free(calloc(1, 10000));
 	}
 	return 0;
 }

@@ -5,6 +5,7 @@
 
 #pragma GCC visibility push(default)
 #include <link.h>
+#include <sys/auxv.h>
 
 /* glibc's struct dl_find_object, which older headers lack. */
 struct found {
@@ -49,7 +50,7 @@ static int describe(struct dl_phdr_info *file, size_t size, void *data)
 		header++;
 	if (header == end)
 		return 0;
-	*object = (struct object){NULL, NULL, NULL, 0};
+	*object = (struct object){.is_loader = file->dlpi_addr && file->dlpi_addr == getauxval(AT_BASE)};
 	for (header = first; header < end; header++) {
 		const u8 *start = (const u8 *)(file->dlpi_addr + header->p_vaddr);
 

@@ -10,7 +10,8 @@
 struct object {
 	const u8 *frame_index; /* its .eh_frame_hdr; null if it has none */
 	const u8 *start, *end;
-	u16 mark;
+	u16 mark; /* of its build id */
+	bool is_loader;
 };
 
 bool find_object(u64 address, struct object *object);

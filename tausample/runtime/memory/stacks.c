@@ -18,6 +18,7 @@ static struct cached {
 	} step;
 	struct ts_rule rule;
 } cache[CACHED_RULES];
+static const struct step ONLY_FRAME_POINTER = {16, -16, .is_plain = true, .is_from_fp = true};
 static u32 unloads;
 static THREAD_LOCAL u64 readable_pages[KNOWN_PAGES]; /* each one's last word */
 
@@ -45,10 +46,13 @@ void forget_rules(void)
 
 static RARE struct step learn(u64 address, u64 tag, struct cached *pair, struct ts_rule *rule)
 {
-	struct object object = {NULL, NULL, NULL, 0};
+	struct object object = {.start = NULL};
 	bool is_loaded = find_object(address, &object);
 
 	*rule = find_rule(&object, address);
+	/* The loader's entry point, which runs the libraries' constructors, has no rule. */
+	if (rule->kind == TS_RULE_NONE && object.is_loader)
+		rule->kind = TS_RULE_ROOT;
 	struct step step = {rule->cfa_offset, rule->how[TS_FP_COLUMN] == TS_SAME ? 0 : rule->offset[TS_FP_COLUMN],
 			    object.mark, is_plain(rule), rule->cfa_register == TS_FP};
 	bool is_first_in_use = pair->tag && (pair->tag ^ tag) >> TS_MARK_SHIFT == 0;
@@ -121,6 +125,9 @@ static int walk_quickly(const struct heap_call *call, u64 era, struct path *path
 
 		if (!add_frame(path, &seen, address | (u64)step.mark << TS_MARK_SHIFT))
 			break;
+		/* The compiler's stub that runs a library's destructors has no rule, but such a frame. */
+		if (UNLIKELY(!step.is_plain) && rule.kind == TS_RULE_NONE && fp == sp)
+			step = ONLY_FRAME_POINTER;
 		if (step.is_plain) {
 			sp = (step.is_from_fp ? fp : sp) + step.cfa_offset;
 			if (ts_read(sp - sizeof(u64), &address) || (step.fp_offset && ts_read(sp + step.fp_offset, &fp)))

@@ -158,6 +158,7 @@ WRAPPER int posix_memalign(void **block, size_t alignment, size_t size)
 
 static u64 take(void *block)
 {
+	__builtin_prefetch((u64 *)block - 1); /* the allocator's header, while we wait for our table */
 	/* The loader frees its record of a library just after it has unmapped it. */
 	if (&_r_debug && UNLIKELY(_r_debug.r_state == RT_DELETE))
 		forget_rules();
