@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 from collections import Counter
+from pathlib import Path
 
 import pytest
 import test_layouts
@@ -123,6 +124,12 @@ def test_the_peak_and_the_heap_at_timers_reach_every_output(profiler, heap):
     assert "319,488 307,200 218,112 3,072 9,216 grow" in lines and "under shrink" in lines
 
 
+def test_an_excluded_timer_has_no_readings(perf, heap):
+    Path("select").write_text("BEGIN_EXCLUDE_LIST\nspike\nEND_EXCLUDE_LIST\n")
+    events = run(perf, heap, "peak", options=["--select-file", "select"]).tau_profile().events
+    assert events["Heap Memory Used (KB) at Entry : grow"][:3] == [2, 5, 1]
+
+
 def test_a_probed_function_is_the_context_of_its_allocations(bpf, heap):
     recording = run(bpf, heap, "family", options=["--probe", "heap:lose"])
     assert any(re.fullmatch(r"3,000 0 [\d,]+ - - lose", line) for line in view(recording))
@@ -216,10 +223,13 @@ def test_classes_nest_and_have_live_bytes(perf, heap):
     events = {name: values[:2] for name, values in recording.tau_profile().events.items()}
     assert {name: each for name, each in events.items() if not name.startswith("live")} == {
         "alloc a": [1, 35],
-        **dict.fromkeys(("alloc b", "alloc b <= a"), [1, 25]),
-        **dict.fromkeys(("alloc c", "alloc c <= a <= b"), [1, 100]),
+        "alloc b": [1, 25],
+        "alloc b <= a": [1, 25],
+        "alloc c": [1, 100],
+        "alloc c <= a <= b": [1, 100],
         "free a": [1, 30],
-        **dict.fromkeys(("free b", "free b <= a"), [1, 20]),
+        "free b": [1, 20],
+        "free b <= a": [1, 20],
         "alloc mesh::Cell": [3, 48],
         "free mesh::Cell": [1, 48],
         "alloc odd\\x1b[2J": [1, 1],
@@ -263,11 +273,13 @@ def test_it_refuses_where_it_cannot_preload(folder, heap, start):
 
 
 def test_another_allocator_is_passed_through_or_named(perf, build, build_heap, heap):
-    shared = build("bump.c", "-shared", "-fPIC", "-fno-builtin", "-DWITH_NEW")
+    shared = build("bump.c", "-shared", "-fPIC", "-fno-builtin")
     own, static = build_heap(PROGRAMS / "bump.c"), build("zero.c", "-static")
     os.symlink(build_heap(compiler="musl-gcc"), "musl")
-    script = f"LD_PRELOAD=$LD_PRELOAD:{shared} {heap} lose; ./musl lose; {own} lose; {static}; "
-    recording = run(perf, "sh", "-c", script + "env -u LD_PRELOAD true")
+    preloading = f"LD_PRELOAD=$LD_PRELOAD:{shared}"
+    commands = [f"{preloading} {heap} lose", f"{preloading} {build('heap.cpp', '-O2')}"]
+    commands += ["./musl lose", f"{own} lose", str(static), "env -u LD_PRELOAD true"]
+    recording = run(perf, "sh", "-c", "; ".join(commands))
     assert by_line(recording, "leak") == {"lose": (2, 600)}
     assert recording.warning("has a malloc of its own") and recording.warning(
         "zero, which is static"
@@ -298,7 +310,8 @@ def test_the_allocators_own_samples_stay_under_its_caller(profiler, heap):
 def test_blocks_past_the_table_are_counted(perf, heap):
     recording = run(perf, "prlimit", f"--as={1 << 30}", heap, "hoard", 500_000)
     lost = int(re.search(r"full: ([\d,]+)", recording.warning("Heap blocks"))[1].replace(",", ""))
-    assert total(recording, "allocate") == lost + total(recording, "leak") == 500_000
+    assert by_line(recording, "allocate") == {"lose": (500_000, 500_000)}
+    assert lost + total(recording, "leak") == 500_000
 
 
 def test_layouts_match_the_header():

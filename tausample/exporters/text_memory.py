@@ -235,5 +235,5 @@ def view(summary: Summary, layout: Layout) -> Iterator[str]:
     headings = ("Allocated", "Freed", "Peak", "At entry", "At exit")
     yield from _table("Timers, in bytes", headings, "Timer", _timers(data), layout)
     yield from _leftovers(data, origins, totals, layout)
-    headings = ("Allocated", "Calls", "Freed", "Calls", "Live", "Most live")
-    yield from _table("Allocation classes, in bytes", headings, "Class", classes, layout)
+    columns = ("Allocated", "Calls", "Freed", "Calls", "Live", "Most live")
+    yield from _table("Allocation classes, in bytes", columns, "Class", classes, layout)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -16,32 +17,35 @@ _MALLOC, _NEW, _SANITIZER = "malloc", "_Znwm", "__sanitizer_install_malloc_and_f
 
 
 @functools.cache
-def _exported(file: MappedFile) -> set[str]:
-    """Those of the three names above that it defines."""
-    found: set[str] = set()
+def _dynamic_symbols(file: MappedFile) -> dict[str, bool]:
+    """Those of the three names above that it has, and whether it defines them."""
     if file.binary is None:
-        return found
-    for section in file.binary.elf.sections:
-        try:
-            if section.type != SHT_DYNSYM:
-                continue
-            entries, strings = symbols.read_table(file.binary.elf, section)
-        except ElfError:
-            continue
-        defined = entries["name"][entries["section"] != 0]
-        for name in (_MALLOC, _NEW, _SANITIZER):
-            end, at = name.encode() + b"\0", -1
-            # Linkers let a name be the tail of another.
-            while (at := strings.find(end, at + 1)) >= 0:
-                found |= {name} if np.any(defined == at) else set()
+        return {}
+    elf = file.binary.elf
+    try:
+        entries, strings = symbols.read_table(
+            elf, next(s for s in elf.sections if s.type == SHT_DYNSYM)
+        )
+    except (ElfError, StopIteration):
+        return {}
+    found = {}
+    for name in (_MALLOC, _NEW, _SANITIZER):
+        # Linkers let a name be the tail of another.
+        places = [match.start() for match in re.finditer(name.encode() + b"\0", strings)]
+        for index in entries["section"][np.isin(entries["name"], places)].tolist():
+            found[name] = index != 0
     return found
+
+
+def _defines(file: MappedFile, *names: str) -> bool:
+    return all(map(_dynamic_symbols(file).get, names))
 
 
 def what_is_missed(executable: str, files: Sequence[MappedFile]) -> Iterator[str]:
     """`files` are those that one process has mapped."""
     program = next((file for file in files if file.path == executable and file.binary), None)
     name, paths = os.path.basename(executable), {os.path.basename(file.path) for file in files}
-    if program is None or any(_SANITIZER in _exported(file) for file in files):
+    if program is None or any(_defines(file, _SANITIZER) for file in files):
         return
     if closed_world.is_static(program):
         yield f"--memory sees nothing of {name}, which is static. Link it dynamically."
@@ -51,14 +55,14 @@ def what_is_missed(executable: str, files: Sequence[MappedFile]) -> Iterator[str
                 f"--memory sees nothing of {name}, which was started without tausample's "
                 "LD_PRELOAD. Pass that variable on to it."
             )
-    elif _MALLOC in _exported(program):
+    elif _defines(program, _MALLOC):
         yield (
             f"--memory sees nothing of {name}, which has a malloc of its own. Link that allocator "
             "as a shared library."
         )
-    else:
+    elif any(_dynamic_symbols(file).get(_NEW) is False for file in files):
         for file in files:
-            if _exported(file) >= {_MALLOC, _NEW}:
+            if _defines(file, _MALLOC, _NEW):
                 yield (
                     f"--memory misses C++'s new and delete in {name}: "
                     f"{os.path.basename(file.path)} serves them without malloc. Run it with the "

@@ -142,7 +142,7 @@ class Memory:
             return
         _, firsts, places = np.unique(values["subject"], return_index=True, return_inverse=True)
         distinct = zip(*(values[n][firsts].tolist() for n in ("subject", "name")), strict=True)
-        ids = [self._event_of(process, arena, *each, is_last) for each in distinct]
+        ids = [self._event_of(process, arena, subject, name, is_last) for subject, name in distinct]
         events = np.array(ids)[places]
         if tracked:
             is_at_edge = np.isin(values["subject"], list(_AT_EDGES))

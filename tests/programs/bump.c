@@ -4,9 +4,14 @@
 static _Alignas(16) char pool[1 << 26];
 static size_t used;
 
-void *malloc(size_t size)
+static void *take(size_t size)
 {
 	return size < sizeof(pool) / 4 ? pool + __sync_fetch_and_add(&used, (size + 31) & -16) : NULL;
+}
+
+void *malloc(size_t size)
+{
+	return take(size);
 }
 
 void *calloc(size_t count, size_t size)
@@ -25,9 +30,7 @@ void free(void *block)
 {
 }
 
-#ifdef WITH_NEW
 void *_Znwm(size_t size)
 {
-	return pool + __sync_fetch_and_add(&used, (size + 31) & -16);
+	return take(size);
 }
-#endif
