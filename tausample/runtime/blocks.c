@@ -5,10 +5,13 @@
  */
 #include "memory_events.h"
 
+#include <errno.h>
 #include <linux/futex.h>
 #include <sys/mman.h>
+#include <time.h>
 
 #define FIRST_TABLE_BITS 8
+#define WAIT_SECONDS 2
 #define POPULATE_FOR_WRITING 23 /* saves a fault for each page, since Linux 5.14 */
 
 enum { UNLOCKED, LOCKED, AWAITED };
@@ -23,13 +26,26 @@ static struct ts_shard *shard_of(struct ts_heap *heap, u64 address)
 	return &heap->shards[(mix(address, 0) >> 40) % TS_SHARDS];
 }
 
+/*
+ * A signal handler may have interrupted the holder, or jumped out of it. Then the lock is taken
+ * anyway, which at worst loses a block. One wait could also run out while the process is stopped.
+ */
+static RARE void wait_for(struct ts_shard *shard)
+{
+	struct timespec limit = {WAIT_SECONDS, 0};
+	int waits_in_vain = 0;
+
+	while (__atomic_exchange_n(&shard->lock, AWAITED, __ATOMIC_ACQUIRE) != UNLOCKED && waits_in_vain < 2)
+		waits_in_vain += system_call(SYS_futex, (long)&shard->lock, FUTEX_WAIT_PRIVATE, AWAITED,
+					     (long)&limit, 0) == -ETIMEDOUT;
+}
+
 static struct ts_shard *lock_shard(struct ts_heap *heap, u64 address)
 {
 	struct ts_shard *shard = shard_of(heap, address);
 
 	if (UNLIKELY(!CLAIM(shard->lock, UNLOCKED, LOCKED)))
-		while (__atomic_exchange_n(&shard->lock, AWAITED, __ATOMIC_ACQUIRE) != UNLOCKED)
-			system_call(SYS_futex, (long)&shard->lock, FUTEX_WAIT_PRIVATE, AWAITED, 0, 0);
+		wait_for(shard);
 	return shard;
 }
 

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * The runtime's own interfaces. It runs before the C library is initialised, inside signal
- * handlers, and in glibc and musl programs alike. So it takes no lock that a call could wait on,
- * allocates nothing from the heap, and makes its own system calls, which also leaves errno alone.
+ * handlers, and in glibc and musl programs alike. So it takes no lock that a call could wait on
+ * (but see blocks.c), allocates nothing from the heap, and makes its own system calls, which also
+ * leaves errno alone.
  */
 #pragma once
 #define _GNU_SOURCE

@@ -137,7 +137,6 @@ class Memory:
             sites = [] if is_last else tracked.stacks.waiting_sites(process.space)
             waits = np.isin(values["subject"] >> 8, np.array(sites, np.uint64))
             values, tracked.waiting = tables.take(values, ~waits), [tables.take(values, waits)]
-
         if not tables.length(values):
             return
         _, firsts, places = np.unique(values["subject"], return_index=True, return_inverse=True)
