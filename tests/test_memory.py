@@ -1,5 +1,6 @@
 """--memory and allocation classes, against what the programs are written to do."""
 
+import itertools
 import os
 import re
 import subprocess
@@ -301,9 +302,14 @@ def test_a_sanitizer_finds_what_it_finds_alone(perf, build_heap, build):
 
 def test_the_allocators_own_samples_stay_under_its_caller(profiler, heap):
     recording = profiler.run(heap, "churn", options=["--memory"])
-    stacks = recording.through("main")
-    callees = {stack[stack.index("main") + 1] for stack in stacks if stack[-1] != "main"}
-    assert {"calloc", "free", "[probe overhead]"} <= callees
+    callees = Counter()
+    for node, calls in zip(recording.samples["node"], recording.samples["calls"], strict=True):
+        for caller, callee in itertools.pairwise(recording.frames(node)):
+            if caller.function == "main":
+                callees[
+                    callee.function if callee.group == "note" else Path(callee.module).name
+                ] += calls
+    assert callees["libc.so.6"] and callees["[probe overhead]"]
     assert not recording.samples["module"].str.contains("libtausample").any()
 
 
