@@ -15,6 +15,7 @@ BPF_OBJECT = PACKAGE / "bpf/tausample.bpf.o"
 UNWINDER = PACKAGE / "symbolize/unwind/libtausample_unwind.so"
 RUNTIME = PACKAGE / "runtime/libtausample.so"
 WRAPPERS = PACKAGE / "runtime/apis/wrappers.o"
+HEAP_WRAPPERS = PACKAGE / "runtime/libtausample_memory.so"
 EMPTY_DEFAULTS = PACKAGE / "runtime/tausample_defaults.o"
 LINKED_IN = PACKAGE / "runtime/tausample_linked.o"
 SYSCALL_NAMES = PACKAGE / "bpf/syscall_names.txt"
@@ -57,6 +58,13 @@ def library_command(sources: Path, output: Path, *flags: str) -> list[str]:
         *sorted(str(source) for source in sources.glob("*.c")),
         *("-o", str(output)),
     ]
+
+
+def _heap_wrappers_command() -> list[str]:
+    """With no symbol versions, it loads under musl too. Before glibc 2.34, dlsym is in libdl."""
+    flags = ("-nostdlib", "-fno-stack-protector", "-fvisibility=hidden", "-ffunction-sections")
+    link = "-Wl,-z,now,-z,nodelete,--gc-sections,--no-as-needed,-l:libdl.so.2"
+    return library_command(RUNTIME.parent / "memory", HEAP_WRAPPERS, *flags, link)
 
 
 def _empty_defaults() -> str:
@@ -104,12 +112,13 @@ def build(warnings_are_errors: bool = False) -> list[Path]:
         _bpf_command(),
         library_command(UNWINDER.parent, UNWINDER),
         library_command(RUNTIME.parent, RUNTIME, *runtime_flags, runtime_link, *wrappers),
+        _heap_wrappers_command(),
     ):
         subprocess.run([*command, *warnings], check=True)
     _build_linked_in(list(runtime_flags[:3]))
     _assemble(_empty_defaults(), EMPTY_DEFAULTS)
     SYSCALL_NAMES.write_text(_syscall_names())
-    return [BPF_OBJECT, UNWINDER, RUNTIME, EMPTY_DEFAULTS, LINKED_IN, SYSCALL_NAMES]
+    return [BPF_OBJECT, UNWINDER, RUNTIME, HEAP_WRAPPERS, EMPTY_DEFAULTS, LINKED_IN, SYSCALL_NAMES]
 
 
 if __name__ == "__main__":

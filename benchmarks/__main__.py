@@ -7,6 +7,7 @@ import tempfile
 from benchmarks import (
     kernel_cost,
     many_probes,
+    memory_cost,
     messages,
     sample_cost,
     size_and_report,
@@ -22,6 +23,7 @@ BENCHMARKS = {
     "many-probes": many_probes.measure,
     "kernel-cost": kernel_cost.measure,
     "messages": messages.measure,
+    "memory-cost": memory_cost.measure,
     "start-up": start_up.measure,
     "size-and-report": size_and_report.measure,
     "unwind-tables": unwind_tables.measure,

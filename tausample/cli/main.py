@@ -20,7 +20,7 @@ def tausample() -> None:
     """Profile HPC programs with no rebuild: timers, source lines and the kernel in one tree.
 
     \b
-      tausample run --probe MPI_Allreduce -- mpirun -np 2 ./app
+      tausample run --probe solve -- mpirun -np 2 ./app
       tausample report mpirun.tausample
     """
 

@@ -1,11 +1,21 @@
 """tausample run"""
 
+import dataclasses
+from pathlib import Path
 from typing import Any
 
 import click
 
+from tausample import runtime
 from tausample.cli.console import Console
 from tausample.cli.recording_options import recording_options, to_options
+from tausample.errors import TausampleError
+
+
+def _wrappers_in(folder: Path) -> list[Path]:
+    if found := sorted(folder.resolve().glob(runtime.wrapper_library("*"))):
+        return found
+    raise TausampleError(f"{folder} holds no wrappers.", "Make them with `tausample wrap HEADER`.")
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -16,14 +26,25 @@ from tausample.cli.recording_options import recording_options, to_options
     default=True,
     help="Preload libtausample, for in-process timers.  [default: on]",
 )
+@click.option(
+    "--wrappers",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    multiple=True,
+    metavar="DIR",
+    help="Preload the timers that `tausample wrap` has built there. Repeats.",
+)
 @click.argument("program", nargs=-1, required=True, metavar="-- COMMAND...")
-def command(program: tuple[str, ...], **given: Any) -> int:
+def command(program: tuple[str, ...], wrappers: tuple[Path, ...], **given: Any) -> int:
     """Run a command and profile all that it starts. Exits with the command's status.
 
     \b
       tausample run -- ./app input
-      tausample run --probe 'MPI_*' --probe solve -- mpirun -np 4 ./app
+      tausample run --probe solve -- mpirun -np 4 ./app
     """
     from tausample.sampler import launch
 
-    return launch.run(program, to_options(given, program), Console())
+    if wrappers and not given["preload"]:
+        raise click.UsageError("--wrappers are preloaded, which --no-preload forbids.")
+    libraries = tuple(library for folder in wrappers for library in _wrappers_in(folder))
+    options = dataclasses.replace(to_options(given, program), wrappers=libraries)
+    return launch.run(program, options, Console())

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
  * The runtime's own interfaces. It runs before the C library is initialised, inside signal
- * handlers, and in glibc and musl programs alike. So it takes no lock that a call could wait on,
- * allocates nothing from the heap, and makes its own system calls, which also leaves errno alone.
+ * handlers, and in glibc and musl programs alike. So it takes no lock that a call could wait on
+ * (but see blocks.c), allocates nothing from the heap, and makes its own system calls, which also
+ * leaves errno alone.
  */
 #pragma once
 #define _GNU_SOURCE
@@ -77,7 +78,10 @@ struct name {
 	u64 hash;
 	struct name *next[2];
 	u64 published; /* the generation, and the offset in that arena */
-	u64 group_bits;
+	union {
+		u64 group_bits;
+		s64 live_bytes; /* of an allocation class */
+	};
 	struct name *group; /* the first in `detail` */
 	u32 kind;
 	u32 length;
@@ -282,10 +286,21 @@ void close_wrapped(struct thread *thread, struct ts_total *opened);
 
 /* events.c */
 
+/* Floating-point exceptions must be hidden. */
+void add_value(struct ts_total *row, double value);
 void trigger(struct name *event, double value, struct caller caller);
 void add_report(struct thread *thread, u64 context, u64 subject, s64 value);
 void set_metadata(struct text key, struct text value);
 void remark(u32 kind, const char *text);
+
+/* blocks.c */
+
+void close_table_room(void);
+
+/* heap.c */
+
+/* Under --memory, for the innermost timer. */
+void note_heap_at_edge(struct thread *thread, bool is_entry);
 
 /* tau_api.c */
 

@@ -91,16 +91,16 @@ def _original_environment() -> dict[bytes, bytes]:
 
 
 @contextlib.contextmanager
-def _preloadable_runtime() -> Iterator[Path]:
+def _preloadable(libraries: list[Path]) -> Iterator[list[Path]]:
     """LD_PRELOAD cannot quote a path, and under sudo the user may not be able to read ours."""
     with as_calling_user():
-        is_readable = os.path.exists(runtime.LIBRARY)
-    if is_readable and not set(str(runtime.LIBRARY)) & set(" :$"):
-        yield runtime.LIBRARY
+        is_readable = all(map(os.path.exists, libraries))
+    if is_readable and not set("".join(map(str, libraries))) & set(" :$"):
+        yield libraries
         return
     with tempfile.TemporaryDirectory(prefix="tausample-", dir="/tmp") as folder:
         os.chmod(folder, 0o755)
-        yield Path(shutil.copy(runtime.LIBRARY, folder))
+        yield [Path(shutil.copy(library, folder)) for library in libraries]
 
 
 def _exec_when_released(
@@ -200,8 +200,13 @@ def run(command: Sequence[str], options: Options, say: Messages) -> int:
     path = _find(command[0])
     with contextlib.ExitStack() as cleanup:
         name = f"tausample-{os.urandom(12).hex()}"
-        library = cleanup.enter_context(_preloadable_runtime()) if options.preloads else None
-        environment = runtime.program_environment(_original_environment(), library, name)
+        wanted = [
+            runtime.LIBRARY,
+            *options.wrappers,
+            *[runtime.MEMORY_LIBRARY] * options.tracks_memory,
+        ]
+        libraries = cleanup.enter_context(_preloadable(wanted if options.preloads else []))
+        environment = runtime.program_environment(_original_environment(), libraries, name)
         report_in, arena_requests = _listen(name), _listen(name + runtime.ARENA_SOCKET)
         directory = output.create(options.output, command[0])
         gate, childs_gate = socket.socketpair()

@@ -40,6 +40,9 @@ class Options:
     measures_waits: bool = True
     times_kernel: bool = False
     tracks_io: bool = False
+    tracks_memory: bool = False
+    memory_classes: frozenset[str] | None = None  # None for all
+    classes_have_context: bool = False
     tracepoints: tuple[str, ...] = ()
     kprobes: tuple[str, ...] = ()
     site_probe: Path | None = None
@@ -53,6 +56,7 @@ class Options:
     delay: float = 0
     starts_paused: bool = False
     preloads: bool = True
+    wrappers: tuple[Path, ...] = ()  # libraries that `tausample wrap` has made
     backend: str = "auto"
     rank_variable: str | None = None
     presentation: dict[str, int | str | bool] = field(default_factory=dict)
