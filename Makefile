@@ -25,7 +25,7 @@ demo: demo-packages $(NATIVE)
 	mkdir -p build && rm -rf build/heat.tausample
 	mpicc -O2 -g examples/heat.c -o build/heat -lm
 	$(BIN)/tausample run -o build/heat.tausample --probe heat:relax --probe heat:disturb \
-		--probe MPI_Allreduce -- mpirun --oversubscribe -np 2 build/heat
+		-- mpirun --oversubscribe -np 2 build/heat
 	$(BIN)/tausample report build/heat.tausample --view tree --collapse libmpi --min-percent 1
 
 test: test-packages .venv/developing $(NATIVE)

@@ -28,3 +28,11 @@ def is_size(name: str) -> bool:
 
 def is_by_peer(name: str) -> bool:
     return any(peer_in(name, form) is not None for form in (SENT_TO, FETCHED_FROM, WAITED_FOR))
+
+
+def is_about_messages(name: str) -> bool:
+    return (
+        name in (SENT, RECEIVED, RECEIVED_IN_WAIT)
+        or name.startswith(COLLECTIVE)
+        or is_by_peer(name)
+    )

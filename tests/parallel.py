@@ -54,10 +54,15 @@ def events_of(recording, rank):
     profile = recording.profile
     events = profile.events.join(profile.threads["rank"], on="thread")
     events = events[(events["rank"] == rank) & (events["node"] < 0)]
+    events = events[~events["name"].str.endswith(("(us)", "(MB/s)", "(KB)"))]
     return {
-        each.name: (each.count, round(each.count * each.mean), each.min, each.max)
-        for each in events.itertuples()
-        if not each.name.endswith(("(us)", "(MB/s)", "(KB)"))
+        name: (
+            rows["count"].sum(),
+            round((rows["count"] * rows["mean"]).sum()),
+            rows["min"].min(),
+            rows["max"].max(),
+        )
+        for name, rows in events.groupby("name")
     }
 
 

@@ -8,6 +8,7 @@ from support import ROOT
 
 from tausample.bpf import layouts
 from tausample.recording import schema
+from tausample.runtime import apis
 from tausample.runtime import layouts as arena
 from tausample.symbolize.unwind import native
 
@@ -43,6 +44,10 @@ ENUMS = {
     "TS_KIND_": arena.Kind,
     "TS_FLAT_": arena.FlatState,
     "TS_ENTRY_": arena.EntryState,
+    "TS_DO_": apis.Action,
+    "TS_IS_": apis.Report,
+    "TS_HAS_": apis.Flag,
+    "TS_ABI_": apis.Abi,
 }
 CONSTANTS = {
     layouts: (
@@ -53,7 +58,9 @@ CONSTANTS = {
         "CPU_WORDS",
         "CLASS_SHIFT",
         "SCALE_BITS",
+        "FIRST_REPORT",
     ),
+    apis: ("RATE_BITS", "COORDINATE_BITS"),
     native: ("MAX_FRAMES", "MAX_HINTS", "GUESSED", "NEED_TABLE", "REGISTERS"),
     arena: (
         *("MAX_THREADS", "PAGES", "ROWS_IN_PAGE", "NAME_BYTES", "TOGGLES"),
@@ -86,6 +93,9 @@ def claims():
         yield from (f"{prefix}{member.name} == {member.value}" for member in members)
     for module, names in CONSTANTS.items():
         yield from (f"TS_{name} == {getattr(module, name)}ULL" for name in names)
+    yield f"sizeof(struct ts_shape) == {apis.SHAPE_BYTES}"
+    for offset, field in enumerate(("action", "report", "unit", *apis.POSITIONS), 2):
+        yield f"offsetof(struct ts_shape, {field}) == {offset}"
     yield f"TS_FP == {native.FRAME_POINTER} && TS_SP == {native.STACK_POINTER}"
     for element in ("ts_row", "ts_rule", "ts_site", "ts_timer_row"):
         yield f"sizeof(struct {element}) % 8 == 0"  # or a BPF array would pad it

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from tausample import message_names
 from tausample.cpp_names import in_brief
 from tausample.exporters.names import function_name
 from tausample.loaders.summary import Summary, summarize
@@ -85,8 +86,11 @@ def _timer_lines(facts: dict[str, Any]) -> Iterator[Line]:
             f"and {len(timers) - _MOST_TIMERS:,} more"
             + f", {uncalled:,} never called" * bool(uncalled),
         )
-    if events := facts["event_counts"]:
-        yield "events", listed([f"{name}: {count:,}" for name, count in events.items()], 3)
+    events = facts["event_counts"]
+    if sent := events.get(message_names.SENT):
+        yield "messages", f"{sent:,} sent; see --view mpi and --view matrix"
+    if others := [name for name in events if not message_names.is_about_messages(name)]:
+        yield "events", listed([f"{name}: {events[name]:,}" for name in others], 3)
     if throttled := facts["throttled"]:
         names = listed(list(map(_short, throttled)))
         yield "throttled", f"{names}: later calls are not counted; --no-throttle keeps them"

@@ -1,17 +1,22 @@
 """The flat view's table of events."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from tausample import heap_events, moments, tables
+from tausample import heap_events, message_names, moments, tables
 from tausample.exporters.names import event_name
 from tausample.exporters.text import Layout, fitted, plain_table
 from tausample.profile import events
 from tausample.profile.measurements import Measurements
 
 _HEADINGS = ("Count", "Min", "Max", "Mean", "Std. Dev.")
+_OF_HEAP = (*heap_events.WITH_STACKS, *heap_events.IN_KILOBYTES)
+_WITH_OWN_VIEWS: dict[str, Callable[[str], bool]] = {
+    "For the heap, see --view memory.": _OF_HEAP.__contains__,
+    "For messages by peer, see --view matrix and --view mpi.": message_names.is_by_peer,
+}
 
 
 def _number(value: float) -> str:
@@ -20,10 +25,12 @@ def _number(value: float) -> str:
 
 def events_table(data: Measurements, layout: Layout) -> Iterator[str]:
     """Over all the selected threads and ranks together."""
-    of_heap = (*heap_events.WITH_STACKS, *heap_events.IN_KILOBYTES)
-    is_of_heap = np.array([name.text in of_heap for name in data.event_names], bool)
-    if (left_out := is_of_heap[data.events["event"]]).any():
-        yield from ("", fitted("For the heap, see --view memory.", layout.width))
+    left_out = np.zeros(tables.length(data.events), bool)
+    for hint, has_own_view in _WITH_OWN_VIEWS.items():
+        chosen = np.array([has_own_view(name.text) for name in data.event_names], bool)
+        if chosen[data.events["event"]].any():
+            left_out |= chosen[data.events["event"]]
+            yield from ("", fitted(hint, layout.width))
     totals = events.totals(replace(data, events=tables.take(data.events, ~left_out)), False)
     names = [
         event_name(data, event, node, whole_paths=False)

@@ -5,12 +5,14 @@
  * messages are read when it reaches the C function of its name.
  */
 #include "forwarding.h"
+#include "timer_stack.h"
 
 #define MESSAGE_GROUP_BITS 1
 
 static __thread struct {
 	struct caller caller;
 	struct name *name;
+	struct ts_total *row; /* until it returns */
 	u64 context;
 	bool has_reported;
 } outermost __attribute__((tls_model("initial-exec")));
@@ -29,15 +31,20 @@ bool is_nested_call(struct name *name, struct caller caller)
 
 struct ts_total *open_outermost(struct thread *thread, struct name *name, struct caller caller)
 {
-	struct ts_total *row = open_wrapped(thread, name, caller);
+	struct ts_total *row = thread->top;
 
+	while (UNLIKELY(outermost.row) && row->frame.context && row != outermost.row)
+		row = outer_of(row);
+	if (UNLIKELY(row == outermost.row))
+		abandon_down_to(thread, row);
+	row = outermost.row = open_wrapped(thread, name, caller);
 	outermost.context = row ? row->frame.context : present_context(thread, caller);
 	return row;
 }
 
 void end_outermost_call(void)
 {
-	outermost.caller.sp = 0;
+	outermost.caller.sp = 0, outermost.row = NULL;
 }
 
 static struct name *name_of(u32 number)

@@ -59,7 +59,7 @@ def _pools(elf: ElfFile) -> tuple[int, ...]:
 
 def layout_of(binary: Binary) -> Layout:
     try:
-        found = _addresses(binary.elf, [*_KNOWN_SIZES, b"MPIR_Dup_fn", b"MPIR_Init_thread"])
+        found = _addresses(binary.elf, [*_KNOWN_SIZES, b"MPIR_Dup_fn", b"MPIR_Comm_mem"])
         if _KNOWN_SIZES.keys() <= found.keys():
             return Layout(Abi.OPEN_MPI, (_size_offset(binary.elf, found), 0, 0))
         return Layout(Abi.MPICH, _pools(binary.elf)) if found else Layout(Abi.UNKNOWN)
