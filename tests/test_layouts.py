@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 from support import ROOT
 
-from tausample.bpf import layouts
+from tausample.bpf import io_names, io_rows, layouts, signals
 from tausample.recording import schema
 from tausample.runtime import layouts as arena
 from tausample.symbolize.unwind import native
@@ -26,6 +26,9 @@ STRUCTURES = [
     ("ts_counts", arena.COUNTS), ("ts_toggle", arena.TOGGLE), ("ts_arena", arena.ARENA),
     ("ts_thread", layouts.THREAD), ("ts_cpu", layouts.CPU), ("ts_wait_row", layouts.WAIT_ROW),
     ("ts_row_counts", layouts.ROW_COUNTS), ("ts_sleeper", layouts.SLEEPER),
+    ("ts_io_state", io_rows.STATE), ("ts_io_series", io_rows.SERIES), ("ts_io_key", io_rows.KEY),
+    ("ts_io_row", io_rows.ROW), ("ts_io_name", io_names.NAME), ("ts_io_socket", io_names.SOCKET),
+    ("ts_signal", signals.SIGNAL),
 ]  # fmt: skip
 OPEN_ENDED = [
     ("ts_text", layouts.TEXT, "text"),
@@ -37,6 +40,8 @@ ENUMS = {
     "TS_SAMPLE_": layouts.SampleKind,
     "TS_CLASS_": layouts.KernelClass,
     "TS_WAIT_": layouts.WaitReason,
+    "TS_IO_": [*io_names.FixedName, *io_names.Kind],
+    "TS_SIGNAL_": signals.SignalFlag,
     "TS_RULE_": native.RuleKind,
     "TS_REGION_": native.RegionState,
     "TS_END_": schema.End,
@@ -54,6 +59,7 @@ CONSTANTS = {
         "CLASS_SHIFT",
         "SCALE_BITS",
     ),
+    io_rows: ("MAX_IO_ROWS", "MAX_IO_NAMES"),
     native: ("MAX_FRAMES", "MAX_HINTS", "GUESSED", "NEED_TABLE", "REGISTERS"),
     arena: (
         *("MAX_THREADS", "PAGES", "ROWS_IN_PAGE", "NAME_BYTES", "TOGGLES"),
@@ -93,7 +99,7 @@ def claims():
 
 def test_layouts_match_the_headers():
     headers = ("bpf/programs/records.h", "symbolize/unwind/cfi.h", "symbolize/unwind/walk.h")
-    headers += ("runtime/arena.h",)
+    headers += ("runtime/arena.h", "bpf/programs/io_records.h", "bpf/programs/signal_records.h")
     lines = [
         "#include <stddef.h>",
         *(f'#include "{ROOT}/tausample/{header}"' for header in headers),

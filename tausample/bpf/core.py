@@ -14,6 +14,7 @@ import numpy as np
 from tausample.bpf import (
     counters,
     events,
+    io_rows,
     kernel_hooks,
     layouts,
     libbpf,
@@ -32,7 +33,7 @@ from tausample.bpf.wait_rows import WaitRows
 from tausample.errors import TausampleError
 from tausample.tables import Array, Table
 
-_MEMBERSHIP_PROGRAMS = ("ts_free", "ts_exit", "ts_exec", "ts_fork")
+_MEMBERSHIP_PROGRAMS = ("ts_free", "ts_exit", "ts_exec", "ts_fork", "ts_signal")
 _MAPPING_RING_BYTES = 256 << 10
 _MARKER_RING_BYTES = 16 << 20
 _BUFFERED_SECONDS = 8
@@ -64,6 +65,7 @@ def _map_sizes(cpu_count: int, request: Request) -> dict[str, int]:
         **dict.fromkeys(("ts_timer_rows", "ts_timer_index", "ts_free_rows"), rows),
         "ts_row_counts": rows if request.counters else 1,
         **dict.fromkeys(("ts_wait_rows", "ts_wait_index", "ts_free_waits"), wait_rows),
+        **io_rows.map_sizes(request.tracks_io),
     }
 
 
@@ -90,6 +92,7 @@ class Core:
     unwind_maps: unwind_maps.UnwindMaps | None
     uprobes: uprobes.Uprobes | None
     slots_fd: int | None
+    io: io_rows.IoRows | None
 
     def __init__(self, cpus: Sequence[int], request: Request) -> None:
         self._request = request
@@ -120,6 +123,8 @@ class Core:
         for program in self._attached:
             self._programs.attach(program)
         self._iterator = self._programs.attach("ts_adopt")
+        if self.io:
+            self.io.attach()
         self._hooks = kernel_hooks.KernelHooks(self._programs, self._request, cpus)
         self._cleanup.callback(self._hooks.close)
         self._hooks.attach()
@@ -136,6 +141,7 @@ class Core:
             [*self._attached, "ts_adopt", *["ts_sample"] * bool(request.period)]
             + ["ts_probe_multi", "ts_probe_single"] * request.with_probes
             + kernel_hooks.programs_for(request)
+            + io_rows.PROGRAMS * request.tracks_io
         )
         programs.load()
         state = self._state = programs.map("ts_state").view(layouts.STATE)
@@ -156,6 +162,9 @@ class Core:
         )
         self._timers = timer_rows.TimerRows(programs, state, self._slots)
         self._waits = WaitRows(programs, state, self._slots)
+        self.io = io_rows.IoRows(programs) if request.tracks_io else None
+        if self.io:
+            self._cleanup.callback(self.io.close)
         self.unwind_maps = unwind_maps.UnwindMaps(programs) if request.period else None
         self.uprobes = uprobes.Uprobes(programs) if request.with_probes else None
         if self.uprobes:
@@ -294,7 +303,7 @@ class Core:
         optional = kernel_hooks.programs_for(self._request)
         counts["kernel_events_skipped"] = sum(map(self._programs.recursion_misses, optional))
         counts["waits_not_walked"] = self._slots.waits_not_walked
-        return counts | self._perf_losses
+        return counts | self._perf_losses | (self.io.losses() if self.io else {})
 
     def close(self) -> None:
         self._cleanup.close()

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from tausample.bpf import events, layouts
+from tausample.bpf import events, layouts, signals
 from tausample.bpf.kernel_symbols import KernelSymbols
 from tausample.bpf.layouts import EventKind
 from tausample.bpf.slots import Slots
@@ -31,6 +31,8 @@ class Decoder:
             sleeper = np.frombuffer(record, layouts.SLEEPER)[0]
             time, ticket = int(sleeper["event"]["time"]), int(sleeper["ticket"])
             return events.Sleeper(time, thread, ticket, sleeper["cursor"].tobytes())
+        elif kind == EventKind.SIGNAL:
+            return signals.decode(record)
         else:
             return self._thread_event(record)
         return None

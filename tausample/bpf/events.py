@@ -104,6 +104,22 @@ class Sleeper:
 
 
 @dataclass(slots=True)
+class Signalled:
+    """A thread took a signal that is fatal, or may turn out so. Its stack comes as a wait's."""
+
+    time: int
+    thread: int
+    ticket: int = 0
+    context: int = 0
+    pc: int = 0
+    detail: int = 0
+    code: int = 0
+    number: int = 0
+    flags: int = 0
+    status: int = 0
+
+
+@dataclass(slots=True)
 class Waited:
     """From the perf backend: stretches off the CPU. One that goes on an earlier one counts 0."""
 
@@ -145,6 +161,7 @@ Event: TypeAlias = (
     | LateSample
     | KernelTime
     | Sleeper
+    | Signalled
     | Waited
     | WakeUpDelay
 )

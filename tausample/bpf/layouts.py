@@ -26,6 +26,7 @@ class EventKind(enum.IntEnum):
     KERNEL_CHAIN = 8
     LATE_SAMPLE = 9
     SLEEPER = 10
+    SIGNAL = 11
 
 
 class SampleKind(enum.IntEnum):

@@ -30,6 +30,7 @@ class Request:
     with_probes: bool = False
     measures_waits: bool = False
     times_kernel: bool = False
+    tracks_io: bool = False
     tracepoints: tuple[Tracepoint, ...] = ()
     kernel_functions: tuple[str, ...] = ()
     has_site_probe: bool = False

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from tausample.cli import death_lines
 from tausample.cpp_names import in_brief
 from tausample.exporters.names import function_name
+from tausample.loaders import deaths
 from tausample.loaders.summary import Summary, summarize
 from tausample.printable import counted, listed, printable
 from tausample.recording.schema import WHOLE_ENDS, End, end_text
@@ -85,7 +87,7 @@ def _timer_lines(facts: dict[str, Any]) -> Iterator[Line]:
             f"and {len(timers) - _MOST_TIMERS:,} more"
             + f", {uncalled:,} never called" * bool(uncalled),
         )
-    if events := facts["event_counts"]:
+    if events := {n: c for n, c in facts["event_counts"].items() if not n.startswith("TAU_SIGNAL")}:
         yield "events", listed([f"{name}: {count:,}" for name, count in events.items()], 3)
     if throttled := facts["throttled"]:
         names = listed(list(map(_short, throttled)))
@@ -110,12 +112,16 @@ def _kernel_lines(facts: dict[str, Any]) -> Iterator[Line]:
         yield "wall time", text + f", without {counted(idle, 'idle thread')}" * bool(idle)
     if reused := facts["counters"].get("waits_not_walked"):
         yield "waits", f"{reused:,} in quick succession share the stack of an earlier one"
+    if io := facts["io"]:
+        read = f"{io['bytes_read']:,} bytes in {counted(io['reads'], 'read')}"
+        written = f"{io['bytes_written']:,} in {counted(io['writes'], 'write')}"
+        yield "I/O", f"{read}, {written}, of {counted(io['files'], 'file')}; see --view io"
     for label, key in (("kernel", "kernel_calls"), ("counters", "metrics")):
         if facts[key]:
             yield label, listed([f"{name}: {count:,}" for name, count in facts[key].items()], 4)
 
 
-def _findings(summary: Summary) -> Iterator[Line]:
+def _findings(summary: Summary, is_brief: bool) -> Iterator[Line]:
     facts = summary.facts
     if facts["settings_file"]:
         yield "settings", facts["settings_file"]
@@ -128,7 +134,11 @@ def _findings(summary: Summary) -> Iterator[Line]:
         )
         name = _short(site.function or "") + f" ({where})" * bool(where and site.function)
         yield "" if index else "hot spots", f"{share:5.1%}  {name or function_name(site)}"
-    yield from (("warning", text) for text in (*facts["binding"], *facts["warnings"]))
+    of_crashes = deaths.warnings(summary.deaths)
+    for text in (*facts["binding"], *facts["warnings"]):
+        if text not in of_crashes:
+            yield "warning", text
+    yield from death_lines.lines(summary.deaths, is_brief)
 
 
 def _aligned(lines: Iterable[Line], indent: str) -> str:
@@ -140,7 +150,7 @@ def receipt(recording: Path) -> str:
     facts, path = summary.facts, str(recording)
     lines = [
         ("backend", facts["backend"]),
-        *_findings(summary),
+        *_findings(summary, is_brief=True),
         ("next", f"tausample report {shlex.quote('./' + path if path[0] == '-' else path)}"),
     ]
     return f"tausample: recorded {_job(facts)} in {printable(path)}\n{_aligned(lines, '  ')}\n"
@@ -159,6 +169,6 @@ def information(summary: Summary) -> str:
         ("ended", f"{facts['ended']}{status}" if facts["ended"] else "not finished"),
         ("job", _job(facts)),
         ("backend", facts["backend"] or "unknown"),
-        *_findings(summary),
+        *_findings(summary, is_brief=False),
     ]
     return _aligned(lines, "")

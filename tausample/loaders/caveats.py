@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tausample.cpp_names import in_brief
+from tausample.loaders import deaths
 from tausample.printable import listed
 from tausample.recording.reader import CollectorFile
 from tausample.recording.schema import UNKNOWN_CONTEXT
@@ -26,6 +27,11 @@ _LOSSES = {
     "It takes 230 MB of address space (ulimit -v), and a collector of the same user or root.",
     "markers_lost": "Values of markers and tracepoints lost to a full buffer or an unreadable "
     "argument: {:,}.",
+    "io_calls_lost": "I/O calls not counted, because a table was full: {:,}.",
+    "io_calls_skipped": "System calls that --io missed, because it was busy on that CPU: {:,}.",
+    "io_calls_pooled": "I/O calls listed under their folder or as 'other files', because there "
+    "were too many files to name: {:,}. The totals are exact.",
+    "io_calls_unseen": "Requests to io_uring or Linux AIO, whose bytes --io does not see: {:,}.",
     "waits_lost": "Waits not counted, because a table was full: {:,}.",
     "switches_lost": "Context switches lost to full buffers: {:,}. Blocked and preempted time are "
     "too low; the bpf backend loses none.",
@@ -81,6 +87,7 @@ def _of_file(file: CollectorFile) -> Iterator[str]:
     yield from file.status.notes
     yield from file.status.timer_notes
     yield from _unexplained(file)
+    yield from deaths.on_what_is_missing(file)
     if file.header and (scaled := file.status.estimated_counters):
         names = listed([file.header.counters[index] for index in scaled])
         yield f"{names}: scaled estimates, because the processor ran out of counters."

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from tausample import moments, tables
-from tausample.loaders import late_names, numbering, placement
+from tausample.loaders import deaths, late_names, numbering, placement
 from tausample.loaders.call_sites import CallSites
 from tausample.loaders.caveats import caveats
 from tausample.loaders.sites import Nodes
@@ -226,6 +226,12 @@ def read_measurements(source: str | os.PathLike[str], with_loops: bool = False) 
         for (number, thread), index in indices.items()
         for name, value in dict(_metadata(files[number], files[number].threads[thread])).items()
     ]
+    died = deaths.of_files(files)
+    described += [
+        (indices[death.file, death.record.thread], *pair)
+        for death in died
+        for pair in deaths.metadata(death)
+    ]
     header = next((file.header for file in files if file.header), None)
     return Measurements(
         tree,
@@ -246,5 +252,5 @@ def read_measurements(source: str | os.PathLike[str], with_loops: bool = False) 
         header.sample_source if header else None,
         bool(header and header.measures_waits),
         not header or bool(header.period and not header.sample_source),
-        tuple(caveats(files)),
+        (*deaths.warnings(died), *caveats(files)),
     )

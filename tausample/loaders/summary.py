@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from tausample import tables
-from tausample.loaders import late_names, numbering, placement
+from tausample import io_events, tables
+from tausample.loaders import deaths, late_names, numbering, placement
 from tausample.loaders.caveats import caveats, cpu_seconds, probed_since
+from tausample.loaders.io_totals import io_facts
 from tausample.loaders.sites import frame_sites
 from tausample.profile.tree import IDLE_SHARE, UNWIND, Site
 from tausample.recording import reader, schema
@@ -22,6 +23,7 @@ from tausample.recording.schema import End, SampleFlag
 class Summary:
     facts: dict[str, Any]  # what `info --json` prints
     hot_spots: list[tuple[Site, float]]  # functions and their shares, launchers aside
+    deaths: list[deaths.Death]
 
 
 def _hot_spots(files: Sequence[CollectorFile], launchers: set[tuple[int, int]]) -> Counter[Site]:
@@ -89,9 +91,11 @@ def _timer_facts(files: Sequence[CollectorFile], launchers: set[tuple[int, int]]
                 times[timer.name or "[unnamed]"] += time
                 cost += count * timer.cost
         values, pauses = file.whole("events"), file.whole("pauses")
+        counts = np.bincount(values["event"], values["count"], max(file.events, default=0) + 1)
         for event in file.events.values():
-            events[event.name] += (count := int(values["count"][values["event"] == event.id].sum()))
-            cost += count * event.cost
+            cost += (count := int(counts[event.id])) * event.cost
+            if not (meaning := io_events.parse(event.name)) or meaning.is_mpi:  # see io_facts
+                events[event.name] += count
         threads = [t for t in file.threads.values() if (index, t.process) not in launchers]
         lives += sum((thread.end or file.duration) - thread.start for thread in threads)
         paused += int(pauses["time"][np.isin(pauses["thread"], [t.id for t in threads])].sum())
@@ -168,6 +172,7 @@ def summarize(source: str | os.PathLike[str]) -> Summary:
     counters: Counter[str] = Counter()
     for file in files:
         counters.update(file.status.counters)
+    died = deaths.of_files(files)
     facts = {
         "path": os.fspath(source),
         "format_version": schema.VERSION,
@@ -192,6 +197,8 @@ def summarize(source: str | os.PathLike[str]) -> Summary:
         "samples": _sample_facts(files),
         **_timer_facts(files, launchers),
         "waits": _wait_facts(files, launchers),
+        "io": io_facts(files, launchers),
+        "deaths": list(map(deaths.facts, died)),
         "held_seconds": _held_seconds(files),
         "metrics": _metric_totals(files),
         "binding": placement.warnings(files, places, has_ranks),
@@ -203,9 +210,12 @@ def summarize(source: str | os.PathLike[str]) -> Summary:
                 (module.path, module.build_id) for file in files for module in file.modules.values()
             )
         ],
-        "warnings": [*{file.status.advice for file in files} - {None}, *caveats(files)],
+        "warnings": [
+            *deaths.warnings(died),
+            *{file.status.advice for file in files} - {None},
+            *caveats(files),
+        ],
     }
     times = _hot_spots(files, launchers)
-    return Summary(
-        facts, [(site, time / max(times.total(), 1)) for site, time in times.most_common(5)]
-    )
+    hot_spots = [(site, time / max(times.total(), 1)) for site, time in times.most_common(5)]
+    return Summary(facts, hot_spots, died)

@@ -46,6 +46,7 @@ class CollectorFile:
     modules: dict[int, schema.Module] = field(default_factory=dict)
     timers: dict[int, schema.Timer] = field(default_factory=dict)
     events: dict[int, schema.Event] = field(default_factory=dict)
+    deaths: dict[int, schema.Death] = field(default_factory=dict)  # by process
     frames: dict[int, tuple[int, int, int]] = field(
         default_factory=dict
     )  # module, address, guessed

@@ -183,6 +183,36 @@ class Event:
     stack: int = 0  # of the calls that caused it, where those are kept apart
 
 
+# Those that dump core.
+CRASH_SIGNALS = (
+    *("SIGQUIT", "SIGILL", "SIGTRAP", "SIGABRT", "SIGBUS"),
+    *("SIGFPE", "SIGSEGV", "SIGXCPU", "SIGXFSZ", "SIGSYS"),
+)
+
+
+@dataclass
+class Death:
+    """Of a process, by a signal."""
+
+    id: int  # the process's
+    thread: int
+    time: int
+    signal: str
+    meaning: str  # as strsignal() has it
+    reason: str | None = None
+    address: int | None = None  # of a memory fault
+    sender: int | None = None  # a pid
+    ending: str | None = None  # another signal or an exit status, if a handler had it first
+    took_it: bool = True  # otherwise the thread only stands for its process
+    context: int = UNKNOWN_CONTEXT
+    stack: int = 0
+    end: int = End.NO_USER_STACK
+
+    @property
+    def is_crash(self) -> bool:
+        return self.signal in CRASH_SIGNALS or self.reason is not None
+
+
 @dataclass
 class Status:
     counters: dict[str, int] = field(default_factory=dict)
@@ -205,13 +235,14 @@ class Slice:
     waits: Table = field(default_factory=lambda: table_of(WAITS, []))
 
 
-Record = Process | Thread | Module | Timer | Event
+Record = Process | Thread | Module | Timer | Event | Death
 RECORD_LISTS: dict[str, type[Record]] = {
     "processes": Process,
     "threads": Thread,
     "modules": Module,
     "timers": Timer,
     "events": Event,
+    "deaths": Death,
 }
 DEFINED_TABLES = {
     "frames": FRAMES,

@@ -8,6 +8,7 @@ from tausample.bpf import perf_events, x86_64
 from tausample.bpf.core import Core
 from tausample.bpf.counters import UnavailableError
 from tausample.bpf.events import Batch
+from tausample.bpf.io_rows import IoRows
 from tausample.bpf.request import Request
 from tausample.bpf.unwind_maps import UnwindMaps
 from tausample.bpf.uprobes import Uprobes
@@ -25,6 +26,7 @@ class Backend(Protocol):
     unwind_maps: UnwindMaps | None
     uprobes: Uprobes | None
     slots_fd: int | None
+    io: IoRows | None
 
     @property
     def wake_fds(self) -> list[int]: ...

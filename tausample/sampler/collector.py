@@ -19,8 +19,10 @@ from tausample.sampler import output, procfs, ranks, tau_settings
 from tausample.sampler.address_space import AddressSpace
 from tausample.sampler.backend import Backend
 from tausample.sampler.choosing import Chooser
+from tausample.sampler.deaths import Deaths
 from tausample.sampler.gauges import Gauges
 from tausample.sampler.in_process import InProcess, Services
+from tausample.sampler.io_readings import IoReadings
 from tausample.sampler.links import Links
 from tausample.sampler.marker_sites import MarkerPattern
 from tausample.sampler.naming import Naming
@@ -109,6 +111,10 @@ class Collector:
         )
         self.in_process = InProcess(options, backend.slots_fd, services)
         self._perf = PerfContexts(self.processes, self.in_process, self._pauses, self._ticks)
+        self._io = IoReadings(backend.io, self._tree)
+        self._deaths = Deaths(
+            self.processes, stacks, self._waits, self._tree, self._writer, self.origin
+        )
         self._gauges = Gauges(options.gauges, self._tree)
         self.status.notes += self._gauges.warnings
 
@@ -162,6 +168,10 @@ class Collector:
                 self._samples.add_kernel_time(event)
             case events.Sleeper() if self.options.is_sampling:
                 self._samples.add_sleeper(event)
+            case events.Signalled() if thread := processes.threads.get(event.thread):
+                if log := self.in_process.log_of(thread):
+                    event.context = log.context_at(self._ticks.at(event.time))
+                self._deaths.add(event)
             case events.Waited():
                 self._perf.file_waits(event, self._waits)
             case events.WakeUpDelay():
@@ -234,8 +244,10 @@ class Collector:
 
     def write_slice(self) -> None:
         is_last = self.status.ended is not None
+        self._io.read()
         self.in_process.read_all(is_last)
         self._read_totals()
+        self._deaths.write()
         now = time.monotonic_ns()
         if self.options.gauges:
             running = (each for each in self.processes.by_pid.values() if not each.is_held)
@@ -247,7 +259,7 @@ class Collector:
         self._slice_start = now
         counters = Counter(self.backend.counters())
         counters.update(self._samples.left_out)
-        counters.update(+self.in_process.losses)
+        counters.update(self.in_process.losses + self._io.losses)
         if self._probe_readings.values_not_finite:
             counters["values_not_finite"] += self._probe_readings.values_not_finite
         self.status.counters = dict(counters)

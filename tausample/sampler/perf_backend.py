@@ -12,6 +12,7 @@ from time import monotonic_ns
 import numpy as np
 
 from tausample.bpf import counters, events, layouts, perf_events, x86_64
+from tausample.bpf.io_rows import IoRows
 from tausample.bpf.perf_events import Attributes, Flag, PerfRing, Record
 from tausample.bpf.request import Request
 from tausample.bpf.unwind_maps import UnwindMaps
@@ -19,6 +20,7 @@ from tausample.bpf.uprobes import Uprobes
 from tausample.errors import TausampleError
 from tausample.recording import schema
 from tausample.sampler import procfs
+from tausample.sampler.perf_endings import PerfEndings
 from tausample.sampler.perf_reader import NEWS_LOST, STACK_SIZE_OFFSET, PerfReader
 from tausample.sampler.perf_switches import Switches
 from tausample.sampler.perf_threads import PerfThread, State
@@ -85,6 +87,7 @@ class PerfBackend:
     unwind_maps: UnwindMaps | None = None
     uprobes: Uprobes | None = None
     slots_fd: int | None = None
+    io: IoRows | None = None
 
     def __init__(self, cpus: Sequence[int], request: Request) -> None:
         self._request, self._switches = request, Switches()
@@ -92,6 +95,7 @@ class PerfBackend:
         self.estimated_counters: list[int] = []
         self._cleanup = contextlib.ExitStack()
         self._threads: dict[int, PerfThread] = {}  # the live ones, by tid
+        self._endings = self._cleanup.enter_context(contextlib.closing(PerfEndings()))
         self._thread_count = self._clocks_read_at = self._unclaimed_losses = 0
         self._waiting: list[tuple[int, int, int, bytes]] = []
         self._ready: list[events.Event] = []
@@ -196,6 +200,7 @@ class PerfBackend:
     ) -> None:
         self._thread_count += 1
         thread = self._threads[tid] = PerfThread(self._thread_count, pid, tid, name, clock)
+        self._endings.start_thread(thread)
         thread.state_since = time
         thread.read_allowed_cpus()
         if clock is None and self._switch_rings:
@@ -246,6 +251,7 @@ class PerfBackend:
         elif kind == Record.EXIT:
             if thread := self._threads.pop(struct.unpack_from("III", body)[2], None):
                 self._ready += self._switches.of_ended(thread, time)
+                self._ready += self._endings.end_thread(thread, time)
                 self._ready += self._account(thread, time, ended=True)
                 self._counters["threads_dropped"] += _has_been_dropped(thread.tid)
         elif kind == NEWS_LOST:
@@ -336,6 +342,7 @@ class PerfBackend:
                 )
                 self._ready += self._account(thread, now, ended=bool(is_gone))
                 if is_gone:
+                    self._ready += self._endings.end_thread(thread, now)
                     del self._threads[thread.tid]
         ready, self._ready = self._ready, []
         return events.Batch(now, ready, np.zeros(0, layouts.SAMPLE), {}, {})

@@ -33,6 +33,7 @@ class Plan:
             with_probes=options.wants_uprobes,
             measures_waits=options.measures_waits,
             times_kernel=options.times_kernel or bool(options.kprobes),
+            tracks_io=options.tracks_io,
             tracepoints=tuple(each.request for each in self.kernel.traced),
             kernel_functions=tuple(self.kernel.functions),
             has_site_probe=bool(self.site_probe),

@@ -50,6 +50,10 @@ class Waits:
     def learn_stack(self, thread: int, ticket: int, stack: int, end: int) -> None:
         self._stacks[thread, ticket] = stack, end
 
+    def take_stack(self, thread: int, ticket: int) -> tuple[int, int] | None:
+        """A signal's stack comes the same way as a wait's."""
+        return self._stacks.pop((thread, ticket), None)
+
     def add(
         self, thread: int, context: int, stack: int, end: int, cause: int, count: int, time: int
     ) -> None:

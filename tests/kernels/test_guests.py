@@ -13,11 +13,12 @@ SECONDS = 600
 SCRIPT = """
 export PATH=/usr/bin:/bin HOME=/run TMPDIR=/run BCC_KERNEL_SOURCE={headers}
 record() {{ {tausample} run -F 100 -o "share/$@"; }}
-cp share/kernel .
+cp share/{{kernel,files,crashes}} .
 uname -r
 record everything --probe kernel:write_all --metrics page-faults --kprobe vfs_write \\
     --tracepoint syscalls:sys_enter_write:count -- \\
     sh -c './kernel writes 1000; ./kernel pages 2000; ./kernel phases'
+record io --io -- sh -c './files ways; ./crashes store raise; ./crashes store exit'
 # BCC needs tracefs in its usual place.
 mount -t debugfs none /sys/kernel/debug
 record bcc --no-ebs --no-blocked --bcc {example} -- ./kernel tcp 80
@@ -30,11 +31,14 @@ pytestmark = pytest.mark.timeout(2 * SECONDS)
 
 
 @pytest.fixture(scope="session")
-def shares(kernel_work, open_folder):
+def shares(kernel_work, build, tau_flags, open_folder):
+    others = [build(source, *tau_flags["cflags"]) for source in ("files.c", "crashes.c")]
+
     def boot(version):
         folder, share = guest.prepare(KERNELS[version]), open_folder / version
         share.mkdir()
-        shutil.copy(kernel_work, share)
+        for program in (kernel_work, *others):
+            shutil.copy(program, share)
         paths = {"headers": folder / "headers", "example": ROOT / "examples/tcp_sends.c"}
         words = {name: shlex.quote(str(path)) for name, path in paths.items()}
         script = SCRIPT.format(tausample=shlex.join(TAUSAMPLE), **words)
@@ -90,6 +94,22 @@ def test_faults_are_timed_and_counted(recorded):
 
 def test_fentry_stands_in_for_kprobes(recorded):
     assert calls(recorded("fentry"))["writing", "sys_write", "vfs_write"] == 1000
+
+
+def test_io_is_counted_by_file(recorded):
+    events = recorded("io").profile.events.query("node < 0")
+    sums = dict(zip(events["name"], (events["count"] * events["mean"]).round(), strict=True))
+    assert sums["Bytes Written <file=/run/stdio>"] == sums["Bytes Read <file=/run/stdio>"] == 70_000
+    assert sums["Bytes Read <file=TCP socket to 127.0.0.1>"] == 900
+    assert sums["Bytes Read <file=Unix socket>"] == 102 and sums["Bytes Read <file=pipe>"] == 600
+
+
+def test_a_caught_fault_has_its_stack_and_timer(recorded):
+    deaths = recorded("io").info["deaths"]
+    assert [death["ending"] for death in deaths] == [None, "exit status 3"]
+    for death in deaths:
+        assert [frame["function"] for frame in death["stack"][:3]] == ["store", "fail", "main"]
+        assert (death["address"], death["timers"]) == (0x1230, ["outer", "failing"])
 
 
 def test_the_bcc_example(recorded):

@@ -48,6 +48,7 @@ HELPER(long, task_pt_regs, struct task_struct *task);
 HELPER(long, get_stack, void *context, void *frames, u32 size, u64 flags);
 HELPER(long, probe_read_user, void *to, u32 size, u64 from);
 HELPER(long, probe_read_kernel, void *to, u32 size, const void *from);
+HELPER(long, probe_read_kernel_str, void *to, u32 size, const void *from);
 HELPER(long, ringbuf_output, void *ring, const void *data, u64 size, u64 flags);
 HELPER(void *, ringbuf_reserve, void *ring, u64 size, u64 flags);
 HELPER(void, ringbuf_submit, void *data, u64 flags);
@@ -59,6 +60,13 @@ HELPER(long, loop, u32 count, void *callback, void *argument, u64 flags);
 INLINE void *element(void *array, u32 index)
 {
 	return bpf_map_lookup_elem(array, &index);
+}
+
+/* The verifier allows no variable offset from a typed pointer; a copy is a plain number. */
+INLINE const char *as_number(const void *pointer)
+{
+	bpf_probe_read_kernel(&pointer, sizeof(pointer), &pointer);
+	return pointer;
 }
 
 INLINE u64 mix(u64 hash, u64 value)

@@ -39,12 +39,34 @@ struct cpumask {
 	unsigned long bits[1];
 };
 
+struct thread_info {
+	u32 status;
+};
+
+typedef struct {
+	unsigned long sig[1];
+} sigset_t;
+
+struct list_head {
+	struct list_head *prev;
+};
+
+struct sigpending {
+	struct list_head list;
+	sigset_t signal;
+};
+
 struct task_struct {
+	struct thread_info thread_info;
 	unsigned int flags, __state, on_cpu;
 	unsigned int in_iowait : 1;
 	int pagefault_disabled;
 	struct cpumask cpus_mask;
-	int pid, tgid;
+	int pid, tgid, exit_code;
+	sigset_t blocked;
+	struct sigpending pending;
+	struct signal_struct *signal;
+	struct files_struct *files;
 	unsigned long sas_ss_sp, sas_ss_size;
 	char comm[16];
 	struct sched_entity se;
@@ -70,5 +92,13 @@ struct bpf_iter__task {
 				      (char *)base + __builtin_preserve_field_info(base->field, 0)); \
 		bits << __builtin_preserve_field_info(base->field, 4) >>                         \
 			__builtin_preserve_field_info(base->field, 5);                           \
+	})
+#define FIELD_OFFSET(type, field) __builtin_preserve_field_info(((type *)0)->field, 0)
+/* For a pointer whose type the verifier does not know. Gives 0 if it cannot be read. */
+#define KERNEL_READ(base, field)                                            \
+	({                                                                  \
+		typeof(base->field) value;                                  \
+		bpf_probe_read_kernel(&value, sizeof(value), &base->field); \
+		value;                                                      \
 	})
 #define KERNEL_SIZEOF(type) __builtin_preserve_type_info(*(type *)0, 1)

@@ -2,6 +2,7 @@
 /* Keeps the set of threads that belong to the profiled process tree. */
 #pragma once
 
+#include "signals.h"
 #include "waits.h"
 
 #define MAX_ARGUMENT_CHUNKS 1
@@ -220,8 +221,10 @@ SECTION("tp_btf/sched_process_exit") int ts_exit(u64 *arguments)
 	const struct task_struct *task = (void *)arguments[0];
 	struct member *member = member_of(task);
 
-	if (member)
+	if (member) {
+		end_caught_signal(task, member);
 		end_member(task, member);
+	}
 	return 0;
 }
 

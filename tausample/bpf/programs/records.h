@@ -64,6 +64,7 @@ enum ts_event_kind {
 	TS_KERNEL_CHAIN,
 	TS_LATE_SAMPLE,
 	TS_SLEEPER,
+	TS_SIGNAL,
 };
 
 struct ts_event {

@@ -136,7 +136,7 @@ INLINE void undo_probe_trap(const struct member *member, struct ts_cursor *curso
 }
 
 /* Fills in the sample's user stack. Zero if the sample went out as a late one instead. */
-INLINE int take_user_stack(struct task_struct *task, const struct member *member,
+INLINE int take_stack_from(const void *saved_registers, struct task_struct *task, const struct member *member,
 			   struct scratch *scratch, int may_be_late)
 {
 	struct ts_sample *sample = &scratch->late.sample;
@@ -146,7 +146,7 @@ INLINE int take_user_stack(struct task_struct *task, const struct member *member
 	sample->end = TS_END_NO_USER_STACK;
 	if (!task->mm || task->flags & PF_EXITING || (u64)task->mm != member->memory)
 		return 1;
-	bpf_probe_read_kernel(registers, sizeof(*registers), (void *)bpf_task_pt_regs(task));
+	bpf_probe_read_kernel(registers, sizeof(*registers), saved_registers);
 	/* Nor has a thread that is being born any stack yet, or one of io_uring's workers ever. */
 	if (!registers->ip || (task->pid != task->tgid && is_new_from_clone(registers)))
 		return 1;
@@ -172,6 +172,12 @@ INLINE int take_user_stack(struct task_struct *task, const struct member *member
 			sample->end = TS_END_NO_ROOM;
 	}
 	return 1;
+}
+
+INLINE int take_user_stack(struct task_struct *task, const struct member *member,
+			   struct scratch *scratch, int may_be_late)
+{
+	return take_stack_from((void *)bpf_task_pt_regs(task), task, member, scratch, may_be_late);
 }
 
 INLINE void start_sample(struct scratch *scratch, const struct member *member, u32 kind, u64 time, u64 context)

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: (GPL-2.0-only OR BSD-3-Clause) */
 /* The programs share maps, so they are one object. */
+#include "io.h"
 #include "kernel_events.h"
 #include "members.h"
 #include "sample.h"

@@ -9,6 +9,8 @@
 #define BREAKPOINT 0xcc
 #define SYS_CLONE 56
 #define SYS_CLONE3 435
+#define SYS_EXIT_GROUP 231
+#define LEAST_SIGNAL_FRAME 1024 /* the red zone, the context and the SSE registers */
 #define USER_64_BIT_SEGMENT 0x33
 
 /* The kernel's struct pt_regs, whose layout is ABI. */
@@ -45,6 +47,25 @@ INLINE void start_cursor(struct ts_cursor *cursor, const struct machine_register
 	cursor->in_memory = cursor->guessed = 0;
 	/* In a system call the pc is past the instruction, like a return address. */
 	cursor->exact = (s64)from->orig_ax < 0;
+}
+
+/* A call has gone where there is no code. Steps back to it, unless the stack shows no call. */
+INLINE void undo_call(struct machine_registers *registers)
+{
+	u64 return_address = 0, code = 0;
+
+	bpf_probe_read_user(&return_address, sizeof(return_address), registers->sp);
+	bpf_probe_read_user(&code, sizeof(code), return_address - sizeof(code));
+	/* Direct, and on from there by a tail jump; or indirect, 2 to 7 bytes long. */
+	int is_call = (u8)(code >> 24) == 0xe8;
+
+	for (u32 length = 2; length <= 7; length++)
+		is_call |= (code >> 8 * (8 - length) & 0x38ff) == 0x10ff;
+	if (!is_call)
+		return;
+	registers->ip = return_address;
+	registers->sp += sizeof(return_address);
+	registers->orig_ax = 0; /* as after a system call, the pc is past the instruction */
 }
 
 /* The C libraries put a thread's control block at the top of its stack. */
