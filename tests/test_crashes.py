@@ -1,6 +1,7 @@
 """Processes that signals end: the signal, the stack and the timer."""
 
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -13,6 +14,11 @@ SEGV = 128 + signal.SIGSEGV
 @pytest.fixture(scope="session")
 def crashes(build, tau_flags):
     return build("crashes.c", *tau_flags["cflags"])
+
+
+def in_turn(bpf, program, cases, **more):
+    script = "".join(f'"$0" {arguments}; ' for arguments in cases) + "true"
+    return bpf.run("sh", "-c", script, program, **more)
 
 
 def own_frames(death, source="crashes.c"):
@@ -53,23 +59,19 @@ def test_a_fault_shows_everywhere(bpf, crashes):
     assert event.startswith("TAU_SIGNAL (Segmentation fault) : outer") and event.endswith("failing")
 
 
-@pytest.mark.parametrize(
-    ("way", "name", "reason", "mark"),
-    [
-        ("divide", "SIGFPE", "integer division by zero", "divides"),
-        ("assert", "SIGABRT", None, "asserts"),
-        ("call", "SIGSEGV", "jump to an address with no code", "calls nothing"),
-        ("pipe", "SIGPIPE", None, "writes"),
-    ],
-)
-def test_each_way_to_die_has_its_line(bpf, crashes, way, name, reason, mark):
-    recording = bpf.run(
-        crashes, way, status=128 + signal.Signals[name], options=["--no-ebs"], rate=0
-    )
-    (death,) = recording.info["deaths"]
-    assert (death["signal"], death["reason"], death["timers"][-1]) == (name, reason, "failing")
-    assert f"in fail (crashes.c:{at('fail', mark)[1]})" in recording.result.stderr
-    assert death["stack_cut"] is None and death["is_crash"] == (way != "pipe")
+def test_each_way_to_die_has_its_line_without_samples(bpf, crashes):
+    ways = {
+        "divide": ("SIGFPE", "integer division by zero", "divides"),
+        "assert": ("SIGABRT", None, "asserts"),
+        "call": ("SIGSEGV", "jump to an address with no code", "calls nothing"),
+        "pipe": ("SIGPIPE", None, "writes"),
+    }
+    recording = in_turn(bpf, crashes, ways, options=["--no-ebs"], rate=None)
+    shown = tausample("info", recording.path).stdout
+    for death, (name, reason, mark) in zip(recording.info["deaths"], ways.values(), strict=True):
+        assert (death["signal"], death["reason"], death["timers"][-1]) == (name, reason, "failing")
+        assert f"in fail (crashes.c:{at('fail', mark)[1]})" in shown
+        assert death["stack_cut"] is None and death["is_crash"] == (name != "SIGPIPE")
 
 
 def test_only_the_thread_that_faulted_is_blamed(bpf, crashes):
@@ -81,39 +83,38 @@ def test_only_the_thread_that_faulted_is_blamed(bpf, crashes):
     assert metadata.query("name == 'SIGNAL'")["number"].tolist() == [1]
 
 
-@pytest.mark.parametrize(
-    ("handler", "status", "ending"),
-    [
-        ("raise", SEGV, None),
-        ("raise unblocked", SEGV, None),
-        ("abort", 128 + signal.SIGABRT, "SIGABRT"),
-        ("exit", 3, "exit status 3"),
-        ("exit on-signal-stack", 3, "exit status 3"),
-        ("repair", SEGV, None),  # after 2,000 faults that it did repair
-    ],
-)
-def test_a_handler_does_not_hide_the_fault(bpf, crashes, handler, status, ending):
-    (death,) = bpf.run(crashes, "store", *handler.split(), status=status).info["deaths"]
-    assert_is_the_bad_store(death)
-    assert death["ending"] == ending and death["timers"] == ["outer", "failing"]
+def test_a_handler_does_not_hide_the_fault(bpf, crashes):
+    endings = {
+        "store raise": None,
+        "store raise unblocked": None,
+        "store abort": "SIGABRT",
+        "store abort on-signal-stack": "SIGABRT",
+        "store exit": "exit status 3",
+        "store exit on-signal-stack": "exit status 3",
+        "store repair": None,  # after 2,000 faults that it did repair
+    }
+    deaths = in_turn(bpf, crashes, endings).info["deaths"]
+    assert [death["ending"] for death in deaths] == list(endings.values())
+    for death in deaths:
+        assert_is_the_bad_store(death)
+        assert death["timers"] == ["outer", "failing"]
 
 
-@pytest.mark.parametrize("handler", ["repair", "jump", "jump on-signal-stack"])
-def test_a_handled_fault_is_no_crash_and_takes_no_blame(bpf, crashes, handler):
-    script = f'"$0" live {handler}; "$0" assert {handler}'
-    recording = bpf.run("sh", "-c", script, crashes, status=128 + signal.SIGABRT)
-    (death,) = recording.info["deaths"]
-    assert death["signal"] == "SIGABRT" and own_frames(death)[0] == at("fail", "asserts")
+def test_a_handled_fault_is_no_crash_and_takes_no_blame(bpf, crashes):
+    handlers = ("repair", "jump", "jump on-signal-stack")
+    cases = [f"{way} {handler}" for way in ("live", "assert") for handler in handlers]
+    deaths = in_turn(bpf, crashes, cases).info["deaths"]
+    found = [(death["signal"], own_frames(death)[0]) for death in deaths]
+    assert found == [("SIGABRT", at("fail", "asserts"))] * len(handlers)
 
 
-@pytest.mark.parametrize("handler", ["", "raise", "raise on-signal-stack"])
-def test_endless_recursion_is_a_stack_overflow(bpf, crashes, handler):
-    recording = bpf.run(crashes, "recurse", *handler.split(), status=SEGV)
-    (death,) = recording.info["deaths"]
-    assert death["reason"] == "stack overflow"
-    assert [name for name, _ in own_frames(death)[:300]] == ["recurse"] * 300
-    assert (
-        recording.result.stderr.count("recurse (") <= 4 and "[stack cut" in recording.result.stderr
+def test_endless_recursion_is_a_stack_overflow(bpf, crashes):
+    recording = in_turn(bpf, crashes, ["recurse", "recurse raise", "recurse raise on-signal-stack"])
+    assert [death["reason"] for death in recording.info["deaths"]] == ["stack overflow"] * 3
+    for death in recording.info["deaths"]:
+        assert [name for name, _ in own_frames(death)[:300]] == ["recurse"] * 300
+    assert re.search(
+        r"recurse \(crashes.c:\d+\), \d+ times\n +\[stack cut", recording.result.stderr
     )
 
 

@@ -139,10 +139,10 @@ def test_attaching_finds_earlier_descriptors_and_a_call_under_way(bpf, files, st
 
 
 def test_bandwidth_is_bytes_in_a_microsecond(bpf, files):
-    recording = run(bpf, files, "slow", options=["--kernel"])
-    time = event(recording, "Read Time (us) <file=pipe>").mean
-    assert time == pytest.approx(recording.times()["sys_read"] * 1e6, rel=0.1)
-    rate = event(recording, "Read Bandwidth (MB/s) <file=pipe>").mean
+    recording = run(bpf, files, "slow")
+    time = event(recording, "Read Time (us) <file=Unix socket>").mean
+    assert 190_000 < time < float(recording.result.stdout)
+    rate = event(recording, "Read Bandwidth (MB/s) <file=Unix socket>").mean
     assert rate == pytest.approx(4000 / time, rel=1e-3)
 
 

@@ -24,7 +24,7 @@ def _stack(death: Death, most: int | None) -> list[str]:
 
 def lines(found: Sequence[Death], is_brief: bool) -> Iterator[tuple[str, str]]:
     """In brief, only the likely cause has a stack: the first crash, or else the first kill."""
-    groups = deaths.grouped(found)
+    groups = deaths.grouped([death for death in found if not (is_brief and death.is_routine)])
     shown = groups[:_MOST_GROUPS] if is_brief else groups
     for index, group in enumerate(shown):
         first = group[0]

@@ -58,17 +58,9 @@ class _Flow:
 class _Traffic:
     flows: tuple[_Flow, _Flow] = field(default_factory=lambda: (_Flow(), _Flow()))
 
-    @property
-    def bytes(self) -> float:
-        return sum(flow.bytes for flow in self.flows)
-
-    @property
-    def calls(self) -> int:
-        return sum(flow.calls for flow in self.flows)
-
-    @property
-    def microseconds(self) -> float:
-        return sum(flow.microseconds for flow in self.flows)
+    def weight(self, layout: Layout) -> float:
+        measure = {"calls": "calls", "inclusive": "microseconds"}.get(layout.sort, "bytes")
+        return float(sum(getattr(flow, measure) for flow in self.flows))
 
 
 # By timer node or ALL_CONTEXTS, and then by file or None for all.
@@ -88,30 +80,24 @@ def _sums(summary: Summary, is_mpi: bool) -> _Sums:
     return sums
 
 
-def _in_order(lines: Sequence[_Line], layout: Layout) -> list[_Line]:
-    measure = {"calls": "calls", "inclusive": "microseconds"}.get(layout.sort, "bytes")
-    return sorted(lines, key=lambda line: (-getattr(line[0], measure), line[1]))
-
-
 def _files(sums: _Sums, node: int, layout: Layout) -> list[_Line]:
     named = [(traffic, printable(file)) for file, traffic in sums[node].items() if file]
-    return _in_order(named, layout)
+    return sorted(named, key=lambda line: (-line[0].weight(layout), line[1]))
 
 
 def _path(tree: Tree, node: int) -> str:
-    name = site_name(tree.sites[node]._replace(file=None, module=None), whole_paths=False)
-    parent = tree.parents[node]
-    return name if ROOT in (node, parent) else f"{_path(tree, parent)} => {name}"
+    names: list[str] = []
+    while node != ROOT or not names:
+        names.append(site_name(tree.sites[node]._replace(file=None, module=None), False))
+        node = max(tree.parents[node], ROOT)
+    return " => ".join(reversed(names))
 
 
 def _timers(sums: _Sums, tree: Tree, layout: Layout) -> Iterator[_Line]:
-    nodes = {id(by_file[None]): node for node, by_file in sums.items() if node != ALL_CONTEXTS}
-    timers = [(sums[node][None], _path(tree, node)) for node in nodes.values()]
-    for traffic, path in _in_order(timers, layout):
-        yield traffic, path
-        files = _files(sums, nodes[id(traffic)], layout)
-        most = _FILES_UNDER_A_TIMER if layout.limit else None
-        yield from ((each, f"  {name}") for each, name in files[:most])
+    most_files = _FILES_UNDER_A_TIMER if layout.limit else None
+    for node in sorted(sums.keys() - {ALL_CONTEXTS}, key=lambda n: -sums[n][None].weight(layout)):
+        yield sums[node][None], _path(tree, node)
+        yield from ((each, f"  {name}") for each, name in _files(sums, node, layout)[:most_files])
 
 
 def _table(title: str, lines: Sequence[_Line], what: str, layout: Layout) -> Iterator[str]:
@@ -148,7 +134,7 @@ def view(summary: Summary, layout: Layout) -> Iterator[str]:
     tree = summary.data.tree
     if system:
         files = _files(system, ALL_CONTEXTS, layout)
-        whole = system[ALL_CONTEXTS][None], f"all ({counted(len(files), 'name')})"
+        whole = system[ALL_CONTEXTS][None], f"all ({counted(len(files), 'file')})"
         yield from _table("I/O by file, summed over these threads", [whole, *files], "File", layout)
     if system.keys() - {ALL_CONTEXTS, ROOT}:
         timers = list(_timers(system, tree, layout))

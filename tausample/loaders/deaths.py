@@ -42,7 +42,13 @@ class Death(NamedTuple):
         """The innermost frame that is likely to be the user's own."""
         own = [s for s in self.stack if not _LANGUAGE_RUNTIME.fullmatch(_module(s))]
         with_lines = [s for s in own if s.line and not (s.file or "").startswith("/usr/include/")]
-        return next(iter(with_lines or [s for s in own if s.function] or self.stack), None)
+        in_program = [s for s in own if s.module == self.process.executable and not self.is_crash]
+        return next(iter(with_lines or in_program or own or self.stack), None)
+
+    @property
+    def is_routine(self) -> bool:
+        """As in `yes | head`."""
+        return self.record.signal == "SIGPIPE" and not self.is_main
 
     @property
     def cut(self) -> str | None:
@@ -106,13 +112,13 @@ def of_files(files: Sequence[CollectorFile]) -> list[Death]:
 
 
 def grouped(deaths: Sequence[Death]) -> list[list[Death]]:
-    """Those of one signal at one place go together. A helper's broken pipe is routine."""
+    """Those of one signal at one place go together."""
     groups: dict[tuple[Any, ...], list[Death]] = {}
     for death in deaths:
         record = death.record
-        if death.is_main or record.signal != "SIGPIPE":
-            key = record.signal, record.reason, death.program, death.place, *death.timers
-            groups.setdefault((death.rank is None, death.is_crash, *key), []).append(death)
+        who = death.program, death.rank is None, death.is_main
+        what = record.signal, record.reason, record.ending, death.is_crash
+        groups.setdefault((*who, *what, death.place, *death.timers), []).append(death)
     return list(groups.values())
 
 

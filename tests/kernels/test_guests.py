@@ -18,7 +18,11 @@ uname -r
 record everything --probe kernel:write_all --metrics page-faults --kprobe vfs_write \\
     --tracepoint syscalls:sys_enter_write:count -- \\
     sh -c './kernel writes 1000; ./kernel pages 2000; ./kernel phases'
-record io --io -- sh -c './files ways; ./crashes store raise; ./crashes store exit'
+mount -t cgroup2 none /sys/fs/cgroup
+echo +memory >/sys/fs/cgroup/cgroup.subtree_control
+mkdir /sys/fs/cgroup/small && echo 8M >/sys/fs/cgroup/small/memory.max
+record io --io -- sh -c './files ways; ./crashes store raise; ./crashes store exit
+    echo 0 >/sys/fs/cgroup/small/cgroup.procs; exec dd if=/dev/zero of=/dev/null bs=64M count=1'
 # BCC needs tracefs in its usual place.
 mount -t debugfs none /sys/kernel/debug
 record bcc --no-ebs --no-blocked --bcc {example} -- ./kernel tcp 80
@@ -105,11 +109,16 @@ def test_io_is_counted_by_file(recorded):
 
 
 def test_a_caught_fault_has_its_stack_and_timer(recorded):
-    deaths = recorded("io").info["deaths"]
+    deaths = recorded("io").info["deaths"][:2]
     assert [death["ending"] for death in deaths] == [None, "exit status 3"]
     for death in deaths:
         assert [frame["function"] for frame in death["stack"][:3]] == ["store", "fail", "main"]
         assert (death["address"], death["timers"]) == (0x1230, ["outer", "failing"])
+
+
+def test_a_kill_for_lack_of_memory_is_a_crash(recorded):
+    (death,) = recorded("io").info["deaths"][2:]
+    assert (death["signal"], death["reason"]) == ("SIGKILL", "out of memory") and death["is_crash"]
 
 
 def test_the_bcc_example(recorded):

@@ -15,6 +15,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
+#include <time.h>
 #include <unistd.h>
 
 #define NAMED __attribute__((noinline, noclone))
@@ -175,6 +176,22 @@ static void *many(void *unused)
 	return NULL;
 }
 
+/* Prints the microseconds around a call that times out with half of what it asks for. */
+static void wait_for_more(void)
+{
+	struct timeval limit = {0, 200000};
+	struct timespec start, end;
+	int pair[2];
+
+	MUST(socketpair(AF_UNIX, SOCK_STREAM, 0, pair));
+	MUST(setsockopt(pair[1], SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit)));
+	put(pair[0], 4000);
+	clock_gettime(CLOCK_MONOTONIC, &start);
+	MOVES(4000, recv(pair[1], data, 8000, MSG_WAITALL));
+	clock_gettime(CLOCK_MONOTONIC, &end);
+	printf("%f", (end.tv_sec - start.tv_sec) * 1e6 + (end.tv_nsec - start.tv_nsec) / 1e3);
+}
+
 int main(int argc, char **argv)
 {
 	pthread_t other;
@@ -212,12 +229,7 @@ int main(int argc, char **argv)
 		MUST(syscall(SYS_io_setup, 1, &context));
 		MOVES(1, syscall(SYS_io_submit, context, 1, &(struct iocb *){&request}));
 	} else if (!strcmp(argv[1], "slow")) {
-		int ends[2];
-
-		MUST(pipe(ends));
-		if (!fork())
-			return usleep(200000), put(ends[1], 4000), 0;
-		MOVES(4000, read(ends[0], data, 4000));
+		wait_for_more();
 	} else if (!strcmp(argv[1], "as-mpi-io")) {
 		TAU_START("checkpoint");
 		for (int rate = 100; rate <= 300; rate += 200) {

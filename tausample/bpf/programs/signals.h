@@ -48,9 +48,15 @@ struct signal_info {
 	u64 detail;
 };
 
+/* Likewise struct sigaction. */
+struct signal_action {
+	u64 handler, flags, restorer, mask;
+};
+
 struct taken_signal {
 	struct ts_signal record;
 	struct machine_registers registers;
+	u64 blocked_in_handler;
 	u64 count, stack_sent_at;
 };
 
@@ -75,8 +81,12 @@ INLINE int is_in_handler(const struct task_struct *task, const struct taken_sign
 
 	if (is_on_signal_stack(task, sp) && !is_on_signal_stack(task, before))
 		return 1;
-	return sp + LEAST_SIGNAL_FRAME < before &&
-	       (is_raised_again || task->blocked.sig[0] & SIGNAL_BIT(caught->record.number));
+	u64 blocked = task->blocked.sig[0];
+	/* abort() and further faults change the mask, but only of signals that dump core. */
+	int has_its_mask = blocked & SIGNAL_BIT(caught->record.number) &&
+			   !((blocked ^ caught->blocked_in_handler) & ~DUMPING_SIGNALS);
+
+	return sp + LEAST_SIGNAL_FRAME < before && (is_raised_again || has_its_mask);
 }
 
 /* Whether `next` is only the end of what began with the caught signal. */
@@ -188,7 +198,7 @@ SECTION("tp_btf/signal_deliver") int ts_signal(u64 *arguments)
 	struct task_struct *task = bpf_get_current_task_btf();
 	const struct member *member = member_of(task);
 	struct taken_signal *taken = element(&ts_signal_draft, 0);
-	u64 handler = SIG_DFL;
+	struct signal_action action;
 
 	if (!member || member->is_held || !taken)
 		return 0;
@@ -196,7 +206,7 @@ SECTION("tp_btf/signal_deliver") int ts_signal(u64 *arguments)
 	struct taken_signal *caught = bpf_map_lookup_elem(&ts_caught, &thread);
 	const void *info = as_number((void *)arguments[1]);
 
-	bpf_probe_read_kernel(&handler, sizeof(handler), (void *)arguments[2]);
+	bpf_probe_read_kernel(&action, sizeof(action), (void *)arguments[2]);
 	if (number == SIGKILL) {
 		/* Every thread gets one: at exit and exec, after another's fault, and for a fatal signal. */
 		number = task->signal->group_exit_code & 0x7f;
@@ -204,16 +214,17 @@ SECTION("tp_btf/signal_deliver") int ts_signal(u64 *arguments)
 			return 0;
 		is_for_other = number == SIGKILL || !(task->pending.signal.sig[0] & SIGNAL_BIT(number));
 		info = last_queued(task, !is_for_other);
-	} else if (handler == SIG_DFL) {
+	} else if (action.handler == SIG_DFL) {
 		if (SIGNAL_BIT(number) & HARMLESS_SIGNALS || task->signal->flags & SIGNAL_UNKILLABLE)
 			return 0;
-	} else if (handler == SIG_IGN || !(caught || SIGNAL_BIT(number) & DUMPING_SIGNALS)) {
+	} else if (action.handler == SIG_IGN || !(caught || SIGNAL_BIT(number) & DUMPING_SIGNALS)) {
 		return 0;
 	}
 	describe_signal(taken, task, member, number, info);
 	int is_sequel = caught && follows_from(task, caught, taken);
 
-	if (handler != SIG_DFL) {
+	if (action.handler != SIG_DFL) {
+		taken->blocked_in_handler = task->blocked.sig[0] | action.mask;
 		taken = is_sequel ? NULL : note_caught(taken, caught, thread);
 	} else if (is_sequel) {
 		*taken = *caught;
