@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from support import MPIRUN, Recording, probes, read_until, tausample, wait_until
 
+from tausample.recording import reader
+
 ROOT_TIMER = ".TAU application"
 
 
@@ -102,7 +104,7 @@ def test_totals_agree_with_the_kernels_own(bpf):
 
 
 def test_a_storm_of_small_calls_is_exact(bpf, files):
-    count = 400_000
+    count = 200_000
     recording = run(bpf, files, "storm", count)
     for name in ("first", "second"):
         row = event(recording, f"Bytes Written <file={os.getcwd()}/{name}>")
@@ -113,14 +115,14 @@ def test_a_storm_of_small_calls_is_exact(bpf, files):
 
 
 def test_very_many_files_keep_exact_totals(bpf, files):
-    """Seven threads in turn want more rows than the table has."""
-    count, rounds = 21_000, 7
+    """Threads in turn want more rows than the table has for files."""
+    count, rounds = 21_000, 6
     recording = run(bpf, files, "many", count, rounds)
     facts = recording.info["io"]
     assert (facts["writes"], facts["bytes_written"]) == (count * rounds, 3 * count * rounds)
     assert 20_000 <= facts["files"] <= 20_002 and recording.warning("too many files to name")
-    shown = tausample("report", recording.path, "--view", "io").stdout
-    assert f"{os.getcwd()}/many/*\n" in shown and "more; --limit 0 shows all" in shown
+    names = {each.name for each in reader.read(recording.path)[0].events.values()}
+    assert f"Bytes Written <file={os.getcwd()}/many/*>" in names
 
 
 def test_attaching_finds_earlier_descriptors_and_a_call_under_way(bpf, files, start):

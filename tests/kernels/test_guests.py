@@ -11,7 +11,7 @@ from support import ROOT, TAUSAMPLE, Recording
 KERNELS = {"6.1": "linux-image-amd64", "6.12": "linux-image-6.12-amd64"}
 SECONDS = 600
 SCRIPT = """
-export PATH=/usr/bin:/bin HOME=/run TMPDIR=/run BCC_KERNEL_SOURCE={headers}
+export PATH=/usr/bin:/bin HOME=/run TMPDIR=/run BCC_KERNEL_SOURCE={headers} PYTHONPATH={root}
 record() {{ {tausample} run -F 100 -o "share/$@"; }}
 cp share/{{kernel,files,crashes}} .
 uname -r
@@ -43,7 +43,11 @@ def shares(kernel_work, build, tau_flags, open_folder):
         share.mkdir()
         for program in (kernel_work, *others):
             shutil.copy(program, share)
-        paths = {"headers": folder / "headers", "example": ROOT / "examples/tcp_sends.c"}
+        paths = {
+            "headers": folder / "headers",
+            "example": ROOT / "examples/tcp_sends.c",
+            "root": ROOT,
+        }
         words = {name: shlex.quote(str(path)) for name, path in paths.items()}
         script = SCRIPT.format(tausample=shlex.join(TAUSAMPLE), **words)
         assert guest.run(folder, share, script, SECONDS).startswith(f"{version}.")

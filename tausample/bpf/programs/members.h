@@ -201,6 +201,7 @@ SECTION("tp_btf/sched_process_exec") int ts_exec(u64 *arguments)
 	update_counts(member, now);
 	close_kernel_timers(member, NO_TIMER, now);
 	close_timers(member, ALL_FRAMES, now.measured, NO_TIMER);
+	forget_caught_signal(member);
 	member->is_held = 0;
 	/* A short process is gone before the collector could read its rank from /proc. */
 	struct text_copy copy = {task->mm->arg_start, task->mm->arg_end, TS_ARGUMENTS, member->id};

@@ -64,6 +64,13 @@ struct taken_signal {
 MAP(ts_caught, HASH, u32, struct taken_signal, 16384, BPF_F_NO_PREALLOC);
 MAP(ts_signal_draft, PERCPU_ARRAY, u32, struct taken_signal, 1, 0);
 
+INLINE void forget_caught_signal(const struct member *member)
+{
+	u32 thread = member->id;
+
+	bpf_map_delete_elem(&ts_caught, &thread);
+}
+
 INLINE int is_fault(const struct ts_signal *signal)
 {
 	return signal->code > 0 && signal->code != SI_KERNEL;
@@ -166,10 +173,11 @@ INLINE void send_with_stack(struct task_struct *task, const struct member *membe
 }
 
 /* Returns what is to be sent now, if anything. */
-INLINE struct taken_signal *note_caught(struct taken_signal *taken, const struct taken_signal *before, u32 thread)
+INLINE struct taken_signal *note_caught(struct taken_signal *taken, const struct taken_signal *before,
+					const struct member *member)
 {
 	if (!(SIGNAL_BIT(taken->record.number) & DUMPING_SIGNALS)) {
-		bpf_map_delete_elem(&ts_caught, &thread);
+		forget_caught_signal(member);
 		return NULL;
 	}
 	u64 now = taken->record.event.time;
@@ -179,7 +187,7 @@ INLINE struct taken_signal *note_caught(struct taken_signal *taken, const struct
 	/* If the handler calls exit, the memory is gone by the time that we hear of it. */
 	if (now - taken->stack_sent_at > CAUGHT_STACK_INTERVAL)
 		taken->stack_sent_at = now;
-	bpf_map_update_elem(&ts_caught, &thread, taken, BPF_ANY);
+	bpf_map_update_elem(&ts_caught, &taken->record.event.thread, taken, BPF_ANY);
 	taken->record.flags |= TS_SIGNAL_IS_CAUGHT;
 	return taken->stack_sent_at == now ? taken : NULL;
 }
@@ -225,7 +233,7 @@ SECTION("tp_btf/signal_deliver") int ts_signal(u64 *arguments)
 
 	if (action.handler != SIG_DFL) {
 		taken->blocked_in_handler = task->blocked.sig[0] | action.mask;
-		taken = is_sequel ? NULL : note_caught(taken, caught, thread);
+		taken = is_sequel ? NULL : note_caught(taken, caught, member);
 	} else if (is_sequel) {
 		*taken = *caught;
 		taken->record.status = number;
@@ -255,5 +263,5 @@ INLINE void end_caught_signal(const struct task_struct *task, const struct membe
 		caught->record.status = task->exit_code;
 		send_signal(&caught->record);
 	}
-	bpf_map_delete_elem(&ts_caught, &thread);
+	forget_caught_signal(member);
 }
