@@ -179,3 +179,8 @@ def test_the_perf_backend_says_what_it_cannot_know(perf, crashes):
     (death,) = recording.info["deaths"]
     assert (death["signal"], death["stack"]) == ("SIGSEGV", [])
     assert "main thread under outer => failing" in recording.result.stderr
+
+
+def test_the_perf_backend_falls_back_on_the_exit_status(perf):
+    recording = perf.run("sh", "-c", f"exit {SEGV}", status=SEGV)
+    assert not recording.info["deaths"] and recording.warning("suggests a crash by SIGSEGV")
