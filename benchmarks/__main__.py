@@ -5,6 +5,7 @@ import sys
 import tempfile
 
 from benchmarks import (
+    io_cost,
     kernel_cost,
     many_probes,
     memory_cost,
@@ -22,6 +23,7 @@ BENCHMARKS = {
     "timed-call": timed_call.measure,
     "many-probes": many_probes.measure,
     "kernel-cost": kernel_cost.measure,
+    "io-cost": io_cost.measure,
     "messages": messages.measure,
     "memory-cost": memory_cost.measure,
     "start-up": start_up.measure,

@@ -2,11 +2,17 @@
 
 import re
 
+from tausample.io_events import IoEvent
+
 SENT = "Message size sent to all nodes"
 RECEIVED = "Message size received from all nodes"
 RECEIVED_IN_WAIT = "Message size received in wait"
 COLLECTIVE = "Message size for "
-FILE_READ, FILE_WRITTEN = "MPI-IO Bytes Read", "MPI-IO Bytes Written"
+FILE_READ, FILE_WRITTEN, READ_RATE, WRITE_RATE = (
+    IoEvent(quantity, is_write, is_mpi=True).name
+    for quantity in ("bytes", "bandwidth")
+    for is_write in (False, True)
+)
 # A node is a rank in the whole job.
 SENT_TO = "Message size sent to node {}"
 FETCHED_FROM = "Message size fetched from node {}"

@@ -31,6 +31,7 @@ class Request:
     probes_libraries: bool = False  # MPI and OpenSHMEM; it goes with `with_probes`
     measures_waits: bool = False
     times_kernel: bool = False
+    tracks_io: bool = False
     tracepoints: tuple[Tracepoint, ...] = ()
     kernel_functions: tuple[str, ...] = ()
     has_site_probe: bool = False

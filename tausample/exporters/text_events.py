@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tausample import heap_events, message_names, moments, tables
+from tausample import heap_events, io_events, message_names, moments, tables
 from tausample.exporters.names import event_name
 from tausample.exporters.text import Layout, fitted, plain_table
 from tausample.profile import events
@@ -16,6 +16,7 @@ _OF_HEAP = (*heap_events.WITH_STACKS, *heap_events.IN_KILOBYTES)
 _WITH_OWN_VIEWS: dict[str, Callable[[str], bool]] = {
     "For the heap, see --view memory.": _OF_HEAP.__contains__,
     "For messages by peer, see --view matrix and --view mpi.": message_names.is_by_peer,
+    "For I/O by file, see --view io.": lambda name: bool((e := io_events.parse(name)) and e.file),
 }
 
 

@@ -24,8 +24,8 @@ _PLAIN = {
     Report.RECEIVED_IN_WAIT: [names.RECEIVED, names.RECEIVED_IN_WAIT],
     Report.FILE_READ: [names.FILE_READ],
     Report.FILE_WRITTEN: [names.FILE_WRITTEN],
-    Report.READ_RATE: ["MPI-IO Read Bandwidth (MB/s)"],
-    Report.WRITE_RATE: ["MPI-IO Write Bandwidth (MB/s)"],
+    Report.READ_RATE: [names.READ_RATE],
+    Report.WRITE_RATE: [names.WRITE_RATE],
     Report.HEAP_USED: ["Symmetric Heap Used (KB)"],
     **{
         report: [names.COLLECTIVE + report.name.lower().replace("_", "-")]

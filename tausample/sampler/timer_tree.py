@@ -78,7 +78,7 @@ class TimerTree:
     def add_throttled(self, words: list[int]) -> None:
         self._new_throttled += words
 
-    def _id_of(self, word: int) -> int:
+    def id_of(self, word: int) -> int:
         path: dict[int, None] = {}
         while word not in self._ids:
             if word not in self._words or word in path:
@@ -107,7 +107,7 @@ class TimerTree:
 
     def _ids_of(self, words: Array) -> Array:
         distinct, places = np.unique(words, return_inverse=True)
-        return np.array(list(map(self._id_of, distinct.tolist())), np.uint64)[places]
+        return np.array(list(map(self.id_of, distinct.tolist())), np.uint64)[places]
 
     def _take(self, parts: list[Table], is_last: bool) -> tuple[Table, Array]:
         """Providers are read in turn, so a row whose parent is too new waits for the next slice."""

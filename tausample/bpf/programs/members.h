@@ -2,6 +2,7 @@
 /* Keeps the set of threads that belong to the profiled process tree. */
 #pragma once
 
+#include "signals.h"
 #include "waits.h"
 
 #define MAX_ARGUMENT_CHUNKS 1
@@ -200,6 +201,7 @@ SECTION("tp_btf/sched_process_exec") int ts_exec(u64 *arguments)
 	update_counts(member, now);
 	close_kernel_timers(member, NO_TIMER, now);
 	close_timers(member, ALL_FRAMES, now.measured, NO_TIMER);
+	forget_caught_signal(member);
 	member->is_held = 0;
 	/* A short process is gone before the collector could read its rank from /proc. */
 	struct text_copy copy = {task->mm->arg_start, task->mm->arg_end, TS_ARGUMENTS, member->id};
@@ -220,8 +222,10 @@ SECTION("tp_btf/sched_process_exit") int ts_exit(u64 *arguments)
 	const struct task_struct *task = (void *)arguments[0];
 	struct member *member = member_of(task);
 
-	if (member)
+	if (member) {
+		end_caught_signal(task, member);
 		end_member(task, member);
+	}
 	return 0;
 }
 
