@@ -133,7 +133,11 @@ def test_an_excluded_timer_has_no_readings(perf, heap):
 
 def test_a_probed_function_is_the_context_of_its_allocations(bpf, heap):
     recording = run(bpf, heap, "family", options=["--probe", "heap:lose"])
-    assert any(re.fullmatch(r"3,000 0 [\d,]+ - - lose", line) for line in view(recording))
+    assert any(re.fullmatch(r"3,000 0 ([\d,]+ ){3}lose", line) for line in view(recording))
+    events = recording.tau_profile().events
+    assert events["Increase in Heap Memory (KB)"][:3] == [2, 2000 / 1024, 1000 / 1024]
+    at_entry, at_exit = (events[f"Heap Memory Used (KB) at {edge}"] for edge in ("Entry", "Exit"))
+    assert at_exit[1] - at_entry[2] == 3000 / 1024
 
 
 @pytest.mark.parametrize("flags", [("-O2",), ("-O0",), ("-fsanitize=address",)])

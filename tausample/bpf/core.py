@@ -153,7 +153,7 @@ class Core:
             bool(request.period),
             bool(request.source),
         )
-        state["counter_count"] = len(request.counters)
+        state["counter_count"], state["tracks_heap"] = len(request.counters), request.tracks_heap
         self._samples, self._events, self._markers = (
             self._cleanup.enter_context(contextlib.closing(Ring(programs.map(name))))
             for name in ("ts_samples", "ts_events", "ts_markers")

@@ -87,7 +87,7 @@ LOSS_COUNTERS = (
 STATE = np.dtype(
     _fields("u8", "begin")
     + _fields("u4", "starts_paused by_call_site holds_root measures_waits takes_stacks")
-    + _fields("u4", "samples_a_counter counter_count wait_rows_freed")
+    + _fields("u4", "samples_a_counter counter_count wait_rows_freed tracks_heap padding")
     + _fields("u4", "root_pid collector_pid census pid_level last_thread last_image last_slot")
     + _fields("u4", "last_timer_row last_wait_row wait_rows_made")
     + _fields("u8", "threads_started threads_ended " + " ".join(LOSS_COUNTERS))
@@ -142,7 +142,7 @@ SLOT = np.dtype(
     _fields("u4", "thread image tid process_slot")
     + _fields("u8", "probe_context probe_sp probe_return_address runtime_context runtime_frame")
     + _fields("u8", "clock kernel_context")
-    + [("counts", "u8", MAX_COUNTERS), ("padding", "u8", 7)]
+    + [("counts", "u8", MAX_COUNTERS), ("heap_in_use", "u8"), ("padding", "u8", 6)]
 )
 THREAD = np.dtype(
     [(name, "u8", MAX_COUNTERS) for name in ("counts", "counts_sampled")]
@@ -186,5 +186,5 @@ TIMER_ROW = np.dtype(
     + _fields("i8", "calls hits elapsed")
     + _fields("u8", "entry_sp return_address")
     + _fields("u4", "thread timer outer_row slot")
-    + [("unreturned", "i8"), ("overlapped", "u8")]
+    + [("unreturned", "i8"), ("overlapped", "u8"), ("heap_at_entry", "i8")]
 )

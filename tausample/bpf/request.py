@@ -30,6 +30,7 @@ class Request:
     with_probes: bool = False
     probes_libraries: bool = False  # MPI and OpenSHMEM; it goes with `with_probes`
     measures_waits: bool = False
+    tracks_heap: bool = False
     times_kernel: bool = False
     tracks_io: bool = False
     tracepoints: tuple[Tracepoint, ...] = ()

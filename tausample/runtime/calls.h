@@ -61,6 +61,10 @@ enum ts_report {
 	TS_IS_SIZE_ESTIMATED,
 	TS_IS_NOT_FOLLOWED,
 	TS_IS_CUT_SHORT,
+	TS_IS_HEAP_AT_ENTRY, /* these four are of any uprobe timer */
+	TS_IS_HEAP_AT_EXIT,
+	TS_IS_HEAP_INCREASE,
+	TS_IS_HEAP_DECREASE,
 };
 
 enum ts_shape_flag {

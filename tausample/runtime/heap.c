@@ -170,6 +170,17 @@ void tausample_note_exit(void)
 		STORE(heap->has_exited, 1);
 }
 
+/* BPF reads it at the edges of uprobe timers. */
+void publish_heap(const struct thread *thread)
+{
+	u32 index = thread->slot->process_slot;
+
+	if (own_heap() && index && index < process.settings.slot_count) {
+		process.slots[index].heap_in_use = (u64)&own_heap()->in_use;
+		STORE(process.slots[index].image, process.settings.image);
+	}
+}
+
 void note_heap_at_edge(struct thread *thread, bool is_entry)
 {
 	u64 context = thread->top->frame.context;

@@ -113,6 +113,7 @@ static bool join(struct thread *thread, u64 sp)
 		return false;
 	}
 	thread->admitted_in = process.generation + 1;
+	publish_heap(thread);
 	if (process.settings.uses_tsc && !process.settings.by_call_site && !process.settings.counter_count &&
 	    !process.settings.heap_page)
 		thread->quick_in = thread->admitted_in;

@@ -300,6 +300,7 @@ void close_table_room(void);
 /* heap.c */
 
 /* Under --memory, for the innermost timer. */
+void publish_heap(const struct thread *thread);
 void note_heap_at_edge(struct thread *thread, bool is_entry);
 
 /* tau_api.c */

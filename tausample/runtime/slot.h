@@ -27,7 +27,8 @@ struct ts_slot {
 	u64 clock;
 	u64 kernel_context;	     /* for a site's own probes */
 	u64 counts[TS_MAX_COUNTERS]; /* as of the last probe that the thread hit */
-	u64 padding[7];
+	u64 heap_in_use;	     /* in a process's slot: where the runtime of `image` counts that */
+	u64 padding[6];
 };
 
 /* An open timer of the runtime. */

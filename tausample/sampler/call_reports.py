@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tausample import heap_events, moments, tables
 from tausample import message_names as names
-from tausample import moments, tables
 from tausample.recording.writer import Writer
 from tausample.runtime import apis
 from tausample.runtime.apis import Report
@@ -34,6 +34,13 @@ _PLAIN = {
     },
 }
 _IN_CONTEXT = {Report.ALLOCATED: "Symmetric Heap Allocate", Report.FREED: "Symmetric Heap Free"}
+_AT_EDGES = {
+    Report.HEAP_AT_ENTRY: heap_events.AT_ENTRY,
+    Report.HEAP_AT_EXIT: heap_events.AT_EXIT,
+    Report.HEAP_INCREASE: heap_events.INCREASE,
+    Report.HEAP_DECREASE: heap_events.DECREASE,
+}
+_IN_CONTEXT |= _AT_EDGES
 _BY_PEER = {
     Report.SENT: names.SENT_TO,
     Report.FETCHED: names.FETCHED_FROM,
@@ -64,7 +71,9 @@ def _unit(report: Report, tick: float) -> float:
     """What one of the reported is in its event's unit. `tick` is in nanoseconds."""
     if report in (Report.READ_RATE, Report.WRITE_RATE):
         return 1e3 / tick / (1 << apis.RATE_BITS)
-    return {Report.WAITED: tick / 1e3, Report.HEAP_USED: 1 / 1024}.get(report, 1)
+    if report == Report.HEAP_USED or report in _AT_EDGES:
+        return 1 / heap_events.KILOBYTE
+    return tick / 1e3 if report == Report.WAITED else 1
 
 
 class CallReports:

@@ -38,6 +38,7 @@ class Plan:
             tuple(self.metrics.counters),
             with_probes=options.wants_uprobes or probes_libraries,
             probes_libraries=probes_libraries,
+            tracks_heap=options.tracks_memory,
             measures_waits=options.measures_waits,
             times_kernel=options.times_kernel or bool(options.kprobes),
             tracks_io=options.tracks_io,

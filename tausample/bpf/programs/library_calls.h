@@ -18,12 +18,8 @@ MAP(ts_no_caller, ARRAY, u32, struct library_thread, 1, 0);
 
 GLOBAL int ts_report(struct ts_call *call, u32 what, u32 peer, u64 value)
 {
-	if (!call || (call->is_paused && what != TS_IS_COORDINATE && what != TS_IS_PAUSED))
-		return 0;
-	struct ts_marker marker = {call->context, value, call->thread, TS_FIRST_REPORT + what, 0, peer};
-
-	if (bpf_ringbuf_output(&ts_markers, &marker, sizeof(marker), wake_when_filling(&ts_markers)))
-		COUNT(markers_lost);
+	if (call && (!call->is_paused || what == TS_IS_COORDINATE || what == TS_IS_PAUSED))
+		send_report(call->context, call->thread, what, peer, value);
 	return 0;
 }
 

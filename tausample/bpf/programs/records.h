@@ -25,6 +25,7 @@ struct ts_state {
 	u32 measures_waits, takes_stacks, samples_a_counter;
 	u32 counter_count;
 	u32 wait_rows_freed;
+	u32 tracks_heap, padding;
 	u32 root_pid, collector_pid;
 	u32 census; /* the task iterator reports on members instead of adopting */
 	/* Set by the programs. */
@@ -193,6 +194,7 @@ struct ts_timer_row {
 	u32 slot;
 	u64 unreturned;
 	u64 overlapped; /* a context of the runtime that was still open when this one returned */
+	s64 heap_at_entry;
 };
 
 struct ts_row_counts {

@@ -32,6 +32,38 @@ INLINE int is_interrupted(u64 frame, u64 sp)
 	return sp - start < size && frame - start >= size;
 }
 
+INLINE void send_report(u64 context, u32 thread, u32 what, u32 peer, u64 value)
+{
+	struct ts_marker marker = {context, value, thread, TS_FIRST_REPORT + what, 0, peer};
+
+	if (bpf_ringbuf_output(&ts_markers, &marker, sizeof(marker), wake_when_filling(&ts_markers)))
+		COUNT(markers_lost);
+}
+
+/* Under --memory. A process that has not told us where it counts its heap has allocated nothing. */
+GLOBAL int ts_note_heap(u32 index, u32 is_entry)
+{
+	const struct ts_state *state = element(&ts_state, 0);
+	const struct member *member = state && state->tracks_heap ? member_of((void *)bpf_get_current_task()) : NULL;
+	const struct ts_slot *shared = member ? slot_at(member->process_slot) : NULL;
+	struct ts_timer_row *row = element(&ts_timer_rows, index);
+	s64 in_use = 0;
+
+	if (!shared || !row ||
+	    (shared->image == member->image && bpf_probe_read_user(&in_use, sizeof(in_use), shared->heap_in_use)))
+		return 0;
+	s64 growth = is_entry ? 0 : in_use - row->heap_at_entry;
+
+	row->heap_at_entry = in_use;
+	if (!read_clock(member).counts)
+		return 0;
+	send_report(row->context, member->id, is_entry ? TS_IS_HEAP_AT_ENTRY : TS_IS_HEAP_AT_EXIT, 0, in_use);
+	if (growth)
+		send_report(row->context, member->id, growth > 0 ? TS_IS_HEAP_INCREASE : TS_IS_HEAP_DECREASE, 0,
+			    growth > 0 ? growth : -growth);
+	return 0;
+}
+
 struct closing {
 	struct member *member;
 	u64 sp, now;
@@ -62,6 +94,8 @@ static long close_innermost(u32 iteration, struct closing *closing)
 	if ((row->entry_sp > closing->sp || is_interrupted(row->entry_sp, closing->sp)) && !is_overwritten(row))
 		return 1;
 	count_row(member->open_row, member, 1);
+	if (row->timer == closing->returning_timer)
+		ts_note_heap(member->open_row, 0);
 	publish_innermost(member, slot, row->outer_row);
 	ONCE(row->elapsed) = row->elapsed + 2 * closing->now - 1;
 	if (row->entry_sp != closing->sp || row->timer != closing->returning_timer)
@@ -198,6 +232,7 @@ INLINE void enter_timer(struct member *member, u32 timer, u64 sp, struct moment 
 	ONCE(row->outer_row) = member->open_row;
 	ONCE(row->elapsed) = row->elapsed - 2 * now.measured + 1;
 	count_row(index, member, -1);
+	ts_note_heap(index, 1);
 	publish_innermost(member, slot, index);
 }
 
