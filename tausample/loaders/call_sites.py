@@ -16,6 +16,9 @@ class CallSites:
         self._file = file
         self._places: dict[int, tuple[int, int, bool]] = {}
         for context, (frame,) in file.call_sites.items():
+            timer = file.timers.get(file.contexts.get(context, (0, 0))[1])
+            if timer and timer.group == "openmp":
+                continue  # its site is in its name
             line = frame_sites(file, frame)[-1]._replace(group="user", guessed=False)
             self._places[context] = (
                 nodes.timer(context),

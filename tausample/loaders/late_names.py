@@ -6,6 +6,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
+from tausample.loaders import openmp, thread_names
 from tausample.recording import schema
 from tausample.recording.reader import CollectorFile
 from tausample.scopes import Scope
@@ -71,10 +72,12 @@ def find_names(
 
 
 def fill_in(file: CollectorFile) -> None:
-    """For a collector that is still running, or was killed before it stored its names."""
+    """Adds the names that a running or killed collector has not stored, then what needs names."""
     names, problems = find_names(file, file.frames.keys() - file.names.keys())
     file.names |= names
     file.problems |= problems
+    thread_names.name_by_start_routine(file)
+    openmp.place_workers(file)
 
 
 def detail(scopes: Sequence[Scope]) -> tuple[bool, bool, bool, int]:

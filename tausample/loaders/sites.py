@@ -2,6 +2,7 @@
 
 import functools
 
+from tausample.loaders import openmp_code
 from tausample.printable import encodable
 from tausample.profile.tree import BLOCKED, PREEMPTED, ROOT, SAMPLE, TIMER, UNWIND, Site, Tree
 from tausample.recording import names, schema
@@ -23,7 +24,7 @@ def frame_sites(file: CollectorFile, frame: int, with_loops: bool = False) -> li
     module = file.modules.get(module_id)
     if module is None:
         return [Site(UNWIND, "note", _DAMAGED)]
-    if module.kind == "overhead":
+    if module.kind in ("overhead", "note"):
         return [Site(UNWIND, "note", module.path)]
     sites: list[Site] = []
     path = encodable(module.path)
@@ -82,6 +83,8 @@ class Nodes:
         node = self._timers[context]
         for each, timer in reversed(path.items()):
             site, record = self._timer_site(timer), self._file.timers.get(timer)
+            if site.group == "openmp":
+                site = self._construct_site(site, each, node)
             shows_loops = node in self._showing_loops or (record and record.shows_loops)
             node = self._timers[each] = self.tree.child(node, site)
             if shows_loops:
@@ -103,6 +106,26 @@ class Nodes:
             function=entry.function if is_better else timer.name,
             **{name: getattr(entry, name) for name in ("file", "line", "module", "address")},
         )
+
+    def _construct_site(self, site: Site, context: int, parent: int) -> Site:
+        """An OpenMP timer is named after its place, or else that of the construct around it."""
+        if site.function == openmp_code.IMPLICIT_TASK:
+            return site
+        (frame,) = self._file.call_sites.get(context, (0,))
+        outer = self.tree.sites[parent]
+        while outer.function == openmp_code.IMPLICIT_TASK:
+            parent = self.tree.parents[parent]
+            outer = self.tree.sites[parent]
+        around = None
+        if outer.group == "openmp":
+            around = outer._replace(function=(outer.function or "").partition(" ")[2])
+        is_known = frame and not openmp_code.is_runtime(self._file, frame)
+        own = frame_sites(self._file, frame)[-1] if is_known else around
+        if own is None:
+            return site
+        function = openmp_code.source_function(own) or (around and around.function)
+        name = " ".join(filter(None, [site.function, function]))
+        return site._replace(function=name, file=own.file, line=own.line, module=own.module)
 
     def _levels(self, frame: int, with_loops: bool) -> list[Site]:
         if (frame, with_loops) not in self._sites:

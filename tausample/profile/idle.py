@@ -6,7 +6,7 @@ import numpy as np
 
 from tausample import tables
 from tausample.profile.measurements import Measurements
-from tausample.profile.tree import IDLE_SHARE, ROOT, SAMPLE, TIMER, WAITS
+from tausample.profile.tree import IDLE_SHARE, OPENMP_IDLE, ROOT, SAMPLE, TIMER, WAITS
 from tausample.tables import Array
 
 
@@ -15,6 +15,19 @@ def owners(data: Measurements) -> Array:
     ranks = np.zeros(int(data.threads.index.max()) + 1 if len(data.threads) else 0, np.int64)
     ranks[data.threads.index] = data.threads["rank"] if data.has_ranks else 0
     return ranks
+
+
+def without_idle_workers(data: Measurements) -> tuple[Measurements, int]:
+    """Leaves out what OpenMP's workers spin and sleep between regions. Also gives that time."""
+    tree, rows = data.tree, data.rows
+    is_idle = np.array([site.function == OPENMP_IDLE for site in tree.sites])[rows["node"]]
+    if not is_idle.any():
+        return data, 0
+    idle = tables.take(rows, is_idle)
+    refund = {name: -idle[name] for name in ("exclusive", *data.metric_columns)}
+    off_timers = idle | refund | {"node": tree.timers()[idle["node"]], "calls": idle["calls"] * 0}
+    kept = tables.concatenate([tables.take(rows, ~is_idle), off_timers])
+    return replace(data, rows=kept), int(idle["exclusive"].sum())
 
 
 def without_waiting(data: Measurements) -> tuple[Measurements, list[int]]:

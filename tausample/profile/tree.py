@@ -15,14 +15,16 @@ METRIC, INCLUSIVE = "metric_", "inclusive_"  # the fronts of column names
 ROOT = 0
 # A thread with no timer that computes for less of its life than this only waits.
 IDLE_SHARE = 0.02
+# The note that stands for the stack of an OpenMP worker between regions.
+OPENMP_IDLE = "[OpenMP idle]"
 
 
 class Site(NamedTuple):
     """What a node stands for.
 
-    The group of a timer or context is "application", "function", "mpi", "manual", "phase",
-    "kernel" or "note". That of a frame is "user", "inlined", "loop", "kernel" or "note"; a note
-    names no code. At file or module resolution it is "file" or "module".
+    The group of a timer or context is "application", "function", "mpi", "openmp", "manual",
+    "phase", "kernel" or "note". That of a frame is "user", "inlined", "loop", "kernel" or "note";
+    a note names no code. At file or module resolution it is "file" or "module".
     The top of a wait is its "cause".
     """
 

@@ -72,6 +72,7 @@ class Summary:
     """A rank is the sum of its threads. A job without ranks is one sum."""
 
     def __init__(self, data: Measurements) -> None:
+        data, self.openmp_idle_time = idle.without_idle_workers(data)
         data, idle_threads = idle.without_waiting(data)
         self.call_tree, self.data, self.idle_threads = data.tree, data, len(idle_threads)
         own, ranks = data.by_thread(), idle.owners(data)

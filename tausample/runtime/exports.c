@@ -4,29 +4,18 @@
  * TAU, its own compiler hooks or a `tau_event` of another meaning must still reach them. So each
  * export is bound at its first call, to the definition that it hides if there is one.
  */
-#include "runtime.h"
+#include "objects.h"
 
-#pragma GCC visibility push(default)
-#include <link.h>
 #pragma weak _r_debug /* musl has none */
-#pragma GCC visibility pop
 
 extern char __ehdr_start[];
 
-struct symbols {
-	const Elf64_Sym *table;
-	const char *strings;
-	const u32 *gnu_hash, *old_hash;
-};
-
-static struct symbols symbols_of(const struct link_map *object)
+struct symbols symbols_of(const struct link_map *object)
 {
-	struct symbols symbols = {NULL, NULL, NULL, NULL};
+	struct symbols symbols = {NULL, NULL, NULL, NULL, NULL};
 
 	for (const Elf64_Dyn *entry = object->l_ld; entry && entry->d_tag; entry++) {
-		u64 value = entry->d_un.d_ptr;
-		/* The loader relocates these unless they are read-only, as the vDSO's are. */
-		const void *address = (void *)(value < object->l_addr ? value + object->l_addr : value);
+		const void *address = address_in(object, entry->d_un.d_ptr);
 
 		if (entry->d_tag == DT_SYMTAB)
 			symbols.table = address;
@@ -36,17 +25,18 @@ static struct symbols symbols_of(const struct link_map *object)
 			symbols.gnu_hash = address;
 		else if (entry->d_tag == DT_HASH)
 			symbols.old_hash = address;
+		else if (entry->d_tag == DT_VERSYM)
+			symbols.versions = address;
 	}
 	return symbols;
 }
 
-/* Weak definitions do not count: they are the empty defaults that we are meant to replace. */
 static bool defines(struct symbols symbols, u32 index, const char *name)
 {
 	const Elf64_Sym *symbol = &symbols.table[index];
-	const char *rest = after_prefix(symbols.strings + symbol->st_name, name);
+	bool is_superseded = symbols.versions && symbols.versions[index] & HIDDEN_VERSION;
 
-	return rest && !*rest && symbol->st_shndx && symbol->st_info == ELF64_ST_INFO(STB_GLOBAL, STT_FUNC);
+	return symbol->st_shndx && !is_superseded && is_same_text(symbols.strings + symbol->st_name, name);
 }
 
 /* The symbol's index, or 0. dlsym would allocate, set dlerror, and not tell weak from strong. */
@@ -75,9 +65,9 @@ static u32 find(struct symbols symbols, const char *name)
 	return 0;
 }
 
-static u32 start_up_objects = ~0u;
+u32 start_up_objects = ~0u;
 
-static struct link_map *first_object(void)
+struct link_map *first_object(void)
 {
 	return &_r_debug ? _r_debug.r_map : NULL;
 }
@@ -89,15 +79,34 @@ void count_start_up_objects(void)
 		start_up_objects++;
 }
 
-static void *definition_in(const struct link_map *object, const char *name)
+const Elf64_Sym *symbol_in(const struct link_map *object, const char *name)
 {
 	struct symbols symbols = symbols_of(object);
-	u32 index = object->l_ld == _DYNAMIC ? 0 : find(symbols, name);
+	u32 index = find(symbols, name);
+
+	return index ? &symbols.table[index] : NULL;
+}
+
+/* Weak definitions do not count: they are the empty defaults that we are meant to replace. */
+void *definition_in(const struct link_map *object, const char *name)
+{
+	const Elf64_Sym *symbol = object->l_ld == _DYNAMIC ? NULL : symbol_in(object, name);
 
 	/* glibc's compiler hooks are empty. */
-	if (!index || find(symbols, "__libc_start_main"))
+	if (!symbol || symbol->st_info != ELF64_ST_INFO(STB_GLOBAL, STT_FUNC) ||
+	    symbol_in(object, "__libc_start_main"))
 		return NULL;
-	return (void *)(object->l_addr + symbols.table[index].st_value);
+	return (void *)(object->l_addr + symbol->st_value);
+}
+
+struct link_map *object_at(u64 address)
+{
+	struct link_map *found = first_object();
+
+	for (struct link_map *object = found; object; object = object->l_next)
+		if (object->l_addr <= address && (object->l_addr > found->l_addr || found->l_addr > address))
+			found = object;
+	return found;
 }
 
 bool is_defined_elsewhere(const char *name)
@@ -117,13 +126,10 @@ struct hidden {
 static struct hidden hidden_definition(const char *name, u64 caller)
 {
 	struct hidden hidden = {NULL, NULL, false};
-	struct link_map *object, *callers = first_object();
+	struct link_map *object, *callers = object_at(caller);
 	bool is_after_us = false, is_after_caller = false;
 	u32 index = 0;
 
-	for (object = callers; object; object = object->l_next)
-		if (object->l_addr <= caller && (object->l_addr > callers->l_addr || callers->l_addr > caller))
-			callers = object;
 	for (object = first_object(); object && !hidden.lasting; object = object->l_next) {
 		bool is_plug_in = index++ >= start_up_objects;
 		void *found = definition_in(object, name);

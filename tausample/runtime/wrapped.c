@@ -41,3 +41,19 @@ void close_wrapped(struct thread *thread, struct ts_total *opened)
 		abandon_down_to(thread, gone);
 	close_overlapped(thread, opened);
 }
+
+struct ts_total *open_wrapped_under(struct thread *thread, struct name *name, u64 parent)
+{
+	/* `parent` takes the place of a call site in the key that open_timer() will look for. */
+	u64 own = context_of(thread), subject = (u64)name;
+	u64 key = ts_context_word(parent ? mix(hash_of(own, subject), parent) : hash_of(own, subject), own);
+
+	if (UNLIKELY(name && !*place_of(thread, key))) {
+		struct ts_total *flat = row_for(thread, TS_KIND_FLAT, TS_OVERFLOW_CONTEXT, subject, name);
+		struct ts_total *row = flat ? add_row(thread, TS_KIND_TIMER, key, parent, subject, name, 0) : NULL;
+
+		if (row)
+			row->flat = flat, flat->is_wrapper = true;
+	}
+	return open_wrapped(thread, name, (struct caller){0, parent});
+}

@@ -5,15 +5,20 @@
 #define PAGE_BYTES 4096
 
 /* Returns the kernel's result, which is -errno on failure. */
-static inline long system_call(long number, long a, long b, long c, long d, long e)
+static inline long system_call6(long number, long a, long b, long c, long d, long e, long f)
 {
-	register long fourth __asm__("r10") = d, fifth __asm__("r8") = e, sixth __asm__("r9") = 0;
+	register long fourth __asm__("r10") = d, fifth __asm__("r8") = e, sixth __asm__("r9") = f;
 
 	__asm__ volatile("syscall"
 			 : "+a"(number)
 			 : "D"(a), "S"(b), "d"(c), "r"(fourth), "r"(fifth), "r"(sixth)
 			 : "rcx", "r11", "memory");
 	return number;
+}
+
+static inline long system_call(long number, long a, long b, long c, long d, long e)
+{
+	return system_call6(number, a, b, c, d, e, 0);
 }
 
 static inline unsigned long read_tsc(void)
@@ -54,3 +59,23 @@ static inline void restore_float_exceptions(unsigned saved)
 	ASSEMBLY_FUNCTION(name, "cmpq $0," binding "+8(%rip)\njne " own "\n"                    \
 				"mov " binding "(%rip),%r11\ntest %r11,%r11\njz 1f\njmp *%r11\n" \
 				"1: lea " binding "(%rip),%r11\njmp bind_and_jump")
+
+/* The present instruction, and by DWARF's numbers the registers that a stack walk starts from. */
+#define CAPTURE_REGISTERS(pc, registers)                                                          \
+	__asm__ volatile("mov %%rbx,3*8(%1)\nmov %%rbp,6*8(%1)\nmov %%rsp,7*8(%1)\n"              \
+			 "mov %%r12,12*8(%1)\nmov %%r13,13*8(%1)\nmov %%r14,14*8(%1)\n"           \
+			 "mov %%r15,15*8(%1)\nlea 0(%%rip),%0"                                    \
+			 : "=a"(pc)                                                               \
+			 : "d"(registers)                                                         \
+			 : "memory")
+
+#define IS_IMPORT_SLOT(relocation) ((relocation) == R_X86_64_JUMP_SLOT || (relocation) == R_X86_64_GLOB_DAT)
+
+/* Each stub stores the first of its two words of `table` in `target`, and jumps to the second. */
+#define STUB_BYTES 16
+#define DETOUR_STUBS(name, count, table, target)                                               \
+	ASSEMBLY_FUNCTION(name, ".hidden " name "\n.set .Lstub,0\n.rept " count "\n"           \
+				"lea " table "+.Lstub*16(%rip),%r11\njmp 1f\n.p2align 4\n"     \
+				".set .Lstub,.Lstub+1\n.endr\n"                                \
+				"1: mov " target "@gottpoff(%rip),%r10\nmov (%r11),%rax\n"     \
+				"mov %rax,%fs:(%r10)\njmp *8(%r11)")

@@ -11,11 +11,15 @@ from tausample.sampler.probe_plan import name_and_group
 from tausample.sampler.probes import Probes
 from tausample.sampler.select_file import Candidate
 from tausample.sampler.stacks import Stacks
-from tausample.sampler.timer_tree import HIDDEN, TimerTree
+from tausample.sampler.timer_tree import HIDDEN, OPENERS_CALLER, WORKER, TimerTree
 
 # As PerfStubs and TAU's source instrumentor write it: `f [{a.c} {12}]`, `f [{a.c} {12,1}-{20,1}]`.
 _POSITION = re.compile(r"(.+?) +\[\{(.*)\} \{(\d{1,9})(?:, ?\d+)?\}(?:-\{\d+, ?\d+\})?\]")
 _TRIAL_GROUP = "TAUSAMPLE_TRIAL"
+# As runtime/openmp.c has them.
+_OPENMP_GROUP, _WORKER_GROUP = "TAU_OPENMP", "TAUSAMPLE_WORKER"
+_OPENER_GROUP, _NOTE_GROUP = "TAUSAMPLE_OPENER", "TAUSAMPLE_NOTE"
+_IMPLICIT_TASK = "OpenMP_Implicit_Task"
 
 
 class RuntimeTimers:
@@ -26,6 +30,14 @@ class RuntimeTimers:
         self._ids: dict[str | tuple[MappedFile, int], int] = {}
 
     def named(self, text: str, groups: str, cost: int) -> int:
+        if groups == _OPENER_GROUP:
+            return OPENERS_CALLER
+        if groups == _WORKER_GROUP:
+            self._tree.workers_timer = self.named(_IMPLICIT_TASK, _OPENMP_GROUP, cost)
+            return WORKER
+        if groups == _NOTE_GROUP:
+            self._tree.notes[text] = None
+            return HIDDEN
         if groups != _TRIAL_GROUP and text not in self._ids:
             match = _POSITION.fullmatch(text.rstrip())
             timer = self._new(
@@ -39,6 +51,8 @@ class RuntimeTimers:
             self._ids[text] = timer.id if timer else HIDDEN
             if timer:
                 timer.tau_groups = "|".join(re.findall(r"\w+", groups)) or None
+            if timer and groups == _OPENMP_GROUP:
+                timer.group = "openmp"
             if timer and match:
                 timer.file, timer.line = match[2], int(match[3])
         return self._ids.get(text, HIDDEN)

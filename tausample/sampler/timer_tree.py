@@ -14,7 +14,9 @@ from tausample.recording import schema
 from tausample.recording.writer import Writer
 from tausample.tables import Array, Table
 
-HIDDEN = 0  # in place of a timer's id
+# In place of a timer's id. An OpenMP worker's part of a region lies under the opener's context,
+# beneath a level for each of the opener's callers. Those levels have no timer in the recording.
+HIDDEN, OPENERS_CALLER, WORKER = 0, -1, -2
 _MOST_OVERLAPS = 4
 
 
@@ -37,6 +39,9 @@ class TimerTree:
         self._overlaps: dict[tuple[str, str], None] = {}
         self._new_throttled: list[int] = []
         self._retired: list[list[int]] = [[], []]
+        self._parents: dict[int, tuple[int, int]] = {}  # by context: its parent, and its timer
+        self.workers_timer = HIDDEN
+        self.notes: dict[str, None] = {}
 
     def new_timer(self, name: str, group: str, frame: int, provider: str) -> schema.Timer:
         timer = schema.Timer(len(self.timers) + 1, name, group, frame, provider)
@@ -88,7 +93,11 @@ class TimerTree:
         context = self._ids[word]
         for word in reversed(path):
             _, timer, call_site = self._words[word]
-            if timer != HIDDEN:
+            if timer == WORKER:
+                context, timer, call_site = self._child(context, HIDDEN, 0), self.workers_timer, 0
+            if timer == OPENERS_CALLER:
+                context = self._child(context, HIDDEN, call_site) if call_site else context
+            elif timer != HIDDEN:
                 context = self._child(context, timer, call_site)
             self._ids[word] = context
         return context
@@ -98,12 +107,34 @@ class TimerTree:
         if key not in self._by_path:
             context = self._by_path[key] = schema.UNKNOWN_CONTEXT + 1 + len(self._by_path)
             self._writer.add_row("contexts", (context, parent, timer))
+            self._parents[context] = parent, timer
             if call_site:
                 self._writer.add_row("call_sites", (context, call_site))
         return self._by_path[key]
 
     def _timer_of(self, word: int) -> schema.Timer | None:
-        return self.timers.get(self._words[word][1]) if word in self._words else None
+        timer = self._words[word][1] if word in self._words else HIDDEN
+        return self.timers.get(self.workers_timer if timer == WORKER else timer)
+
+    def _is_workers(self, word: int) -> bool:
+        return word in self._words and self._words[word][1] == WORKER
+
+    def _timed_above(self, word: int) -> list[int]:
+        context, found = self._id_of(self._words[word][0]), []
+        while context in self._parents:
+            parent, timer = self._parents[context]
+            found += [context] * (timer != HIDDEN)
+            context = parent
+        return found
+
+    def _lent_to_openers(self, totals: Table, words: Array) -> Table:
+        """A worker spends its time in all the timers above its region too, but calls none."""
+        above = {w: self._timed_above(w) for w in set(words.tolist()) if self._is_workers(w)}
+        rows = np.flatnonzero(np.isin(words, np.array(list(above), words.dtype)))
+        paths = [above[word] for word in words[rows].tolist()]
+        lent = tables.take(totals, np.repeat(rows, list(map(len, paths))))
+        contexts = np.array([context for path in paths for context in path], np.uint64)
+        return lent | {"context": contexts, "calls": lent["calls"] * 0}
 
     def _ids_of(self, words: Array) -> Array:
         distinct, places = np.unique(words, return_inverse=True)
@@ -126,7 +157,9 @@ class TimerTree:
             ),
             strict=True,
         ):
-            if timer := self._timer_of(word):
+            # A worker may end before the opener has stopped its timers.
+            is_seated = self._is_workers(word) or self._is_workers(self._words.get(word, (0,))[0])
+            if (timer := self._timer_of(word)) and not (is_seated and timer.group == "openmp"):
                 timer.unreturned += count
                 self._writer.define(timer)
         words, places = np.unique(totals["context"], return_inverse=True)
@@ -135,7 +168,8 @@ class TimerTree:
         has_grown = np.any(
             [totals[name] != 0 for name in totals.keys() - schema.TIMER_KEYS], axis=0
         )
-        return tables.take(totals, is_shown[places] & has_grown)
+        lent = self._lent_to_openers(tables.take(totals, has_grown), words[places][has_grown])
+        return tables.concatenate([tables.take(totals, is_shown[places] & has_grown), lent])
 
     def slice_of(
         self, start: int, end: int, samples: Table, waits: Table, is_last: bool
@@ -165,8 +199,9 @@ class TimerTree:
 
     def warnings(self) -> list[str]:
         rest = len(self._overlaps) - _MOST_OVERLAPS
-        return [
+        overlaps = [
             f"Timers overlap: '{stopped}' ended while '{inner}', which began inside it, was still "
             "running. Each keeps its own time; end the inner one first to get a true tree."
             for stopped, inner in list(self._overlaps)[:_MOST_OVERLAPS]
         ] + [f"{counted(rest, 'more pair')} of timers overlap."] * (rest > 0)
+        return [*self.notes, *overlaps]

@@ -1,0 +1,181 @@
+/* SPDX-License-Identifier: BSD-3-Clause */
+/*
+ * Leads a program's calls of libgomp through our wrappers, by changing its import slots. Exporting
+ * libgomp's names instead would show an OpenMP runtime to whoever looks for one, and with several
+ * copies loaded we could not tell which of them a call was meant for.
+ */
+#include "objects.h"
+#include "openmp.h"
+
+#include <errno.h>
+#include <linux/futex.h>
+#include <sys/mman.h>
+
+#define DETOURS 2048
+#define MOST_PROBES 64
+#define AS_TEXT(number) #number
+#define TEXT_OF(macro) AS_TEXT(macro)
+
+__thread void *detoured __attribute__((tls_model("initial-exec")));
+static __attribute__((used)) struct detour {
+	void *target, *wrapper;
+} detours[DETOURS];
+
+extern char detour_stubs[];
+DETOUR_STUBS("detour_stubs", TEXT_OF(DETOURS), "detours", "detoured");
+
+void *detour(void *target, void *wrapper)
+{
+	for (u64 probe = 0, start = mix((u64)target, 0); target && probe < MOST_PROBES; probe++) {
+		struct detour *each = &detours[(start + probe) % DETOURS];
+
+		if (!LOAD(each->target))
+			CLAIM(each->target, NULL, target);
+		if (LOAD(each->target) != target)
+			continue;
+		if (!LOAD(each->wrapper))
+			CLAIM(each->wrapper, NULL, wrapper);
+		if (LOAD(each->wrapper) == wrapper)
+			return detour_stubs + STUB_BYTES * (each - detours);
+	}
+	if (target)
+		note_openmp("The program has over about 2,000 kinds of OpenMP task. The rest are not timed.");
+	return target;
+}
+
+static u64 dynamic_value(const struct link_map *object, s64 tag)
+{
+	for (const Elf64_Dyn *entry = object->l_ld; entry && entry->d_tag; entry++)
+		if (entry->d_tag == tag)
+			return entry->d_un.d_val;
+	return 0;
+}
+
+/* Before gcc 4.4 locks had another layout, and libgomp keeps those functions under the same names. */
+static bool is_old_lock(const struct link_map *object, struct symbols symbols, u32 index)
+{
+	const char *name = symbols.strings + symbols.table[index].st_name;
+	const Elf64_Verneed *file = address_in(object, dynamic_value(object, DT_VERNEED));
+
+	while (*name && !after_prefix(name, "_lock"))
+		name++;
+	for (u64 files = *name && symbols.versions ? dynamic_value(object, DT_VERNEEDNUM) : 0; files--;) {
+		const Elf64_Vernaux *version = (const void *)file + file->vn_aux;
+
+		for (u32 count = file->vn_cnt; count--; version = (const void *)version + version->vna_next)
+			if (version->vna_other == (symbols.versions[index] & ~HIDDEN_VERSION))
+				return is_same_text(symbols.strings + version->vna_name, "OMP_1.0");
+		file = (const void *)file + file->vn_next;
+	}
+	return false;
+}
+
+/* The file that the loader would bind a name to at its first call; null if that is not certain. */
+static const struct link_map *future_definer(const char *name, bool is_plug_in)
+{
+	const struct link_map *found = NULL;
+
+	for (struct link_map *object = first_object(); object && (is_plug_in || !found); object = object->l_next) {
+		if (!symbol_in(object, name))
+			continue;
+		if (found && !symbol_in(found, "__kmpc_fork_call"))
+			note_openmp("A library was opened with RTLD_LAZY beside several OpenMP runtimes, so its "
+				    "regions are not timed. LD_BIND_NOW=1 mends that.");
+		if (found)
+			return NULL;
+		found = object;
+	}
+	return found;
+}
+
+static void write_slot(void **slot, void *value)
+{
+	long page = (long)slot & -PAGE_BYTES, adding_nothing = FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0);
+	/* The kernel says whether it is writable, which saves finding the file's RELRO segment. */
+	long tried = system_call6(SYS_futex, (long)slot, FUTEX_WAKE_OP_PRIVATE, 0, 0, (long)slot, adding_nothing);
+
+	if (tried >= 0) {
+		STORE(*slot, value);
+	} else if (tried == -EFAULT && !system_call(SYS_mprotect, page, PAGE_BYTES, PROT_READ | PROT_WRITE, 0, 0)) {
+		STORE(*slot, value);
+		system_call(SYS_mprotect, page, PAGE_BYTES, PROT_READ, 0, 0);
+	} else {
+		note_openmp("The program's calls of libgomp could not be redirected, so they are not timed.");
+	}
+}
+
+static void redirect_slot(const struct link_map *object, struct symbols symbols, const Elf64_Rela *relocation,
+			  bool is_plug_in)
+{
+	u32 index = ELF64_R_SYM(relocation->r_info);
+	const char *name = symbols.strings + symbols.table[index].st_name;
+	void **slot = (void **)(object->l_addr + relocation->r_offset);
+
+	if (symbols.table[index].st_shndx || !(after_prefix(name, "GOMP_") || after_prefix(name, "omp_")) ||
+	    !*slot || is_old_lock(object, symbols, index))
+		return;
+	const struct link_map *definer = object_at((u64)*slot);
+	bool is_lazy = definer == object;
+	void *wrapper = gomp_wrapper_for(name), *target;
+
+	/* All of a plug-in's are bound now, or a copy that is opened later could get the others. */
+	if (!wrapper && !(is_lazy && is_plug_in))
+		return;
+	if (is_lazy)
+		definer = future_definer(name, is_plug_in);
+	/* LLVM's runtime has libgomp's entry points too, and reports those calls through OMPT. */
+	if (!definer || symbol_in(definer, "__kmpc_fork_call") || !(target = definition_in(definer, name)))
+		return;
+	if (is_lazy || target == *slot)
+		write_slot(slot, wrapper ? detour(target, wrapper) : target);
+}
+
+static void redirect_table(const struct link_map *object, s64 table_tag, s64 size_tag, bool is_plug_in)
+{
+	const Elf64_Rela *table = address_in(object, dynamic_value(object, table_tag));
+	u64 count = dynamic_value(object, size_tag) / sizeof(*table);
+	struct symbols symbols = symbols_of(object);
+
+	for (u64 at = table_tag == DT_RELA ? dynamic_value(object, DT_RELACOUNT) : 0; at < count; at++)
+		if (IS_IMPORT_SLOT(ELF64_R_TYPE(table[at].r_info)))
+			redirect_slot(object, symbols, &table[at], is_plug_in);
+}
+
+static void redirect(const struct link_map *object, bool is_plug_in)
+{
+	redirect_table(object, DT_JMPREL, DT_PLTRELSZ, is_plug_in);
+	redirect_table(object, DT_RELA, DT_RELASZ, is_plug_in);
+}
+
+/*
+ * Every library's _init calls this for gprof, after it is relocated and before its constructors.
+ * The loader's lock is held, so the list of files stands still.
+ */
+EXPORT(void, __gmon_start__, void)
+{
+	u64 caller = (u64)__builtin_return_address(0);
+	struct link_map *object = first_object();
+
+	if (!has_collector())
+		return;
+	/* Those of the start-up files run without that lock, and have been dealt with. */
+	for (u32 index = 0; object && index < start_up_objects; index++, object = object->l_next)
+		if (caller - object->l_addr - dynamic_value(object, DT_INIT) < 64)
+			return;
+	forget_unwind_rules();
+	if (object && is_defined_elsewhere("GOMP_parallel"))
+		redirect(object_at(caller), true);
+}
+
+/* It runs after connection.c's, as files are linked in the order of their names. */
+__attribute__((constructor)) static void redirect_at_start(void)
+{
+	if (!has_collector() || !is_defined_elsewhere("GOMP_parallel"))
+		return;
+	/* If we were opened late ourselves, we cannot tell which files are plug-ins. */
+	for (struct link_map *object = first_object(); object->l_ld != _DYNAMIC; object = object->l_next)
+		if (!object->l_next || symbol_in(object, "__libc_start_main"))
+			return;
+	for (struct link_map *object = first_object(); object; object = object->l_next)
+		redirect(object, false);
+}
