@@ -169,10 +169,7 @@ def test_debug_frame(profiler, build):
 
 def test_openmp_regions(profiler, build):
     chains = chains_to(profiler.run(build("openmp.c", "-fopenmp")), "spin")
-    assert set(chains) == {
-        (*START, "region", "GOMP_parallel", "region._omp_fn.0"),
-        (*THREAD_START, "?", "region._omp_fn.0"),
-    }
+    assert set(chains) == {(*START, "region", "region._omp_fn.0")}
 
 
 def test_libgfortran(profiler, build):

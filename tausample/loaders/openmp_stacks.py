@@ -43,6 +43,13 @@ class Parts:
         )
         return frame
 
+    def without_line(self, frame: int) -> int:
+        """A new frame, for the same function as a whole."""
+        file, new = self._file, max(self._file.frames, default=0) + 1
+        file.frames[new] = file.frames.get(frame, (0, 0, 0))
+        file.names[new] = [scope._replace(line=0) for scope in file.names.get(frame, [])[:1]]
+        return new
+
     def is_waiting(self, part: Part) -> bool:
         """A body that ends in a jump to memset leaves no frame of the program's either."""
         called = next((frame for frame in part.tail if not self._is_runtime(frame)), None)
@@ -131,18 +138,20 @@ class GuessedOpeners:
                 above = self.of(Part(True, path, (), ()), process) if is_workers else ()
                 times[above + path] += time
         if times and times.total() >= _LEAST_SEEN * max(survey.worked[body].values(), default=0):
-            self._known[body, process] = _agreed(list(times), unknown)
+            self._known[body, process] = self._agreed(list(times), unknown)
         return self._known[body, process]
+
+    def _agreed(self, paths: list[Frames], gap: Frames) -> Frames:
+        if len(paths) == 1:
+            return paths[0]
+        front = _shared_length(paths)
+        back = _shared_length([path[front:][::-1] for path in paths])
+        parting = {path[front] if front < len(path) - back else 0 for path in paths}
+        is_one_function = 0 not in parting and len(set(map(self._function, parting))) == 1
+        shared = (self._parts.without_line(min(parting)),) if is_one_function else ()
+        return paths[0][:front] + shared + gap + paths[0][len(paths[0]) - back :]
 
 
 def _shared_length(paths: list[Frames]) -> int:
     levels = zip(*paths, strict=False)
     return next((at for at, each in enumerate(levels) if len(set(each)) > 1), min(map(len, paths)))
-
-
-def _agreed(paths: list[Frames], gap: Frames) -> Frames:
-    if len(paths) == 1:
-        return paths[0]
-    front = _shared_length(paths)
-    back = _shared_length([path[front:][::-1] for path in paths])
-    return paths[0][:front] + gap + paths[0][len(paths[0]) - back :]

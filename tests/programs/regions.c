@@ -193,7 +193,9 @@ static KEEP void rarities(void)
 		for (int index = 0; index < 30; index++) {
 #pragma omp cancel for
 		}
+#ifndef __clang__ /* libomp 14 hangs in this */
 #pragma omp cancel parallel
+#endif
 #pragma omp barrier
 	}
 #pragma omp parallel if (total < 0)
@@ -236,8 +238,13 @@ static void run(const char *name)
 		opener(NULL);
 		pthread_join(thread, NULL);
 	} else if (!strcmp(name, "fork")) {
-		/* libgomp's threads are lost to a child, so the team is of one. */
+		/* libomp cannot fork inside a region, nor libgomp once it has workers. */
+#ifdef __clang__
+#pragma omp parallel num_threads(TEAM)
+		add(0);
+#else
 #pragma omp parallel num_threads(1)
+#endif
 		add(fork() ? wait(NULL) > 0 : 0);
 		constructs();
 	} else if (!strcmp(name, "wait")) {
