@@ -163,7 +163,7 @@ def test_a_workers_last_barrier_ends_with_the_region(profiler, regions, monkeypa
     assert not recording.complaints
 
 
-def test_rare_constructs_give_the_same_results(bpf, regions, compiler, monkeypatch):
+def test_rare_constructs_give_the_same_results(bpf, regions, monkeypatch):
     monkeypatch.setenv("OMP_CANCELLATION", "true")
     recording = bpf.run(regions, "fork", "rarities", "openers")
     assert recording.result.stdout == plain_output(regions, "fork", "rarities", "openers")
@@ -171,7 +171,7 @@ def test_rare_constructs_give_the_same_results(bpf, regions, compiler, monkeypat
     # The parent and the child of the fork both do all of it.
     assert calls[(f"{REGION} constructs",)] == 2 * 101
     assert calls[f"{REGION} constructs", IMPLICIT] == 2 * 303
-    assert calls[(f"{REGION} rarities",)] == 2 * (8 + (compiler == "clang"))  # which reports teams
+    assert calls[(f"{REGION} rarities",)] == 2 * 8
     assert not recording.complaints
 
 

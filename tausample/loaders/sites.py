@@ -123,8 +123,8 @@ class Nodes:
         own = frame_sites(self._file, frame)[-1] if is_known else around
         if own is None:
             return site
-        function = openmp_code.source_function(own) or (around and around.function)
-        name = " ".join(filter(None, [site.function, function]))
+        function = (is_known and openmp_code.source_function(own)) or (around and around.function)
+        name = " ".join(filter(None, [site.function, function or None]))
         return site._replace(function=name, file=own.file, line=own.line, module=own.module)
 
     def _levels(self, frame: int, with_loops: bool) -> list[Site]:

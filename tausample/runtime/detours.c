@@ -4,7 +4,7 @@
  * libgomp's names instead would show an OpenMP runtime to whoever looks for one, and with several
  * copies loaded we could not tell which of them a call was meant for.
  */
-#include "objects.h"
+#include "loaded.h"
 #include "openmp.h"
 
 #include <errno.h>
@@ -13,6 +13,7 @@
 
 #define DETOURS 2048
 #define MOST_PROBES 64
+#define OLD_VERSION 0x8000
 #define AS_TEXT(number) #number
 #define TEXT_OF(macro) AS_TEXT(macro)
 
@@ -43,31 +44,50 @@ void *detour(void *target, void *wrapper)
 	return target;
 }
 
-static u64 dynamic_value(const struct link_map *object, s64 tag)
+static const char *name_of(const struct link_map *object, u64 index)
 {
-	for (const Elf64_Dyn *entry = object->l_ld; entry && entry->d_tag; entry++)
-		if (entry->d_tag == tag)
-			return entry->d_un.d_val;
-	return 0;
+	const Elf64_Sym *table = dynamic_address(object, DT_SYMTAB);
+
+	return (const char *)dynamic_address(object, DT_STRTAB) + table[index].st_name;
 }
 
 /* Before gcc 4.4 locks had another layout, and libgomp keeps those functions under the same names. */
-static bool is_old_lock(const struct link_map *object, struct symbols symbols, u32 index)
+static bool is_old_lock(const struct link_map *object, u64 index)
 {
-	const char *name = symbols.strings + symbols.table[index].st_name;
-	const Elf64_Verneed *file = address_in(object, dynamic_value(object, DT_VERNEED));
+	const char *name = name_of(object, index), *strings = dynamic_address(object, DT_STRTAB);
+	const Elf64_Verneed *file = dynamic_address(object, DT_VERNEED);
+	const u16 *versions = dynamic_address(object, DT_VERSYM);
 
 	while (*name && !after_prefix(name, "_lock"))
 		name++;
-	for (u64 files = *name && symbols.versions ? dynamic_value(object, DT_VERNEEDNUM) : 0; files--;) {
+	for (u64 files = *name && versions ? dynamic_value(object, DT_VERNEEDNUM) : 0; files--;) {
 		const Elf64_Vernaux *version = (const void *)file + file->vn_aux;
 
 		for (u32 count = file->vn_cnt; count--; version = (const void *)version + version->vna_next)
-			if (version->vna_other == (symbols.versions[index] & ~HIDDEN_VERSION))
-				return is_same_text(symbols.strings + version->vna_name, "OMP_1.0");
+			if (version->vna_other == (versions[index] & ~OLD_VERSION))
+				return is_same_text(strings + version->vna_name, "OMP_1.0");
 		file = (const void *)file + file->vn_next;
 	}
 	return false;
+}
+
+/* Of a plain function's versions, the one that programs are linked with now. */
+static void *newest_function(const struct link_map *object, const char *name)
+{
+	const Elf64_Sym *table = dynamic_address(object, DT_SYMTAB), *symbol = symbol_in(object, name);
+	const u32 *hash = dynamic_address(object, DT_GNU_HASH);
+	const u16 *versions = dynamic_address(object, DT_VERSYM);
+
+	/* The others follow the first in its hash chain, whose last word is odd. */
+	for (; symbol; symbol++) {
+		u64 index = (u64)(symbol - table);
+
+		if (!(versions && versions[index] & OLD_VERSION) && is_same_text(name_of(object, index), name))
+			return ELF64_ST_TYPE(symbol->st_info) == STT_FUNC ? (void *)(object->l_addr + symbol->st_value) : NULL;
+		if (!hash || hash[4 + 2 * hash[2] + hash[0] + index - hash[1]] & 1)
+			break;
+	}
+	return NULL;
 }
 
 /* The file that the loader would bind a name to at its first call; null if that is not certain. */
@@ -104,15 +124,12 @@ static void write_slot(void **slot, void *value)
 	}
 }
 
-static void redirect_slot(const struct link_map *object, struct symbols symbols, const Elf64_Rela *relocation,
+static void redirect_slot(const struct link_map *object, const Elf64_Rela *relocation, const char *name,
 			  bool is_plug_in)
 {
-	u32 index = ELF64_R_SYM(relocation->r_info);
-	const char *name = symbols.strings + symbols.table[index].st_name;
 	void **slot = (void **)(object->l_addr + relocation->r_offset);
 
-	if (symbols.table[index].st_shndx || !(after_prefix(name, "GOMP_") || after_prefix(name, "omp_")) ||
-	    !*slot || is_old_lock(object, symbols, index))
+	if (!*slot || is_old_lock(object, ELF64_R_SYM(relocation->r_info)))
 		return;
 	const struct link_map *definer = object_at((u64)*slot);
 	bool is_lazy = definer == object;
@@ -124,7 +141,7 @@ static void redirect_slot(const struct link_map *object, struct symbols symbols,
 	if (is_lazy)
 		definer = future_definer(name, is_plug_in);
 	/* LLVM's runtime has libgomp's entry points too, and reports those calls through OMPT. */
-	if (!definer || symbol_in(definer, "__kmpc_fork_call") || !(target = definition_in(definer, name)))
+	if (!definer || symbol_in(definer, "__kmpc_fork_call") || !(target = newest_function(definer, name)))
 		return;
 	if (is_lazy || target == *slot)
 		write_slot(slot, wrapper ? detour(target, wrapper) : target);
@@ -132,13 +149,19 @@ static void redirect_slot(const struct link_map *object, struct symbols symbols,
 
 static void redirect_table(const struct link_map *object, s64 table_tag, s64 size_tag, bool is_plug_in)
 {
-	const Elf64_Rela *table = address_in(object, dynamic_value(object, table_tag));
+	const Elf64_Rela *table = dynamic_address(object, table_tag);
+	const Elf64_Sym *symbols = dynamic_address(object, DT_SYMTAB);
+	const char *strings = dynamic_address(object, DT_STRTAB);
 	u64 count = dynamic_value(object, size_tag) / sizeof(*table);
-	struct symbols symbols = symbols_of(object);
 
-	for (u64 at = table_tag == DT_RELA ? dynamic_value(object, DT_RELACOUNT) : 0; at < count; at++)
-		if (IS_IMPORT_SLOT(ELF64_R_TYPE(table[at].r_info)))
-			redirect_slot(object, symbols, &table[at], is_plug_in);
+	for (u64 at = table_tag == DT_RELA ? dynamic_value(object, DT_RELACOUNT) : 0; at < count; at++) {
+		const Elf64_Sym *symbol = &symbols[ELF64_R_SYM(table[at].r_info)];
+		const char *name = strings + symbol->st_name;
+
+		if (IS_IMPORT_SLOT(ELF64_R_TYPE(table[at].r_info)) && !symbol->st_shndx &&
+		    (after_prefix(name, "GOMP_") || after_prefix(name, "omp_")))
+			redirect_slot(object, &table[at], name, is_plug_in);
+	}
 }
 
 static void redirect(const struct link_map *object, bool is_plug_in)
@@ -162,7 +185,7 @@ EXPORT(void, __gmon_start__, void)
 	for (u32 index = 0; object && index < start_up_objects; index++, object = object->l_next)
 		if (caller - object->l_addr - dynamic_value(object, DT_INIT) < 64)
 			return;
-	forget_unwind_rules();
+	forget_own_stacks(); /* it may lie where another did */
 	if (object && is_defined_elsewhere("GOMP_parallel"))
 		redirect(object_at(caller), true);
 }
@@ -173,7 +196,7 @@ __attribute__((constructor)) static void redirect_at_start(void)
 	if (!has_collector() || !is_defined_elsewhere("GOMP_parallel"))
 		return;
 	/* If we were opened late ourselves, we cannot tell which files are plug-ins. */
-	for (struct link_map *object = first_object(); object->l_ld != _DYNAMIC; object = object->l_next)
+	for (struct link_map *object = first_object(); !is_this_library(object); object = object->l_next)
 		if (!object->l_next || symbol_in(object, "__libc_start_main"))
 			return;
 	for (struct link_map *object = first_object(); object; object = object->l_next)

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Wrappers for GCC's libgomp, which has no OMPT. detours.c leads the program's calls here. */
-#include "objects.h"
 #include "openmp.h"
 
 /* All their arguments are words, so one type passes on those of any entry point and release. */

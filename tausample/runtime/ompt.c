@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* An OMPT tool, for LLVM's and Intel's runtimes. The numbers are those of OpenMP 5.1's omp-tools.h. */
-#include "objects.h"
+#include "loaded.h"
 #include "openmp.h"
 
 #pragma GCC visibility push(default)
@@ -155,6 +155,14 @@ static void note_other_tool(void)
 		    "sampled but not timed.");
 }
 
+/* The runtimes define it too, weakly. */
+static start_tool_t *tool_in(const struct link_map *object)
+{
+	const Elf64_Sym *symbol = is_this_library(object) ? NULL : symbol_in(object, START_TOOL);
+
+	return symbol && ELF64_ST_BIND(symbol->st_info) == STB_GLOBAL ? address_in(object, START_TOOL) : NULL;
+}
+
 /* The tool that the runtime would have started if we were not there. */
 static struct tool *start_hidden_tool(u32 version, const char *runtime)
 {
@@ -164,8 +172,7 @@ static struct tool *start_hidden_tool(u32 version, const char *runtime)
 
 	/* With none in sight the runtime is a plug-in's, which may have brought a tool as well. */
 	for (struct link_map *object = first_object(); object && !next; object = object->l_next)
-		if (object != first_object())
-			next = definition_in(object, START_TOOL);
+		next = tool_in(object);
 	return next ? next(version, runtime) : NULL;
 }
 
@@ -187,6 +194,6 @@ __attribute__((visibility("default"))) struct tool *ompt_start_tool(u32 version,
 /* The executable's own tool hides ours, which is then never asked. */
 __attribute__((constructor)) static void look_for_executables_tool(void)
 {
-	if (has_collector() && first_object() && definition_in(first_object(), START_TOOL))
+	if (has_collector() && first_object() && tool_in(first_object()))
 		note_other_tool();
 }

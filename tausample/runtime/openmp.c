@@ -204,9 +204,9 @@ static struct ts_total *leave_seat(struct thread *thread)
 {
 	struct seat *seat = seat_of(thread);
 
-	if (!LOAD(seat->team) || !clear_seat(seat))
+	if (!LOAD(seat->team) || !clear_seat(seat) || !own.joined)
 		return NULL;
-	reopen(thread, WORKERS_TASK, seat->task->return_address);
+	open_wrapped_under(thread, name_of(WORKERS_TASK), own.joined->hook, false);
 	return seat->innermost;
 }
 
@@ -242,35 +242,36 @@ void end_construct(enum construct construct)
 }
 
 /* The collector gets the opener's callers as a chain of rows that are never opened. */
-static u64 under_callers(struct thread *thread, u64 context, const u64 *addresses, u32 count, bool adds_rows)
+static RARE u64 add_callers(struct thread *thread, u64 context, const struct own_stack *stack)
 {
-	struct name *name = adds_rows ? timer_name(text_of("[tausample opener]"), OPENER_GROUP, 0) : NULL;
+	struct name *name = timer_name(text_of("[tausample opener]"), OPENER_GROUP, 0);
+	u64 path = context;
 
-	while (count--) {
-		u64 key = ts_context_word(hash_of(context, addresses[count]), TS_ROOT_CONTEXT);
+	for (u32 index = stack->count; name && index--;) {
+		u64 address = stack->addresses[index], key = ts_context_word(hash_of(path, address), 0);
 
-		if (adds_rows && !*place_of(thread, key) &&
-		    !(name && add_row(thread, TS_KIND_TIMER, key, context, (u64)name, name, addresses[count])))
-			return 0;
-		context = key;
+		if (!*place_of(thread, key) && !add_row(thread, TS_KIND_TIMER, key, path, (u64)name, name, address))
+			return context;
+		path = key;
 	}
-	return context;
+	return path;
 }
 
-/* Its subject is the context that workers file their timers under. */
-static team_t team_at(struct thread *thread, u64 sp)
+/* Its hook is the context that workers file their timers under. */
+static team_t team_at(struct thread *thread, u64 site, u64 sp)
 {
-	u64 addresses[TS_MAX_FRAMES], context = context_of(thread);
-	u32 count = walk_own_stack(sp, addresses);
-	u64 path = under_callers(thread, context, addresses, count, false);
-	team_t team = *place_of(thread, key_of(TS_KIND_PRIVATE, TEAMS, path));
+	const struct own_stack *stack = own_stack_above(sp, site);
+	u64 context = context_of(thread), subject = mix(context, stack ? stack->hash : 0);
+	struct ts_total *team = *place_of(thread, key_of(TS_KIND_PRIVATE, TEAMS, subject));
 
 	if (team)
 		return team;
 	/* Each path costs every worker rows, which must not crowd out the program's own timers. */
-	if (process.arena->counts.pages > TS_PAGES / 2 || !under_callers(thread, context, addresses, count, true))
-		path = context;
-	return row_for(thread, TS_KIND_PRIVATE, TEAMS, path, NULL);
+	if (process.arena->counts.pages > TS_PAGES / 2)
+		stack = NULL, subject = mix(context, 0);
+	if ((team = row_for(thread, TS_KIND_PRIVATE, TEAMS, subject, NULL)))
+		team->hook = stack ? add_callers(thread, context, stack) : context;
+	return team;
 }
 
 /* Its hook is the team of the innermost region that this thread has opened. */
@@ -288,7 +289,7 @@ team_t begin_region(u64 site, u64 sp)
 		return NULL;
 	close_gone(thread, (struct call){0, sp, 0, 0});
 	open_construct(thread, REGION, site);
-	team_t team = team_at(thread, sp);
+	team_t team = team_at(thread, site, sp);
 	struct ts_total *level = present_level(thread);
 
 	if (level)
@@ -309,7 +310,7 @@ void begin_implicit_task(team_t team)
 		if (LOAD(seat_of(thread)->team))
 			clear_seat(seat_of(thread));
 		own.joined = team;
-		open_wrapped_under(thread, name_of(WORKERS_TASK), team ? team->subject : TS_ROOT_CONTEXT);
+		open_wrapped_under(thread, name_of(WORKERS_TASK), team ? team->hook : TS_ROOT_CONTEXT, true);
 	}
 	leave_runtime(thread);
 }

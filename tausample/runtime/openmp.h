@@ -4,6 +4,13 @@
 
 #include "runtime.h"
 
+INLINE bool is_same_text(const char *text, const char *other)
+{
+	const char *rest = after_prefix(text, other);
+
+	return rest && !*rest;
+}
+
 /* openmp.c */
 
 /* The order matters: a task that begins suspends those from TASK to the last barrier. */
@@ -42,11 +49,18 @@ u64 switch_task(u64 next);
 /* A warning for the receipt. */
 void note_openmp(const char *text);
 
-/* own_stack.c */
+/* own_stack.c and own_rules.c */
 
-/* The return addresses at and above `sp`, innermost first. None unless they reach the root. */
-u32 walk_own_stack(u64 sp, u64 addresses[TS_MAX_FRAMES]);
-void forget_unwind_rules(void);
+struct own_stack {
+	u64 hash;
+	const u64 *addresses; /* innermost first */
+	u32 count;	      /* 0 unless they reach the root */
+};
+
+/* The return addresses at and above `sp`. Null if there is no room; `site` only speeds the search. */
+const struct own_stack *own_stack_above(u64 sp, u64 site);
+void forget_own_stacks(void);
+struct ts_rule own_rule_at(u64 address);
 
 /* detours.c */
 
@@ -62,5 +76,5 @@ void *gomp_wrapper_for(const char *name);
 
 /* wrapped.c */
 
-/* As open_wrapped(), but filed under a context of another thread. */
-struct ts_total *open_wrapped_under(struct thread *thread, struct name *name, u64 parent);
+/* Opens a wrapper's timer that is filed under a context of another thread. */
+void open_wrapped_under(struct thread *thread, struct name *name, u64 parent, bool is_new_call);

@@ -1,198 +1,143 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* Walks the calling thread's stack, with the parser and the step that the collector uses. */
+/*
+ * Walks the calling thread's stack. A walk is kept with every word that it read, so the next from
+ * the same place only compares those: if none has changed, it would come out the same.
+ */
 #include "frames.h"
-#include "objects.h"
 #include "openmp.h"
 
-#pragma GCC visibility push(default)
-#include <stdlib.h>
-#include <string.h>
-#pragma weak dl_iterate_phdr
-#pragma GCC visibility pop
+#include <sys/mman.h>
 
-#define KEPT_RULES 4096
-#define KEPT_PAGES 512
-/* Version 1; a 4-byte relative pointer; a 4-byte count; pairs of 4-byte offsets from the header. */
-#define USUAL_INDEX_HEADER 0x3b031b01
+#define MOST_FRAMES 256
+#define MOST_READS (2 * MOST_FRAMES)
+#define WALK_BYTES (16 << 20)
+#define BUCKETS 4096
+#define MOST_COMPARED 64
 
-static void copy_bytes(void *to, const void *from, size_t size)
-{
-	while (size--)
-		((volatile u8 *)to)[size] = from ? ((const u8 *)from)[size] : 0;
-}
-
-static int bytes_differ(const void *first, const void *second, size_t size)
-{
-	while (size--)
-		if (((const u8 *)first)[size] != ((const u8 *)second)[size])
-			return 1;
-	return 0;
-}
-
-/* Of the parser we take only what reads one entry, which needs no C library. */
-#define memcpy copy_bytes
-#define memset(to, zero, size) copy_bytes(to, NULL, size)
-#define memcmp bytes_differ
-#define add_row add_unwind_row
-struct ts_cfi;
-struct ts_cfi_section;
-static __attribute__((unused)) int ts_parse_cfi(const struct ts_cfi_section *section, struct ts_cfi *out);
-static __attribute__((unused)) void ts_free_cfi(struct ts_cfi *cfi);
-#include "../symbolize/unwind/cfi.c"
-
-/* Wrong unwind data can lead anywhere, so the kernel is asked about each new page. */
-static inline READS_FRAMES int ts_read(u64 address, u64 *value)
-{
-	static u64 readable[KEPT_PAGES];
-	u64 last_byte = address | (PAGE_BYTES - 1), *known = &readable[mix(last_byte, 0) % KEPT_PAGES];
-
-	if (UNLIKELY(address % sizeof(*value)))
-		return -1;
-	if (UNLIKELY(LOAD(*known) != last_byte)) {
-		if (address < PAGE_BYTES || !is_readable((const u64 *)address))
-			return -1;
-		STORE(*known, last_byte);
-	}
-	*value = *(const u64 *)address;
-	return 0;
-}
-
-#define TS_STEP_FUNCTION INLINE
-#include "../symbolize/unwind/step.h"
-
-struct search {
-	u64 address;
-	struct ts_rule rule;
+struct read {
+	const u64 *place;
+	u64 value;
 };
 
-static void run_entry(const struct ts_cfi_section *segment, u64 entry, struct search *search)
+struct kept_walk {
+	struct kept_walk *next;
+	u64 key;
+	u32 read_count;
+	struct own_stack stack;
+	struct read reads[]; /* and after them, the stack's addresses */
+};
+
+struct reads {
+	u32 count;
+	struct read each[MOST_READS];
+};
+
+static __thread struct reads *noted __attribute__((tls_model("initial-exec")));
+static struct kept_walk *buckets[BUCKETS];
+static char *memory;
+static u64 bytes_used, era;
+
+/* Wrong unwind data can lead anywhere, so the kernel is asked about each new page. */
+static READS_FRAMES int ts_read(u64 address, u64 *value)
 {
-	struct parser parser = {.section = segment};
-	struct reader all = {segment->data, segment->data + segment->size, false};
-	struct machine machine;
-	struct cie cie;
-	u64 cie_offset;
+	const u64 *place = (const u64 *)address;
+	u64 last = noted->count ? (u64)noted->each[noted->count - 1].place : (u64)noted;
 
-	take(&all, entry - segment->address);
-	struct reader record = next_record(&parser, &all, &cie_offset);
-
-	if (record.failed || !read_cie(&parser, cie_offset, &cie) || cie.is_signal_frame)
-		return;
-	machine.cie = &cie, machine.rule = cie.initial, machine.remembered_count = 0;
-	machine.address = pointer(&parser, &record, cie.pointer_encoding);
-	if (search->address - machine.address >= pointer(&parser, &record, cie.pointer_encoding & 0x0f))
-		return;
-	if (cie.has_augmentation_data)
-		take(&record, uleb(&record));
-	while (record.at < record.end && !record.failed && machine.address <= search->address)
-		machine.address = run_instruction(&parser, &machine, &record);
-	if (record.failed)
-		return;
-	search->rule = machine.rule;
-	if (machine.rule.how[TS_RETURN_COLUMN] == TS_UNDEFINED)
-		search->rule.kind = TS_RULE_ROOT;
+	if (address % sizeof(*value) || address < PAGE_BYTES || noted->count == MOST_READS ||
+	    (address / PAGE_BYTES != last / PAGE_BYTES && !is_readable(place)))
+		return -1;
+	noted->each[noted->count++] = (struct read){place, *value = *place};
+	return 0;
 }
 
-static const Elf64_Phdr *segment_at(const struct dl_phdr_info *object, u64 address)
-{
-	for (const Elf64_Phdr *each = object->dlpi_phdr; each < object->dlpi_phdr + object->dlpi_phnum; each++)
-		if (each->p_type == PT_LOAD && address - object->dlpi_addr - each->p_vaddr < each->p_filesz)
-			return each;
-	return NULL;
-}
+#define TS_STEP_FUNCTION static
+#include "../symbolize/unwind/step.h"
 
-/* The last entry of .eh_frame_hdr's sorted table that starts at or before `address`, or 0. */
-static u64 entry_for(const s32 *index, u64 size, u64 address)
-{
-	if (size < 20 || index[0] != USUAL_INDEX_HEADER || (u32)index[2] > (size - 12) / 8)
-		return 0;
-	const s32 *pairs = index + 3;
-	u32 low = 0, high = (u32)index[2];
-
-	while (high - low > 1) {
-		u32 middle = (low + high) / 2;
-
-		*((u64)index + pairs[2 * middle] <= address ? &low : &high) = middle;
-	}
-	return (u64)index + pairs[2 * low + 1];
-}
-
-static int search_object(struct dl_phdr_info *object, size_t size, void *data)
-{
-	struct search *search = data;
-
-	if (!segment_at(object, search->address))
-		return 0;
-	for (const Elf64_Phdr *each = object->dlpi_phdr; each < object->dlpi_phdr + object->dlpi_phnum; each++) {
-		u64 index = object->dlpi_addr + each->p_vaddr;
-
-		if (each->p_type != PT_GNU_EH_FRAME || !segment_at(object, index))
-			continue;
-		u64 entry = entry_for((const s32 *)index, each->p_filesz, search->address);
-		const Elf64_Phdr *holder = segment_at(object, entry);
-		u64 start = holder ? object->dlpi_addr + holder->p_vaddr : 0;
-
-		if (holder)
-			run_entry(&(struct ts_cfi_section){.data = (const u8 *)start, .size = holder->p_filesz,
-							   .address = start}, entry, search);
-	}
-	return 1;
-}
-
-static struct kept_rule {
-	u64 version; /* odd while it is being written */
-	u64 address, era;
-	struct ts_rule rule;
-} kept_rules[KEPT_RULES];
-static u64 era;
-
-void forget_unwind_rules(void)
+void forget_own_stacks(void)
 {
 	ADD(era, 1);
 }
 
-static RARE struct ts_rule find_rule(u64 address, struct kept_rule *kept, u64 version)
+static struct kept_walk *allocate(u64 size)
 {
-	struct search search = {.address = address};
+	if (!LOAD(memory)) {
+		char *fresh = map_memory(WALK_BYTES, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
 
-	if (dl_iterate_phdr)
-		dl_iterate_phdr(search_object, &search);
-	if (!(version & 1) && CLAIM(kept->version, version, version + 1)) {
-		kept->address = address, kept->era = LOAD(era), kept->rule = search.rule;
-		STORE(kept->version, version + 2);
+		if (fresh && !CLAIM(memory, NULL, fresh))
+			system_call(SYS_munmap, (long)fresh, WALK_BYTES, 0, 0, 0);
 	}
-	return search.rule;
+	u64 offset = ADD(bytes_used, memory ? size : WALK_BYTES);
+
+	return memory && offset + size <= WALK_BYTES ? (void *)(memory + offset) : NULL;
 }
 
-INLINE struct ts_rule rule_at(u64 address)
+/* Returns how many addresses lie above `sp`, or 0 if it does not reach the root. */
+static u32 unwind(struct ts_cursor cursor, u64 sp, u64 *addresses)
 {
-	struct kept_rule *kept = &kept_rules[mix(address, 0) % KEPT_RULES];
-	u64 version = LOAD(kept->version);
-	bool is_there = !(version & 1) && kept->address == address && kept->era == LOAD(era);
-	struct ts_rule rule = kept->rule;
+	for (u32 step = 0, count = 0; step < MOST_FRAMES; step++) {
+		struct ts_rule rule = own_rule_at(ts_lookup_address(&cursor));
+		struct ts_cursor caller;
 
-	__atomic_thread_fence(__ATOMIC_ACQUIRE);
-	return is_there && LOAD(kept->version) == version ? rule : find_rule(address, kept, version);
-}
-
-u32 walk_own_stack(u64 sp, u64 addresses[TS_MAX_FRAMES])
-{
-	struct ts_cursor cursors[2], *cursor = cursors;
-	u32 count = 0;
-
-	cursor->known = TS_CALLEE_SAVED, cursor->in_memory = cursor->guessed = 0, cursor->exact = 1;
-	CAPTURE_REGISTERS(cursor->pc, cursor->registers);
-	for (u32 step = 1; step <= TS_MAX_FRAMES; step++) {
-		struct ts_rule rule = rule_at(ts_lookup_address(cursor));
-		struct ts_cursor *caller = &cursors[step % 2];
-
-		if (cursor->registers[TS_SP] > sp)
-			addresses[count++] = cursor->pc;
-		int end = ts_step(cursor, &rule, caller);
+		if (cursor.registers[TS_SP] > sp)
+			addresses[count++] = cursor.pc;
+		int end = ts_step(&cursor, &rule, &caller);
 
 		if (end != TS_CONTINUE)
 			return end == TS_END_ROOT ? count : 0;
 		cursor = caller;
 	}
 	return 0;
+}
+
+static RARE const struct own_stack *walk_and_keep(const struct ts_cursor *start, u64 sp, u64 key)
+{
+	struct kept_walk **bucket = &buckets[key % BUCKETS];
+	u64 addresses[MOST_FRAMES];
+	struct reads reads;
+
+	reads.count = 0, noted = &reads;
+	u32 count = unwind(*start, sp, addresses);
+	struct kept_walk *walk = allocate(sizeof(*walk) + reads.count * sizeof(struct read) + count * sizeof(u64));
+
+	noted = NULL;
+	if (!walk)
+		return NULL;
+	u64 *kept = (u64 *)&walk->reads[reads.count];
+
+	walk->key = key, walk->read_count = reads.count;
+	walk->stack = (struct own_stack){0, kept, count};
+	for (u32 index = 0; index < reads.count; index++)
+		walk->reads[index] = reads.each[index];
+	for (u32 index = 0; index < count; index++)
+		walk->stack.hash = mix(walk->stack.hash, kept[index] = addresses[index]);
+	do
+		walk->next = LOAD(*bucket);
+	while (!CLAIM(*bucket, walk->next, walk));
+	return &walk->stack;
+}
+
+/* In order, so that it reads no word that a walk would not. */
+static inline READS_FRAMES bool is_unchanged(const struct kept_walk *walk)
+{
+	for (const struct read *read = walk->reads; read < walk->reads + walk->read_count; read++)
+		if (*read->place != read->value)
+			return false;
+	return true;
+}
+
+__attribute__((noinline)) const struct own_stack *own_stack_above(u64 sp, u64 site)
+{
+	struct ts_cursor start;
+
+	/* This saves the callers' registers, so that a walk takes nothing but from memory. */
+	__builtin_unwind_init();
+	CAPTURE_REGISTERS(start.pc, start.registers);
+	start.known = 1 << TS_SP | 1 << TS_FP, start.in_memory = start.guessed = 0, start.exact = 1;
+	u64 key = mix(mix(start.registers[TS_SP], LOAD(era)), mix(sp, site));
+	const struct kept_walk *walk = LOAD(buckets[key % BUCKETS]);
+
+	for (u32 tries = 0; walk && tries < MOST_COMPARED; tries++, walk = walk->next)
+		if (walk->key == key && is_unchanged(walk))
+			return &walk->stack;
+	return LOAD(bytes_used) < WALK_BYTES ? walk_and_keep(&start, sp, key) : NULL;
 }

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Timers around the calls that a wrapper passes on to a library. */
+#include "openmp.h"
 #include "timer_stack.h"
 
 struct ts_total *open_wrapped(struct thread *thread, struct name *name, struct caller caller)
@@ -42,18 +43,23 @@ void close_wrapped(struct thread *thread, struct ts_total *opened)
 	close_overlapped(thread, opened);
 }
 
-struct ts_total *open_wrapped_under(struct thread *thread, struct name *name, u64 parent)
+void open_wrapped_under(struct thread *thread, struct name *name, u64 parent, bool is_new_call)
 {
 	/* `parent` takes the place of a call site in the key that open_timer() will look for. */
-	u64 own = context_of(thread), subject = (u64)name;
-	u64 key = ts_context_word(parent ? mix(hash_of(own, subject), parent) : hash_of(own, subject), own);
+	u64 own = context_of(thread), subject = (u64)name, hash = hash_of(own, subject);
+	u64 key = ts_context_word(parent ? mix(hash, parent) : hash, own);
+	struct ts_total *row = *place_of(thread, key);
 
-	if (UNLIKELY(name && !*place_of(thread, key))) {
-		struct ts_total *flat = row_for(thread, TS_KIND_FLAT, TS_OVERFLOW_CONTEXT, subject, name);
-		struct ts_total *row = flat ? add_row(thread, TS_KIND_TIMER, key, parent, subject, name, 0) : NULL;
+	if (UNLIKELY(!row)) {
+		struct ts_total *flat = name ? row_for(thread, TS_KIND_FLAT, TS_OVERFLOW_CONTEXT, subject, name) : NULL;
 
-		if (row)
-			row->flat = flat, flat->is_wrapper = true;
+		if (!flat || !(row = add_row(thread, TS_KIND_TIMER, key, parent, subject, name, 0))) {
+			ADD(process.arena->counts.calls_lost, flat || !name);
+			return;
+		}
+		row->flat = flat, flat->is_wrapper = true;
 	}
-	return open_wrapped(thread, name, (struct caller){0, parent});
+	open_timer(thread, (struct call){subject, 0, parent, BY_WRAPPER}, is_new_call);
+	/* If an overlap has it opened again, that must not be taken for an address. */
+	row->return_address = 0;
 }

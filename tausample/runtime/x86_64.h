@@ -61,13 +61,8 @@ static inline void restore_float_exceptions(unsigned saved)
 				"1: lea " binding "(%rip),%r11\njmp bind_and_jump")
 
 /* The present instruction, and by DWARF's numbers the registers that a stack walk starts from. */
-#define CAPTURE_REGISTERS(pc, registers)                                                          \
-	__asm__ volatile("mov %%rbx,3*8(%1)\nmov %%rbp,6*8(%1)\nmov %%rsp,7*8(%1)\n"              \
-			 "mov %%r12,12*8(%1)\nmov %%r13,13*8(%1)\nmov %%r14,14*8(%1)\n"           \
-			 "mov %%r15,15*8(%1)\nlea 0(%%rip),%0"                                    \
-			 : "=a"(pc)                                                               \
-			 : "d"(registers)                                                         \
-			 : "memory")
+#define CAPTURE_REGISTERS(pc, registers) \
+	__asm__ volatile("mov %%rbp,6*8(%1)\nmov %%rsp,7*8(%1)\nlea 0(%%rip),%0" : "=a"(pc) : "d"(registers) : "memory")
 
 #define IS_IMPORT_SLOT(relocation) ((relocation) == R_X86_64_JUMP_SLOT || (relocation) == R_X86_64_GLOB_DAT)
 

@@ -13,13 +13,15 @@ from tausample.sampler.select_file import Candidate
 from tausample.sampler.stacks import Stacks
 from tausample.sampler.timer_tree import HIDDEN, OPENERS_CALLER, WORKER, TimerTree
 
+# As runtime/openmp.c has them.
+_OPENMP, _NOTE = "TAU_OPENMP", "TAUSAMPLE_NOTE"
+_LEVELS = {"TAUSAMPLE_WORKER": WORKER, "TAUSAMPLE_OPENER": OPENERS_CALLER}
+_IMPLICIT_TASK = "OpenMP_Implicit_Task"
+_OPENMP_COST = 2  # in timers started by hand
+
 # As PerfStubs and TAU's source instrumentor write it: `f [{a.c} {12}]`, `f [{a.c} {12,1}-{20,1}]`.
 _POSITION = re.compile(r"(.+?) +\[\{(.*)\} \{(\d{1,9})(?:, ?\d+)?\}(?:-\{\d+, ?\d+\})?\]")
 _TRIAL_GROUP = "TAUSAMPLE_TRIAL"
-# As runtime/openmp.c has them.
-_OPENMP_GROUP, _WORKER_GROUP = "TAU_OPENMP", "TAUSAMPLE_WORKER"
-_OPENER_GROUP, _NOTE_GROUP = "TAUSAMPLE_OPENER", "TAUSAMPLE_NOTE"
-_IMPLICIT_TASK = "OpenMP_Implicit_Task"
 
 
 class RuntimeTimers:
@@ -30,15 +32,9 @@ class RuntimeTimers:
         self._ids: dict[str | tuple[MappedFile, int], int] = {}
 
     def named(self, text: str, groups: str, cost: int) -> int:
-        if groups == _OPENER_GROUP:
-            return OPENERS_CALLER
-        if groups == _WORKER_GROUP:
-            self._tree.workers_timer = self.named(_IMPLICIT_TASK, _OPENMP_GROUP, cost)
-            return WORKER
-        if groups == _NOTE_GROUP:
-            self._tree.notes[text] = None
-            return HIDDEN
         if groups != _TRIAL_GROUP and text not in self._ids:
+            if groups in (_OPENMP, _NOTE, *_LEVELS):
+                return self._ids.setdefault(text, self._of_openmp(text, groups, cost))
             match = _POSITION.fullmatch(text.rstrip())
             timer = self._new(
                 Candidate(text, match and match[2], is_by_hand=True),
@@ -51,11 +47,21 @@ class RuntimeTimers:
             self._ids[text] = timer.id if timer else HIDDEN
             if timer:
                 timer.tau_groups = "|".join(re.findall(r"\w+", groups)) or None
-            if timer and groups == _OPENMP_GROUP:
-                timer.group = "openmp"
             if timer and match:
                 timer.file, timer.line = match[2], int(match[3])
         return self._ids.get(text, HIDDEN)
+
+    def _of_openmp(self, text: str, group: str, cost: int) -> int:
+        chosen = self._chooser.select_file
+        if _LEVELS.get(group) == WORKER:
+            self._tree.workers_timer = self.named(_IMPLICIT_TASK, _OPENMP, cost)
+        elif group == _NOTE:
+            self._tree.notes.append(text)
+        elif group == _OPENMP and not (chosen and chosen.excludes(Candidate(text))):
+            timer = self._tree.new_timer(text, "openmp", 0, "wrapper")
+            timer.cost, timer.tau_groups = _OPENMP_COST * cost, group
+            return timer.id
+        return _LEVELS.get(group, HIDDEN)
 
     def function(self, space: AddressSpace, address: int, cost: int) -> int:
         mapping = address_space.find(space.mappings, address)

@@ -41,7 +41,7 @@ class TimerTree:
         self._retired: list[list[int]] = [[], []]
         self._parents: dict[int, tuple[int, int]] = {}  # by context: its parent, and its timer
         self.workers_timer = HIDDEN
-        self.notes: dict[str, None] = {}
+        self.notes: list[str] = []  # from the runtime
 
     def new_timer(self, name: str, group: str, frame: int, provider: str) -> schema.Timer:
         timer = schema.Timer(len(self.timers) + 1, name, group, frame, provider)

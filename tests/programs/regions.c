@@ -206,6 +206,12 @@ static KEEP void rarities(void)
 	add(sum + tasked + (long)wide);
 }
 
+static void make_locks(void)
+{
+	omp_init_lock(&lock);
+	omp_init_nest_lock(&nest_lock);
+}
+
 static void *opener(void *unused)
 {
 	for (int turn = 0; turn < 50; turn++)
@@ -246,6 +252,7 @@ static void run(const char *name)
 #pragma omp parallel num_threads(1)
 #endif
 		add(fork() ? wait(NULL) > 0 : 0);
+		make_locks();
 		constructs();
 	} else if (!strcmp(name, "wait")) {
 		puts("ready");
@@ -257,8 +264,7 @@ static void run(const char *name)
 
 int main(int count, char **arguments)
 {
-	omp_init_lock(&lock);
-	omp_init_nest_lock(&nest_lock);
+	make_locks();
 	for (int index = 1; index < count; index++)
 		run(arguments[index]);
 	printf("%ld\n", total);
