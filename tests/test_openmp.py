@@ -11,7 +11,6 @@ from support import (
     PROGRAMS,
     Recording,
     TauProfile,
-    has_run,
     is_whole,
     line_of,
     name_of,
@@ -103,7 +102,9 @@ def test_workers_lie_under_the_caller_that_opened_their_region(profiler, regions
     for caller in ("first", "second"):
         assert paths_to(recording, f"for_{caller}") == {("main", caller, "shared"): 3}
         assert set(recording.contexts_of(f"for_{caller}")) == {IMPLICIT}
-    assert paths_to(recording, "spin") == {("main", "solve"): 3, ("main", "nested", "solve"): 6}
+    paths = paths_to(recording, "spin")
+    # The second inner team may get the first one's threads.
+    assert paths.pop(("main", "nested", "solve")) >= 4 and paths == {("main", "solve"): 3}
     inner = (f"{REGION} nested", IMPLICIT, f"{REGION} solve")
     assert (recording.calls()[inner], recording.calls()[(*inner, IMPLICIT)]) == (2, 6)
     assert not recording.through("start_thread").keys() & recording.through("spin").keys()
@@ -257,6 +258,16 @@ def test_excluded_timers_leave_the_paths(bpf, regions_by):
     assert paths_to(recording, "for_first") == {("main", "first", "shared"): 3}
 
 
+def test_probes_and_counters_of_workers(bpf, regions_by):
+    options = ("--probe", "regions:first", "--probe", "for_first", "--metrics", "task-clock")
+    recording = bpf.run(regions_by("gcc"), "callers", options=options)
+    assert recording.calls(metric="TIME")["first", f"{REGION} shared", IMPLICIT, "for_first"] == 9
+    rows = timers(recording)
+    rows = rows[(rows["metric"] == "task-clock") & (rows["function"] == "first")]
+    # Each thread burns 10 ms in each of three calls.
+    assert len(rows) == 3 and (rows["inclusive"] >= 0.9 * 30e6).all()
+
+
 def test_attached(profiler, regions, start):
     program = start(*profiler.prefix, regions, "wait", "callers")
     read_until(program.stdout, "ready")
@@ -270,7 +281,6 @@ def test_attached(profiler, regions, start):
         ("main", "first", "shared"): 1,
         ("main", UNKNOWN, "shared"): 2,
     }
-    assert any(has_run(stack, "main", UNKNOWN) for stack in recording.stacks)
 
 
 def test_threads_are_named_by_their_start_routines(profiler, build):

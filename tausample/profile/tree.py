@@ -22,9 +22,9 @@ OPENMP_IDLE = "[OpenMP idle]"
 class Site(NamedTuple):
     """What a node stands for.
 
-    The group of a timer or context is "application", "function", "mpi", "openmp", "manual",
-    "phase", "kernel" or "note". That of a frame is "user", "inlined", "loop", "kernel" or "note";
-    a note names no code. At file or module resolution it is "file" or "module".
+    The group of a timer or context is "application", "function", "mpi", "manual", "phase",
+    "kernel" or "note". That of a frame is "user", "inlined", "loop", "kernel" or "note"; a note
+    names no code. At file or module resolution it is "file" or "module".
     The top of a wait is its "cause".
     """
 
