@@ -164,6 +164,16 @@ def test_a_workers_last_barrier_ends_with_the_region(profiler, regions, monkeypa
     assert not recording.complaints
 
 
+def test_a_sleep_that_outlasts_the_region_is_idling(profiler, regions_by):
+    table = profiler.run(regions_by("gcc"), "uneven").table
+    worker = table[table["number"] == 1]
+    barrier = worker[worker["function"] == f"{SYNC}Barrier_Implicit uneven"]
+    timed, found = (barrier["inclusive"][barrier["kind"] == k].sum() for k in ("timer", "context"))
+    # Sleeps of 0.2 s inside the region, and of 0.3 s or more after it.
+    assert 0.1 < found < timed + 0.1
+    assert worker["exclusive"][worker["function"] == IDLE].sum() > 0.2
+
+
 def test_rare_constructs_give_the_same_results(bpf, regions, monkeypatch):
     monkeypatch.setenv("OMP_CANCELLATION", "true")
     recording = bpf.run(regions, "fork", "rarities", "openers")

@@ -1,6 +1,7 @@
 """Moves the stacks of OpenMP's workers from start_thread to the path that opened their region."""
 
 import functools
+from collections import Counter
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from tausample.loaders.walks import Frames
 from tausample.profile.tree import OPENMP_IDLE
 from tausample.recording import schema
 from tausample.recording.reader import CollectorFile
+from tausample.tables import Table
 
 _NO_TIMER = 0
 _STACK_TABLES = ("samples", "waits")
@@ -27,6 +29,7 @@ class _Placer:
         self._last_id = max(file.stacks, default=0)
         self.joint_above = functools.cache(self._joint_above)
         self.stack = functools.cache(self._stack)
+        self.idle_stack = self._id_of((self._parts.note(OPENMP_IDLE),))
 
     def _joint_above(self, context: int) -> int:
         while context in self._file.contexts:
@@ -71,7 +74,7 @@ class _Placer:
             return stack if part.is_workers else self._id_of(part.program + part.tail)
         # The perf backend's waits and kernel time have no stack.
         if not stack and is_worker and not joint:
-            return self._id_of((self._parts.note(OPENMP_IDLE),))
+            return self.idle_stack
         return self._id_of(self._placed(part, joint, process))
 
 
@@ -82,6 +85,44 @@ def _timed_workers(file: CollectorFile, placer: _Placer) -> set[int]:
     )
     threads, contexts = (pairs[name].tolist() for name in ("thread", "context"))
     return {t for t, context in zip(threads, contexts, strict=True) if placer.joint_above(context)}
+
+
+def _time_by_place(table: Table, contexts: list[int]) -> Counter[tuple[int, int]]:
+    rows, times = (
+        tables.take(table, np.isin(table["context"], contexts)),
+        Counter[tuple[int, int]](),
+    )
+    columns = (rows[name].tolist() for name in ("thread", "context", "time"))
+    for thread, context, time in zip(*columns, strict=True):
+        times[thread, context] += time
+    return times
+
+
+def _end_sleeps_with_regions(file: CollectorFile, placer: _Placer) -> None:
+    """A worker that falls asleep in the last barrier wakes only for the next region. A wait is
+    filed where it began, so what exceeds the barrier's own timer is moved to idling."""
+    contexts = [
+        context
+        for context, (_, timer) in file.contexts.items()
+        if timer in file.timers and file.timers[timer].group == "openmp"
+        if context not in file.call_sites and placer.joint_above(context)
+    ]
+    excess: Counter[tuple[int, int]] = Counter()
+    for piece in file.slices if contexts else ():
+        excess.update(_time_by_place(piece.samples, contexts))
+        excess.update(_time_by_place(piece.waits, contexts))
+        excess.subtract(_time_by_place(piece.timers, contexts))
+        waits, moved = piece.waits, np.zeros_like(piece.waits["time"])
+        rows = np.flatnonzero(np.isin(waits["context"], contexts))
+        for row in rows[np.argsort(-waits["time"][rows])].tolist():
+            place = int(waits["thread"][row]), int(waits["context"][row])
+            moved[row] = max(min(excess[place], int(waits["time"][row])), 0)
+            excess[place] -= int(moved[row])
+        idle = tables.take(waits | {"time": moved}, moved > 0)
+        for name, value in (("context", schema.ROOT_CONTEXT), ("stack", placer.idle_stack)):
+            idle[name] = np.full_like(idle[name], value)
+        idle |= {"count": idle["count"] * 0, "end": np.full_like(idle["end"], schema.End.ROOT)}
+        piece.waits = tables.concatenate([waits | {"time": waits["time"] - moved}, idle])
 
 
 def _drop_untimed_levels(file: CollectorFile) -> None:
@@ -117,4 +158,5 @@ def place_workers(file: CollectorFile) -> None:
     moved = [list(map(placed, *(table[key].tolist() for key in keys))) for table in found]
     for table, stacks in zip(found, moved, strict=True):
         table["stack"] = np.array(stacks, np.uint32)
+    _end_sleeps_with_regions(file, placer)
     _drop_untimed_levels(file)
