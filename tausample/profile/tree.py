@@ -16,6 +16,8 @@ ROOT = 0
 CALLS = ("mpi", "shmem", "library")  # the groups of timers that are a library's functions
 # A thread with no timer that computes for less of its life than this only waits.
 IDLE_SHARE = 0.02
+# The note that stands for the stack of an OpenMP worker between regions.
+OPENMP_IDLE = "[OpenMP idle]"
 
 
 class Site(NamedTuple):
