@@ -92,7 +92,7 @@ def test_its_own_timing_table_agrees(melt):
     output, table = recording.result.stdout, recording.table
     theirs = {
         name: float(mean)
-        for name, mean in re.findall(r"^(\w+) +\| \S+ +\| (\S+)", output, re.M)[1:]
+        for name, mean in re.findall(r"^(\w+) +\| [\d.e-]+ +\| (\S+)", output, re.M)
     }
     parts = {"Pair": "PairLJCut::compute", "Neigh": "Neighbor::build", "Comm": "CommBrick::"}
     ours = Counter()

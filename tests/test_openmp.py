@@ -161,6 +161,7 @@ def test_a_workers_last_barrier_ends_with_the_region(profiler, regions, monkeypa
     assert not any(is_idle for context, is_idle in contexts if context != ".TAU")
     report = tausample("report", recording.path).stdout
     assert "[SAMPLE] spin" in report and IDLE not in report
+    assert "s of OpenMP workers between regions" in report
     assert not recording.complaints
 
 

@@ -60,6 +60,7 @@ def test_the_tables(hybrid):
         ("solve",): 1,
         ("solve", "step"): 20,
         ("solve", "MPI_Barrier"): 20,
+        **{(f"MPI_{name}",): 1 for name in ("Init", "Comm_rank", "Finalize")},
     }
     roots = profile.values[profile.values["node"] == 0].set_index("thread")["inclusive"]
     assert roots.to_numpy() == pytest.approx(

@@ -47,6 +47,8 @@ def _heading(data: "Measurements", whole: "Measurements", summary: "Summary") ->
         left_out.append(counted(count, "launcher process", "launcher processes") + " (--launchers)")
     if summary.idle_threads:
         left_out.append(f"the waiting of {counted(summary.idle_threads, 'idle thread')}")
+    if seconds := round(summary.openmp_idle_time / summary.rank_count / 1e9, 2):
+        left_out.append(f"{seconds} s of OpenMP workers between regions")
     return [*lines, "Left out: " + "; ".join(left_out)] if left_out else lines
 
 

@@ -23,8 +23,8 @@ OPENMP_IDLE = "[OpenMP idle]"
 class Site(NamedTuple):
     """What a node stands for.
 
-    The group of a timer or context is "application", "function", one of CALLS, "manual", "phase",
-    "kernel" or "note". That of a frame is "user", "inlined", "loop", "kernel" or "note"; a note
+    The group of a timer or context is "application", "function", one of CALLS, "manual",
+    "phase", "openmp", "kernel" or "note". That of a frame is "user", "inlined", "loop", "kernel" or "note"; a note
     names no code. At file or module resolution it is "file" or "module".
     The top of a wait is its "cause".
     """

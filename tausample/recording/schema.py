@@ -163,7 +163,7 @@ class Module:
 class Timer:
     id: int
     name: str
-    group: str  # "function", "manual", "phase", "kernel", or one of CALL_GROUPS
+    group: str  # "function", "manual", "phase", "openmp", "kernel", or one of CALL_GROUPS
     frame: int  # of its entry; 0 if it is no function
     provider: str = "uprobe"  # or "compiler", "api", "wrapper" or "kernel"
     file: str | None = None  # the position that the program gave in its name

@@ -7,10 +7,6 @@
 #include "loaded.h"
 #include "openmp.h"
 
-#include <errno.h>
-#include <linux/futex.h>
-#include <sys/mman.h>
-
 #define DETOURS 2048
 #define MOST_PROBES 64
 #define OLD_VERSION 0x8000
@@ -108,22 +104,6 @@ static const struct link_map *future_definer(const char *name, bool is_plug_in)
 	return found;
 }
 
-static void write_slot(void **slot, void *value)
-{
-	long page = (long)slot & -PAGE_BYTES, adding_nothing = FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0);
-	/* The kernel says whether it is writable, which saves finding the file's RELRO segment. */
-	long tried = system_call6(SYS_futex, (long)slot, FUTEX_WAKE_OP_PRIVATE, 0, 0, (long)slot, adding_nothing);
-
-	if (tried >= 0) {
-		STORE(*slot, value);
-	} else if (tried == -EFAULT && !system_call(SYS_mprotect, page, PAGE_BYTES, PROT_READ | PROT_WRITE, 0, 0)) {
-		STORE(*slot, value);
-		system_call(SYS_mprotect, page, PAGE_BYTES, PROT_READ, 0, 0);
-	} else {
-		note_openmp("The program's calls of libgomp could not be redirected, so they are not timed.");
-	}
-}
-
 static void redirect_slot(const struct link_map *object, const Elf64_Rela *relocation, const char *name,
 			  bool is_plug_in)
 {
@@ -143,8 +123,8 @@ static void redirect_slot(const struct link_map *object, const Elf64_Rela *reloc
 	/* LLVM's runtime has libgomp's entry points too, and reports those calls through OMPT. */
 	if (!definer || symbol_in(definer, "__kmpc_fork_call") || !(target = newest_function(definer, name)))
 		return;
-	if (is_lazy || target == *slot)
-		write_slot(slot, wrapper ? detour(target, wrapper) : target);
+	if ((is_lazy || target == *slot) && !write_slot(slot, wrapper ? detour(target, wrapper) : target))
+		note_openmp("The program's calls of libgomp could not be redirected, so they are not timed.");
 }
 
 static void redirect_table(const struct link_map *object, s64 table_tag, s64 size_tag, bool is_plug_in)
@@ -190,6 +170,7 @@ EXPORT(void, __gmon_start__, void)
 		redirect(object_at(caller), true);
 }
 
+#ifndef LINKED_IN
 /* It runs after connection.c's, as files are linked in the order of their names. */
 __attribute__((constructor)) static void redirect_at_start(void)
 {
@@ -202,3 +183,4 @@ __attribute__((constructor)) static void redirect_at_start(void)
 	for (struct link_map *object = first_object(); object; object = object->l_next)
 		redirect(object, false);
 }
+#endif

@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 #include "loaded.h"
 
+#include <linux/futex.h>
+#include <sys/mman.h>
+
 u32 start_up_objects = ~0u;
 
 void count_start_up_objects(void)
@@ -76,4 +79,18 @@ struct link_map *object_at(u64 address)
 		if (object->l_addr <= address && (object->l_addr > found->l_addr || found->l_addr > address))
 			found = object;
 	return found;
+}
+
+bool write_slot(void **slot, void *value)
+{
+	long page = (long)slot & -PAGE_BYTES, adding_nothing = FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0);
+	/* The kernel says whether it is writable, which saves finding the file's RELRO segment. */
+	long tried = system_call6(SYS_futex, (long)slot, FUTEX_WAKE_OP_PRIVATE, 0, 0, (long)slot, adding_nothing);
+
+	if (tried < 0 && (tried != -EFAULT || system_call(SYS_mprotect, page, PAGE_BYTES, PROT_READ | PROT_WRITE, 0, 0)))
+		return false;
+	STORE(*slot, value);
+	if (tried < 0)
+		system_call(SYS_mprotect, page, PAGE_BYTES, PROT_READ, 0, 0);
+	return true;
 }

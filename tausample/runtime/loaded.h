@@ -29,3 +29,5 @@ const void *dynamic_address(const struct link_map *object, long tag);
 const Elf64_Sym *symbol_in(const struct link_map *object, const char *name);
 void *address_in(const struct link_map *object, const char *name);
 struct link_map *object_at(u64 address);
+/* Changes a relocated word, even if the loader has protected it. False if it cannot. */
+bool write_slot(void **slot, void *value);

@@ -3,9 +3,6 @@
 #include "forwarding.h"
 #include "loaded.h"
 
-#include <signal.h>
-#include <sys/mman.h>
-
 #pragma GCC visibility push(default)
 #include <dlfcn.h>
 #pragma weak dlopen
@@ -109,19 +106,6 @@ u64 target_for(u32 number, u64 caller)
 	return bind_wrapper(number, caller, NULL);
 }
 
-static void clear_word(u64 *word)
-{
-	/* The kernel's attempt to write there shows whether the loader has protected the page. */
-	bool is_protected = system_call(SYS_rt_sigprocmask, SIG_BLOCK, 0, (long)word, sizeof(*word), 0) == -EFAULT;
-	long page = (long)word & -PAGE_BYTES;
-
-	if (is_protected && system_call(SYS_mprotect, page, PAGE_BYTES, PROT_READ | PROT_WRITE, 0, 0))
-		return;
-	*word = 0;
-	if (is_protected)
-		system_call(SYS_mprotect, page, PAGE_BYTES, PROT_READ, 0, 0);
-}
-
 /* A program that looks for MPI by a weak reference must not find one where there is none. */
 void hide_unbacked_wrappers(void)
 {
@@ -141,7 +125,7 @@ void hide_unbacked_wrappers(void)
 			    *word - (u64)first_stub < (u64)(last_stub - first_stub) &&
 			    ELF64_ST_BIND(symbol->st_info) == STB_WEAK &&
 			    !find_definers(strings + symbol->st_name, &definer, &is_lasting))
-				clear_word(word);
+				write_slot((void **)word, NULL);
 		}
 	}
 }

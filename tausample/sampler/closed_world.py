@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterable
 
+from tausample import runtime
 from tausample.sampler.files import MappedFile
 from tausample.symbolize import symbols
 from tausample.symbolize.binary import Binary
@@ -36,7 +37,8 @@ def refers_to(binary: Binary, names: re.Pattern[bytes], if_unknown: bool = False
 
 
 def _may_load_more(file: MappedFile) -> bool:
-    if file.kind != "file" or _C_LIBRARY.match(os.path.basename(file.path)):
+    is_known = _C_LIBRARY.match(os.path.basename(file.path)) or runtime.is_ours(file.path)
+    if file.kind != "file" or is_known:
         return False
     return file.binary is None or refers_to(file.binary, _LOADERS, if_unknown=True)
 
