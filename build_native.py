@@ -19,6 +19,9 @@ HEAP_WRAPPERS = PACKAGE / "runtime/libtausample_memory.so"
 EMPTY_DEFAULTS = PACKAGE / "runtime/tausample_defaults.o"
 LINKED_IN = PACKAGE / "runtime/tausample_linked.o"
 SYSCALL_NAMES = PACKAGE / "bpf/syscall_names.txt"
+_ONLY_PRELOADED = ("detours.c", "ompt.c")  # their constructors would start OpenMP's timers twice
+# Pairs of words that are stored singly and loaded as a vector stall the processor.
+_RUNTIME_FLAGS = ("-nostdlib", "-ffreestanding", "-fno-stack-protector", "-fno-tree-slp-vectorize")
 _EXPORTED = re.compile(r"^(?:EXPORT\([^,]+, |NEEDLESS\(|UNSUPPORTED\()(\w+)", re.MULTILINE)
 
 
@@ -62,9 +65,10 @@ def library_command(sources: Path, output: Path, *flags: str) -> list[str]:
 
 def _heap_wrappers_command() -> list[str]:
     """With no symbol versions, it loads under musl too. Before glibc 2.34, dlsym is in libdl."""
-    flags = ("-nostdlib", "-fno-stack-protector", "-fvisibility=hidden", "-ffunction-sections")
+    flags = (*_RUNTIME_FLAGS, "-fvisibility=hidden", "-ffunction-sections")
     link = "-Wl,-z,now,-z,nodelete,--gc-sections,--no-as-needed,-l:libdl.so.2"
-    return library_command(RUNTIME.parent / "memory", HEAP_WRAPPERS, *flags, link)
+    shared = (str(RUNTIME.with_name(name)) for name in ("own_objects.c", "own_rules.c"))
+    return library_command(RUNTIME.parent / "memory", HEAP_WRAPPERS, *flags, link, *shared)
 
 
 def _empty_defaults() -> str:
@@ -80,14 +84,14 @@ def _assemble(text: str, output: Path) -> None:
     subprocess.run(command, input=text, text=True, check=True)
 
 
-def _build_linked_in(flags: list[str]) -> None:
+def _build_linked_in() -> None:
     """Only what two functions need, and no other name that could clash with a program's."""
     names = {f"tausample_{verb}_call": f"tausample_{verb}_linked" for verb in ("enter", "leave")}
-    sources = sorted(map(str, RUNTIME.parent.glob("*.c")))
+    sources = [str(s) for s in sorted(RUNTIME.parent.glob("*.c")) if s.name not in _ONLY_PRELOADED]
     roots = [f"-Wl,-u,{name}" for name in names]
     sections = ["-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections"]
     command = [*_compiler(), "-std=gnu11", "-O2", "-fPIC", "-r", "-DLINKED_IN", *sections, *roots]
-    subprocess.run([*command, *flags, *sources, "-o", str(LINKED_IN)], check=True)
+    subprocess.run([*command, *_RUNTIME_FLAGS, *sources, "-o", str(LINKED_IN)], check=True)
     changes = [
         (f"--redefine-sym={old}={new}", f"--keep-global-symbol={new}") for old, new in names.items()
     ]
@@ -102,8 +106,9 @@ def build(warnings_are_errors: bool = False) -> list[Path]:
     if warnings_are_errors:
         warnings.append("-Werror")
     # The runtime starts first, so that calls from other libraries' constructors are timed too.
-    runtime_flags = ("-nostdlib", "-ffreestanding", "-fno-stack-protector", "-Wl,-z,initfirst")
-    runtime_link = f"-Wl,-z,now,-z,nodelete,-Bsymbolic-functions,-soname,{RUNTIME.name}"
+    runtime_link = (
+        f"-Wl,-z,initfirst,-z,now,-z,nodelete,-Bsymbolic-functions,-soname,{RUNTIME.name}"
+    )
     _assemble(
         runpy.run_path(str(WRAPPERS.with_name("__init__.py")))["wrappers_assembly"](), WRAPPERS
     )
@@ -111,11 +116,11 @@ def build(warnings_are_errors: bool = False) -> list[Path]:
     for command in (
         _bpf_command(),
         library_command(UNWINDER.parent, UNWINDER),
-        library_command(RUNTIME.parent, RUNTIME, *runtime_flags, runtime_link, *wrappers),
+        library_command(RUNTIME.parent, RUNTIME, *_RUNTIME_FLAGS, runtime_link, *wrappers),
         _heap_wrappers_command(),
     ):
         subprocess.run([*command, *warnings], check=True)
-    _build_linked_in(list(runtime_flags[:3]))
+    _build_linked_in()
     _assemble(_empty_defaults(), EMPTY_DEFAULTS)
     SYSCALL_NAMES.write_text(_syscall_names())
     return [BPF_OBJECT, UNWINDER, RUNTIME, HEAP_WRAPPERS, EMPTY_DEFAULTS, LINKED_IN, SYSCALL_NAMES]

@@ -18,20 +18,23 @@ _CASES = {
 
 def _row(name: str) -> list[str]:
     compiler, program, launcher, function, calls = _CASES[name]
-    common.run([compiler, "-O2", "-g", str(common.HERE / f"{program}.c"), "-o", program])
+    common.run([compiler, "-O2", "-g", str(common.HERE / f"{program}.c"), "-o", program, "-lm"])
+    within_runs = []
 
     def once(prefix: list[str]) -> float:
-        time = float(common.record(prefix, [*launcher, f"./{program}"]))
+        time, *direct = map(float, common.record(prefix, [*launcher, f"./{program}"]).split())
         if prefix and common.our_facts()["timer_calls"][function] != calls:
             raise SystemExit(f"{name}: not every call was counted.")
+        within_runs.extend(time / each for each in direct if prefix)
         return time
 
     plain, ours = common.interleaved({"plain": [], "ours": _OURS}, once, 15).values()
-    ratios = (f"{of(ours) / of(plain):.3f}" for of in (statistics.median, min))
-    return [name, common.spread(plain, 0), common.spread(ours, 0), *ratios]
+    ratios = [f"{of(ours) / of(plain):.3f}" for of in (statistics.median, min)]
+    within = common.spread(within_runs, 2) if within_runs else "-"
+    return [name, common.spread(plain, 0), common.spread(ours, 0), *ratios, within]
 
 
 def measure() -> common.Rows:
     os.environ["UCX_TLS"] = "self,sm"
-    heading = ["Program", "Plain, ns", "Profiled, ns", "Ratio of medians", "of fastest turns"]
-    return [heading, *map(_row, _CASES)]
+    ratios = ["Ratio of medians", "of fastest turns", "within a run"]
+    return [["Program", "Plain, ns", "Profiled, ns", *ratios], *map(_row, _CASES)]

@@ -1,36 +1,48 @@
-/* Prints the one-way latency of 8 bytes in nanoseconds: the lower quartile of many batches. */
+/*
+ * Prints the one-way latency of 8 bytes in nanoseconds, as the median of many batches. Every other
+ * batch goes past any wrappers, which dlsym does not see, and its median is printed second.
+ */
+#include <dlfcn.h>
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#define BATCHES 40
-#define ROUNDS 5000
+#define BATCHES 200
+#define ROUNDS 1000
 
 static int by_size(const void *first, const void *second)
 {
 	return (*(double *)first > *(double *)second) - (*(double *)first < *(double *)second);
 }
 
+static double batch(int rank, typeof(MPI_Send) *send, typeof(MPI_Recv) *receive)
+{
+	double word = 0, start = MPI_Wtime();
+
+	for (int turn = 0; turn < 2 * ROUNDS; turn++) {
+		if (turn % 2 == rank)
+			send(&word, 1, MPI_DOUBLE, !rank, 0, MPI_COMM_WORLD);
+		else
+			receive(&word, 1, MPI_DOUBLE, !rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+	}
+	return 1e9 * (MPI_Wtime() - start) / (2 * ROUNDS);
+}
+
 int main(int argc, char **argv)
 {
-	double word = 0, times[BATCHES];
+	void *send = dlsym(RTLD_DEFAULT, "MPI_Send"), *receive = dlsym(RTLD_DEFAULT, "MPI_Recv");
+	double usual[BATCHES], direct[BATCHES];
 	int rank;
 
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-	for (int batch = 0; batch < BATCHES; batch++) {
-		double start = MPI_Wtime();
-
-		for (int turn = 0; turn < 2 * ROUNDS; turn++) {
-			if (turn % 2 == rank)
-				MPI_Send(&word, 1, MPI_DOUBLE, !rank, 0, MPI_COMM_WORLD);
-			else
-				MPI_Recv(&word, 1, MPI_DOUBLE, !rank, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-		}
-		times[batch] = (MPI_Wtime() - start) / (2 * ROUNDS);
+	for (int index = 0; index < BATCHES; index++) {
+		usual[index] = batch(rank, MPI_Send, MPI_Recv);
+		direct[index] = batch(rank, send, receive);
 	}
-	qsort(times, BATCHES, sizeof(*times), by_size);
+	qsort(usual, BATCHES, sizeof(double), by_size);
+	qsort(direct, BATCHES, sizeof(double), by_size);
 	if (!rank)
-		printf("%f\n", 1e9 * times[BATCHES / 4]);
+		printf("%f %f\n", usual[BATCHES / 2], direct[BATCHES / 2]);
 	return MPI_Finalize();
 }

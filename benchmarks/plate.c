@@ -1,10 +1,11 @@
 /*
  * Heat flow in a plate with OpenSHMEM: each step puts two edges, meets at a barrier and sums its
- * change over all PEs. Prints a step's nanoseconds: the lower quartile of many batches.
+ * change over all PEs. Prints a step's nanoseconds: in the fastest of many batches, each long
+ * enough for several samples.
  */
+#include <math.h>
 #include <shmem.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <time.h>
 
 #define SIDE 256
@@ -20,11 +21,6 @@ static double now(void)
 
 	clock_gettime(CLOCK_MONOTONIC, &time);
 	return time.tv_sec * 1e9 + time.tv_nsec;
-}
-
-static int by_size(const void *first, const void *second)
-{
-	return (*(double *)first > *(double *)second) - (*(double *)first < *(double *)second);
 }
 
 static void step(int turn, int me, int count)
@@ -47,7 +43,7 @@ static void step(int turn, int me, int count)
 
 int main(void)
 {
-	double times[BATCHES];
+	double fastest = INFINITY;
 
 	for (int index = 0; index < SHMEM_REDUCE_SYNC_SIZE; index++)
 		sync_words[0][index] = sync_words[1][index] = SHMEM_SYNC_VALUE;
@@ -59,10 +55,9 @@ int main(void)
 
 		for (int each = 0; each < STEPS; each++)
 			step(each % 2, me, count);
-		times[batch] = (now() - start) / STEPS;
+		fastest = fmin(fastest, (now() - start) / STEPS);
 	}
-	qsort(times, BATCHES, sizeof(*times), by_size);
 	if (!me)
-		printf("%f\n", times[BATCHES / 4]);
+		printf("%f\n", fastest);
 	shmem_finalize();
 }

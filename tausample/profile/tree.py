@@ -24,8 +24,8 @@ class Site(NamedTuple):
     """What a node stands for.
 
     The group of a timer or context is "application", "function", one of CALLS, "manual",
-    "phase", "openmp", "kernel" or "note". That of a frame is "user", "inlined", "loop", "kernel" or "note"; a note
-    names no code. At file or module resolution it is "file" or "module".
+    "phase", "openmp", "kernel" or "note". That of a frame is "user", "inlined", "loop", "kernel"
+    or "note"; a note names no code. At file or module resolution it is "file" or "module".
     The top of a wait is its "cause".
     """
 

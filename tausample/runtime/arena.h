@@ -66,6 +66,11 @@ struct ts_total {
 		struct {
 			double first, sum, squares, min, max;
 		};
+		/* For reports and memory. The sums may wrap round, as only their growth is used. */
+		struct {
+			u64 whole_sum, low_squares, high_squares;
+			s64 least, most;
+		};
 	};
 	u64 subject; /* a function's address, or a struct name */
 	u64 parent;

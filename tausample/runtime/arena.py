@@ -22,6 +22,8 @@ _READ_SO_FAR = np.dtype(
     [
         *((name, "i8") for name in ("is_known", "state", "calls", "ticks", "unreturned")),
         *((name, "f8") for name in ("sum", "squares")),
+        ("whole_sum", "i8"),
+        *((name, "u8") for name in ("low_squares", "high_squares")),
         ("counts", "i8", layouts.MAX_COUNTERS),
     ]
 )
@@ -33,7 +35,7 @@ class Reading(NamedTuple):
     new_timers: Table  # row, kind, context, parent, subject, name, call_site
     timers: Table  # entry, context, calls, ticks, unreturned
     throttled: list[int]  # contexts
-    events: Table  # entry, context, name, subject, kind, count, sum, spread, min, max
+    events: Table  # entry, context, name, kind, count, sum, spread, min, max
     remarks: Table  # kind, parent, subject, name, calls, in the order that they were last made
 
 
@@ -117,7 +119,7 @@ class Arena:
         rows, entries = self._rows_of(list(ends))
         kinds = self._rows["kind"][rows]
         is_timer = (kinds == Kind.TIMER) | (kinds == Kind.FLAT)
-        is_event = np.isin(kinds, (Kind.EVENT, Kind.CONTEXT_EVENT, Kind.REPORT))
+        is_event = (kinds == Kind.EVENT) | (kinds == Kind.CONTEXT_EVENT)
         timers, flats = rows[is_timer], rows[kinds == Kind.FLAT]
         new = timers[self._growth(timers, "is_known", np.ones(len(timers), np.int64)) != 0]
         states = self._rows["state"][flats]
@@ -161,10 +163,10 @@ class Arena:
         """The count is written last and read first, so a value is never left without one."""
         counts = self._growth(rows, "calls", self._rows["calls"][rows])
         rows, entries, counts = rows[counts > 0], entries[counts > 0], counts[counts > 0]
-        own = self._columns(rows, "kind name subject parent first sum squares min max")
+        own = self._columns(rows, "kind name parent first sum squares min max")
         distance, squares = (self._growth(rows, name, own[name]) for name in ("sum", "squares"))
         return {
-            **{name: own[name] for name in ("kind", "name", "subject", "min", "max")},
+            **{name: own[name] for name in ("kind", "name", "min", "max")},
             "entry": entries,
             "context": own["parent"],
             "count": counts,
@@ -191,11 +193,31 @@ class Arena:
         columns = dict(zip(tables.counter_columns(layouts.MAX_COUNTERS), growth.T, strict=True))
         return columns | {"entry": entries, "context": self._rows["subject"][rows]}
 
-    def read_memory_values(self, entries: list[int]) -> Table:
-        """With the columns of a reading's events."""
+    def read_whole_numbers(self, kind: Kind, entries: list[int]) -> Table:
+        """The rows of reports or memory, with a subject and the columns of a reading's events."""
         rows, owners = self._rows_of(entries)
-        is_memory = self._rows["kind"][rows] == Kind.MEMORY
-        return self._read_events(rows[is_memory], owners[is_memory])
+        is_chosen = self._rows["kind"][rows] == kind
+        rows, owners = rows[is_chosen], owners[is_chosen]
+        counts = self._growth(rows, "calls", self._rows["calls"][rows])
+        rows, owners, counts = rows[counts > 0], owners[counts > 0], counts[counts > 0]
+        own = self._columns(
+            rows, "name subject parent least most whole_sum low_squares high_squares"
+        )
+        sums, low, high = (
+            self._growth(rows, n, own[n]) for n in ("whole_sum", "low_squares", "high_squares")
+        )
+        high = (high - (own["low_squares"] < low)).view(np.int64).astype(np.longdouble)
+        spread = high * 2**64 + low - sums * (sums.astype(np.longdouble) / counts)
+        return {
+            **{name: own[name] for name in ("name", "subject")},
+            "entry": owners,
+            "context": own["parent"],
+            "count": counts,
+            "sum": sums.astype(float),
+            "spread": spread.astype(float),
+            "min": own["least"].astype(float),
+            "max": own["most"].astype(float),
+        }
 
     def exclude(self, flat_row: int, context: int) -> None:
         """Makes the runtime skip a timer. The row may have gone to another thread meanwhile."""

@@ -9,6 +9,9 @@
 #define TS_COORDINATE_BITS 24
 #define TS_NO_PEER (-1)
 #define TS_NO_SIZE (-1)
+/* In MPICH's ABI. */
+#define TS_IS_BUILT_IN_TYPE(handle) ((u32)(handle) >> 30 == 1)
+#define TS_BUILT_IN_SIZE(handle) ((handle) >> 8 & 0xff)
 
 enum ts_action {
 	TS_DO_NONE,

@@ -25,13 +25,11 @@ static void add_size(struct thread *thread, u64 context, enum ts_memory_value ki
 		     const struct name *class, s64 size)
 {
 	struct name *event = name_for(OTHER_NAME, (struct text){text->bytes, text->length}, class->text);
-	unsigned saved = hide_float_exceptions();
 
 	if (event)
 		add_memory_value(thread, context, kind, (u64)event, event, size);
 	else
 		ADD(process.arena->counts.calls_lost, 1);
-	restore_float_exceptions(saved);
 }
 
 static void start_text(struct draft *text, const char *prefix, const struct name *class)

@@ -170,7 +170,6 @@ EXPORT(void, __gmon_start__, void)
 		redirect(object_at(caller), true);
 }
 
-#ifndef LINKED_IN
 /* It runs after connection.c's, as files are linked in the order of their names. */
 __attribute__((constructor)) static void redirect_at_start(void)
 {
@@ -183,4 +182,3 @@ __attribute__((constructor)) static void redirect_at_start(void)
 	for (struct link_map *object = first_object(); object; object = object->l_next)
 		redirect(object, false);
 }
-#endif

@@ -2,7 +2,7 @@
 /* What a program records besides time: events, metadata, and remarks for the receipt. */
 #include "runtime.h"
 
-__attribute__((noinline)) void add_value(struct ts_total *row, double value)
+static __attribute__((noinline)) void add_value(struct ts_total *row, double value)
 {
 	if (!row->calls)
 		row->first = row->min = row->max = value;
@@ -13,12 +13,6 @@ __attribute__((noinline)) void add_value(struct ts_total *row, double value)
 	row->min = value < row->min ? value : row->min;
 	row->max = value > row->max ? value : row->max;
 	STORE(row->calls, row->calls + 1);
-}
-
-/* Not inlined, or the compiler could convert before the exceptions are hidden. */
-static __attribute__((noinline)) void add_whole_number(struct ts_total *row, s64 value)
-{
-	add_value(row, (double)value);
 }
 
 /* Well short of the largest, so that sums of squares stay finite. */
@@ -54,16 +48,6 @@ void trigger(struct name *event, double value, struct caller caller)
 		restore_float_exceptions(saved);
 	}
 	leave_runtime(thread);
-}
-
-void add_report(struct thread *thread, u64 context, u64 subject, s64 value)
-{
-	struct ts_total *row = row_for(thread, TS_KIND_REPORT, context, subject, NULL);
-	unsigned saved = hide_float_exceptions();
-
-	if (row)
-		add_whole_number(row, value);
-	restore_float_exceptions(saved);
 }
 
 static void count_name(u32 kind, struct name *name)

@@ -62,12 +62,20 @@ static struct name *name_of(u32 number)
 static void copy_stack_arguments(struct ts_call *call, const u64 *from)
 {
 	const u64 *last = from + STACK_ARGUMENTS - 1;
-	u64 count = STACK_ARGUMENTS, *to = call->arguments + 1 + REGISTER_ARGUMENTS;
+	u64 *to = call->arguments + 1 + REGISTER_ARGUMENTS;
 
-	if (UNLIKELY((u64)last / PAGE_BYTES != (u64)(from - 1) / PAGE_BYTES) && !is_readable(last))
-		count -= (u64)(last + 1) % PAGE_BYTES / sizeof(*from);
-	for (u64 index = 0; index < count; index++)
-		to[index] = ((const volatile u64 *)from)[index];
+	if (!UNLIKELY((u64)last / PAGE_BYTES != (u64)(from - 1) / PAGE_BYTES) || is_readable(last))
+		return (void)__builtin_memcpy(to, from, STACK_ARGUMENTS * sizeof(*from));
+	while ((u64)from % PAGE_BYTES)
+		*to++ = *(const volatile u64 *)from++;
+}
+
+/* Reading the clock again would be a good part of a call's cost. */
+INLINE u64 time_of_edge(const struct thread *thread, const struct forwarded *forwarded)
+{
+	if (!(forwarded->call.shape.flags & TS_HAS_BLOCKS))
+		return 0;
+	return forwarded->row ? thread->changed_at : read_ticks();
 }
 
 static void begin(struct thread *thread, struct forwarded *forwarded, u32 number, struct caller caller, u64 target)
@@ -80,8 +88,7 @@ static void begin(struct thread *thread, struct forwarded *forwarded, u32 number
 	if (!forwarded->is_outermost && !forwarded->reports)
 		return;
 	copy_stack_arguments(&forwarded->call, (const u64 *)caller.sp + 1);
-	if (forwarded->is_outermost)
-		forwarded->row = open_outermost(thread, name, caller);
+	forwarded->row = forwarded->is_outermost ? open_outermost(thread, name, caller) : NULL;
 	if (forwarded->reports) {
 		outermost.has_reported = true;
 		forwarded->thread = thread;
@@ -90,7 +97,7 @@ static void begin(struct thread *thread, struct forwarded *forwarded, u32 number
 		forwarded->call.abi = wrapper->is_shmem ? TS_ABI_SHMEM : mpi_abi;
 		forwarded->call.context = outermost.context;
 		prepare_reports(forwarded);
-		forwarded->started = wrapper->shape.flags & TS_HAS_BLOCKS ? read_ticks() : 0;
+		forwarded->started = time_of_edge(thread, forwarded);
 	}
 }
 
@@ -123,10 +130,10 @@ void after_forwarding(struct forwarded *forwarded, u64 result)
 		end_outermost_call();
 	if (UNLIKELY(!thread))
 		return;
-	if (forwarded->is_outermost && forwarded->row)
+	if (forwarded->row)
 		close_wrapped(thread, forwarded->row);
 	if (forwarded->reports) {
-		call->elapsed = forwarded->started ? read_ticks() - forwarded->started : 0;
+		call->elapsed = time_of_edge(thread, forwarded) - forwarded->started;
 		call->result = result;
 		forwarded->thread = thread;
 		make_reports(forwarded);

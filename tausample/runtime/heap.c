@@ -17,7 +17,7 @@ void add_memory_value(struct thread *thread, u64 context, enum ts_memory_value k
 	struct ts_total *row = row_for(thread, TS_KIND_MEMORY, context, detail << 8 | kind, name);
 
 	if (row)
-		add_value(row, (double)value);
+		add_whole_number(row, value);
 }
 
 static RARE u32 new_site(struct ts_heap *heap, u64 key, u64 context, const struct path *path)
@@ -136,14 +136,11 @@ static void record(struct thread *thread, struct ts_heap *heap, const struct hea
 		in_use = add_block(heap, call->address, (call->size + 1) << TS_SITE_BITS | site);
 	if (!thread)
 		return;
-	unsigned saved = hide_float_exceptions();
-
 	if (call->freed)
 		add_memory_value(thread, context, TS_MEMORY_FREE, site, NULL, (s64)size_of(call->freed));
 	if (call->address)
 		add_memory_value(thread, context, TS_MEMORY_ALLOCATE, site, NULL, (s64)call->size);
 	add_in_use(thread, heap, context, in_use);
-	restore_float_exceptions(saved);
 }
 
 /* Blocks are followed even where no event is recorded, or a free there would look like a leak. */
@@ -194,11 +191,8 @@ void note_heap_at_edge(struct thread *thread, bool is_entry)
 	entry->calls = (u64)in_use;
 	if (!is_measuring())
 		return;
-	unsigned saved = hide_float_exceptions();
-
 	add_memory_value(thread, context, is_entry ? TS_MEMORY_AT_ENTRY : TS_MEMORY_AT_EXIT, 0, NULL, in_use);
 	if (growth)
 		add_memory_value(thread, context, growth > 0 ? TS_MEMORY_INCREASE : TS_MEMORY_DECREASE, 0, NULL,
 				 growth > 0 ? growth : -growth);
-	restore_float_exceptions(saved);
 }

@@ -34,7 +34,7 @@ u64 take_block(struct ts_heap *heap, u64 address);
 
 /* heap.c */
 
-/* `detail` tells rows of one kind apart. Floating-point exceptions must be hidden. */
+/* `detail` tells rows of one kind apart. */
 void add_memory_value(struct thread *thread, u64 context, enum ts_memory_value kind, u64 detail,
 		      struct name *name, s64 value);
 void add_in_use(struct thread *thread, struct ts_heap *heap, u64 context, u64 in_use);

@@ -16,6 +16,7 @@
 #define HAS(flag) (call->shape.flags & TS_HAS_##flag)
 #define MOST_DIMENSIONS 16
 #define ANY_PEER (-2)
+#define SHORTEST_WAIT 4096 /* ticks; less is only the transfer */
 
 INLINE int is_mpich(const struct ts_call *call)
 {
@@ -83,9 +84,14 @@ INLINE void report_size(struct ts_call *call, u32 what, s32 peer, u64 bytes)
 	report(call, call->is_size_unknown ? TS_IS_SIZE_UNKNOWN : what, peer, bytes);
 }
 
+INLINE int has_waited(const struct ts_call *call)
+{
+	return HAS(BLOCKS) && call->elapsed >= SHORTEST_WAIT;
+}
+
 INLINE void report_wait(struct ts_call *call, s32 peer, u32 sharers)
 {
-	if (HAS(BLOCKS) && peer >= 0 && sharers)
+	if (has_waited(call) && peer >= 0 && sharers)
 		report(call, TS_IS_WAITED, peer, call->elapsed / sharers);
 }
 
@@ -172,7 +178,7 @@ SHARED int ts_received(struct ts_call *call)
 	}
 	if (call->shape.type)
 		report_size(call, TS_IS_RECEIVED, 0, bytes);
-	if (rank >= 0 && call->shape.comm)
+	if (has_waited(call) && rank >= 0 && call->shape.comm)
 		report_wait(call, peer_of(call, rank), 1);
 	return 0;
 }

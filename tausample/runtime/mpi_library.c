@@ -69,10 +69,12 @@ INLINE u64 as_handle(u64 argument)
 	return mpi_abi == TS_ABI_MPICH ? (u32)argument : argument;
 }
 
-static s64 type_size(struct ts_call *call, u64 type)
+INLINE s64 type_size(struct ts_call *call, u64 type)
 {
 	s64 size = TS_NO_SIZE;
 
+	if (mpi_abi == TS_ABI_MPICH && TS_IS_BUILT_IN_TYPE(type))
+		return TS_BUILT_IN_SIZE(type);
 	return mpi.Type_size_x(type, &size) ? TS_NO_SIZE : size;
 }
 
@@ -115,12 +117,9 @@ static RARE s32 translate(u64 handle, bool is_window, int rank)
 
 INLINE u32 epoch_of(struct ts_call *call);
 
-static s32 world_rank(struct ts_call *call, u64 comm, s32 rank)
+static s32 rank_in_other(struct ts_call *call, u64 comm, s32 rank)
 {
 	static u64 kept[RANKS_KEPT]; /* a hash, and below it the answer + 2 */
-
-	if (as_handle(comm) == mpi.world)
-		return rank;
 	u64 hash = mix(mix(as_handle(comm), 0), (u64)epoch_of(call) << 32 | (u32)rank);
 	u64 *place = &kept[hash % RANKS_KEPT], word = LOAD(*place);
 
@@ -129,6 +128,11 @@ static s32 world_rank(struct ts_call *call, u64 comm, s32 rank)
 		STORE(*place, word);
 	}
 	return (s32)(word % (1 << RANK_BITS)) - 2;
+}
+
+INLINE s32 world_rank(struct ts_call *call, u64 comm, s32 rank)
+{
+	return as_handle(comm) == mpi.world ? rank : rank_in_other(call, comm, rank);
 }
 
 /* No key is ever removed: libraries reuse their handles, so there are only so many. */
@@ -169,8 +173,17 @@ INLINE void report(struct ts_call *call, u32 what, s32 peer, u64 value)
 {
 	bool is_early = process.settings.begin && read_ticks() < process.settings.begin;
 
-	if (what == TS_IS_COORDINATE || !(is_early || LOAD(process.settings.clock) & 1))
-		add_report(((struct forwarded *)call)->thread, call->context, (u64)what << 32 | (u32)peer, (s64)value);
+	if (UNLIKELY(is_early || LOAD(process.settings.clock) & 1) && what != TS_IS_COORDINATE)
+		return;
+	struct thread *thread = ((struct forwarded *)call)->thread;
+	/* A context is a hash already, and a product with a constant is ready before it is. */
+	u64 subject = (u64)what << 32 | (u32)peer, key = call->context + (subject + 1) * 0x9e3779b97f4a7c15ULL;
+	struct ts_total *row = *place_of(thread, key);
+
+	if (UNLIKELY(!row) && !(row = add_row(thread, TS_KIND_REPORT, key, call->context, subject, NULL, 0)))
+		ADD(process.arena->counts.calls_lost, 1);
+	else
+		add_whole_number(row, (s64)value);
 }
 
 #define SHARED static

@@ -49,7 +49,7 @@ u64 switch_task(u64 next);
 /* A warning for the receipt. */
 void note_openmp(const char *text);
 
-/* own_stack.c and own_rules.c */
+/* own_stack.c */
 
 struct own_stack {
 	u64 hash;
@@ -60,7 +60,6 @@ struct own_stack {
 /* The return addresses at and above `sp`. Null if there is no room; `site` only speeds the search. */
 const struct own_stack *own_stack_above(u64 sp, u64 site);
 void forget_own_stacks(void);
-struct ts_rule own_rule_at(u64 address);
 
 /* detours.c */
 

@@ -1,16 +1,13 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Finds the unwind rule for an address of this process, with the parser that the collector uses. */
-#include "loaded.h"
-#include "openmp.h"
+#include "runtime.h"
+
+#include "own_rules.h"
 
 #pragma GCC visibility push(default)
 #include <stdlib.h>
 #include <string.h>
-#pragma weak dl_iterate_phdr
 #pragma GCC visibility pop
-
-/* Version 1; a 4-byte relative pointer; a 4-byte count; pairs of 4-byte offsets from the header. */
-#define USUAL_INDEX_HEADER 0x3b031b01
 
 static void copy_bytes(void *to, const void *from, size_t size)
 {
@@ -37,90 +34,71 @@ static __attribute__((unused)) int ts_parse_cfi(const struct ts_cfi_section *sec
 static __attribute__((unused)) void ts_free_cfi(struct ts_cfi *cfi);
 #include "../symbolize/unwind/cfi.c"
 
-struct search {
-	u64 address;
-	struct ts_rule rule;
+/* Version 1, then the encodings that linkers use: of .eh_frame's address, the count, the table. */
+#define INDEX_HEADER "\x01\x1b\x03\x3b"
+
+struct frame_index {
+	char header[4];
+	s32 frames;
+	u32 count;
+	struct {
+		s32 start, entry;
+	} table[];
 };
 
-static void run_entry(const struct ts_cfi_section *segment, u64 entry, struct search *search)
+static const u8 *entry_for(const struct frame_index *index, u64 address)
 {
-	struct parser parser = {.section = segment};
-	struct reader all = {segment->data, segment->data + segment->size, false};
-	struct machine machine;
+	if (!index || memcmp(index->header, INDEX_HEADER, sizeof(index->header)))
+		return NULL;
+	u32 low = 0, high = index->count;
+
+	while (low < high) {
+		u32 middle = (low + high) / 2;
+
+		if ((u64)index + index->table[middle].start <= address)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low ? (const u8 *)index + index->table[low - 1].entry : NULL;
+}
+
+/* Not inlined, so that its machine and read_cie()'s are not on the program's stack together. */
+static __attribute__((noinline)) struct ts_rule rule_in(const struct parser *parser, const struct cie *cie,
+							struct reader record, u64 address)
+{
+	struct machine machine = {.cie = cie, .rule = cie->initial};
+	struct ts_rule *rule = &machine.rule;
+
+	machine.address = pointer(parser, &record, cie->pointer_encoding);
+	record.failed |= address - machine.address >= pointer(parser, &record, cie->pointer_encoding & 0x0f);
+	if (cie->has_augmentation_data)
+		take(&record, uleb(&record));
+	while (record.at < record.end && machine.address <= address && !record.failed)
+		machine.address = run_instruction(parser, &machine, &record);
+	if (record.failed || rule->how[TS_RETURN_COLUMN] == TS_SAME)
+		rule->kind = TS_RULE_NONE;
+	else if (rule->how[TS_RETURN_COLUMN] == TS_UNDEFINED)
+		rule->kind = TS_RULE_ROOT;
+	else if (cie->is_signal_frame && rule->kind == TS_RULE_LOAD && rule->cfa_offset == TS_SIGNAL_SP)
+		rule->kind = TS_RULE_SIGNAL;
+	return *rule;
+}
+
+struct ts_rule find_rule(const struct object *object, u64 address)
+{
+	const u8 *entry = entry_for((const void *)object->frame_index, address);
+	struct ts_cfi_section whole = {
+		.data = object->start, .size = (u64)(object->end - object->start), .address = (u64)object->start};
+	struct parser parser = {.section = &whole};
+	struct reader rest = {entry, object->end, false};
+	struct ts_rule none = {.kind = TS_RULE_NONE};
 	struct cie cie;
 	u64 cie_offset;
 
-	take(&all, entry - segment->address);
-	struct reader record = next_record(&parser, &all, &cie_offset);
+	if (entry < object->start || entry >= object->end)
+		return none;
+	struct reader record = next_record(&parser, &rest, &cie_offset);
 
-	if (record.failed || !read_cie(&parser, cie_offset, &cie) || cie.is_signal_frame)
-		return;
-	machine.cie = &cie, machine.rule = cie.initial, machine.remembered_count = 0;
-	machine.address = pointer(&parser, &record, cie.pointer_encoding);
-	if (search->address - machine.address >= pointer(&parser, &record, cie.pointer_encoding & 0x0f))
-		return;
-	if (cie.has_augmentation_data)
-		take(&record, uleb(&record));
-	while (record.at < record.end && !record.failed && machine.address <= search->address)
-		machine.address = run_instruction(&parser, &machine, &record);
-	if (record.failed)
-		return;
-	search->rule = machine.rule;
-	if (machine.rule.how[TS_RETURN_COLUMN] == TS_UNDEFINED)
-		search->rule.kind = TS_RULE_ROOT;
-}
-
-static const Elf64_Phdr *segment_at(const struct dl_phdr_info *object, u64 address)
-{
-	for (const Elf64_Phdr *each = object->dlpi_phdr; each < object->dlpi_phdr + object->dlpi_phnum; each++)
-		if (each->p_type == PT_LOAD && address - object->dlpi_addr - each->p_vaddr < each->p_filesz)
-			return each;
-	return NULL;
-}
-
-/* The last entry of .eh_frame_hdr's sorted table that starts at or before `address`, or 0. */
-static u64 entry_for(const s32 *index, u64 size, u64 address)
-{
-	if (size < 20 || index[0] != USUAL_INDEX_HEADER || (u32)index[2] > (size - 12) / 8)
-		return 0;
-	const s32 *pairs = index + 3;
-	u32 low = 0, high = (u32)index[2];
-
-	while (high - low > 1) {
-		u32 middle = (low + high) / 2;
-
-		*((u64)index + pairs[2 * middle] <= address ? &low : &high) = middle;
-	}
-	return (u64)index + pairs[2 * low + 1];
-}
-
-static int search_object(struct dl_phdr_info *object, size_t size, void *data)
-{
-	struct search *search = data;
-
-	if (!segment_at(object, search->address))
-		return 0;
-	for (const Elf64_Phdr *each = object->dlpi_phdr; each < object->dlpi_phdr + object->dlpi_phnum; each++) {
-		u64 index = object->dlpi_addr + each->p_vaddr;
-
-		if (each->p_type != PT_GNU_EH_FRAME || !segment_at(object, index))
-			continue;
-		u64 entry = entry_for((const s32 *)index, each->p_filesz, search->address);
-		const Elf64_Phdr *holder = segment_at(object, entry);
-		u64 start = holder ? object->dlpi_addr + holder->p_vaddr : 0;
-
-		if (holder)
-			run_entry(&(struct ts_cfi_section){.data = (const u8 *)start, .size = holder->p_filesz,
-							   .address = start}, entry, search);
-	}
-	return 1;
-}
-
-struct ts_rule own_rule_at(u64 address)
-{
-	struct search search = {.address = address};
-
-	if (dl_iterate_phdr)
-		dl_iterate_phdr(search_object, &search);
-	return search.rule;
+	return !record.failed && read_cie(&parser, cie_offset, &cie) ? rule_in(&parser, &cie, record, address) : none;
 }

@@ -5,6 +5,7 @@
  */
 #include "frames.h"
 #include "openmp.h"
+#include "own_rules.h"
 
 #include <sys/mman.h>
 
@@ -75,7 +76,10 @@ static struct kept_walk *allocate(u64 size)
 static u32 unwind(struct ts_cursor cursor, u64 sp, u64 *addresses)
 {
 	for (u32 step = 0, count = 0; step < MOST_FRAMES; step++) {
-		struct ts_rule rule = own_rule_at(ts_lookup_address(&cursor));
+		struct object object = {.start = NULL};
+
+		find_object(ts_lookup_address(&cursor), &object);
+		struct ts_rule rule = find_rule(&object, ts_lookup_address(&cursor));
 		struct ts_cursor caller;
 
 		if (cursor.registers[TS_SP] > sp)

@@ -261,6 +261,19 @@ INLINE u64 key_of(u32 kind, u64 parent, u64 subject)
 	return ts_context_word(mix(mix(parent, process.settings.salt + kind), subject), parent);
 }
 
+/* Floating point would have to hide its exceptions from the program, at several times the cost. */
+INLINE void add_whole_number(struct ts_total *row, s64 value)
+{
+	unsigned __int128 squares = (unsigned __int128)row->high_squares << 64 | row->low_squares;
+
+	squares += (unsigned __int128)((__int128)value * value);
+	row->low_squares = (u64)squares, row->high_squares = (u64)(squares >> 64);
+	row->whole_sum += (u64)value;
+	row->least = !row->calls || value < row->least ? value : row->least;
+	row->most = !row->calls || value > row->most ? value : row->most;
+	STORE(row->calls, row->calls + 1);
+}
+
 /* timers.c */
 
 extern u64 disabled_group_bits;
@@ -286,10 +299,7 @@ void close_wrapped(struct thread *thread, struct ts_total *opened);
 
 /* events.c */
 
-/* Floating-point exceptions must be hidden. */
-void add_value(struct ts_total *row, double value);
 void trigger(struct name *event, double value, struct caller caller);
-void add_report(struct thread *thread, u64 context, u64 subject, s64 value);
 void set_metadata(struct text key, struct text value);
 void remark(u32 kind, const char *text);
 
@@ -299,8 +309,8 @@ void close_table_room(void);
 
 /* heap.c */
 
-/* Under --memory, for the innermost timer. */
 void publish_heap(const struct thread *thread);
+/* Under --memory, for the innermost timer. */
 void note_heap_at_edge(struct thread *thread, bool is_entry);
 
 /* tau_api.c */

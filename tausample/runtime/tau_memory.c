@@ -15,13 +15,11 @@ static void use_heap(const char *function, bool is_reading, struct caller caller
 		return;
 	struct ts_heap *heap = own_heap();
 	struct name *name = heap ? NULL : name_for(OTHER_NAME, text_of(function), "");
-	unsigned saved = hide_float_exceptions();
 
 	if (name)
 		add_memory_value(thread, TS_ROOT_CONTEXT, TS_MEMORY_NOT_TRACKED, (u64)name, name, 0);
 	else if (heap && is_reading && is_measuring())
 		add_in_use(thread, heap, present_context(thread, caller), LOAD(heap->in_use));
-	restore_float_exceptions(saved);
 	leave_runtime(thread);
 }
 

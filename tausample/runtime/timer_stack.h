@@ -42,8 +42,8 @@ INLINE void make_innermost(struct thread *thread, struct ts_total *row, u64 tick
 			thread->log[length % TS_LOG_ENTRIES] = ticks << TS_LOG_ROW_BITS | index;
 			STORE(thread->entry->log_length, length + 1);
 		}
-		thread->changed_at = ticks;
 	}
+	thread->changed_at = ticks;
 	thread->top = row;
 	STORE(thread->slot->runtime_frame, (u64)&row->frame);
 	STORE(thread->slot->runtime_context, row->frame.context);

@@ -3,7 +3,8 @@
 #include "openmp.h"
 #include "timer_stack.h"
 
-struct ts_total *open_wrapped(struct thread *thread, struct name *name, struct caller caller)
+static __attribute__((noinline)) struct ts_total *open_slowly(struct thread *thread, struct name *name,
+							      struct caller caller)
 {
 	struct call call = {(u64)name, caller.sp, caller.pc, BY_WRAPPER};
 
@@ -26,10 +27,27 @@ struct ts_total *open_wrapped(struct thread *thread, struct name *name, struct c
 	return thread->top;
 }
 
+struct ts_total *open_wrapped(struct thread *thread, struct name *name, struct caller caller)
+{
+	u64 parent = thread->top->frame.context, hash = hash_of(parent, (u64)name);
+	struct ts_total *row = *place_of(thread, ts_context_word(caller.pc ? mix(hash, caller.pc) : hash, parent));
+	struct moment now;
+
+	if (UNLIKELY(!row || thread->quick_in != thread->admitted_in || thread->slot->probe_context ||
+		     may_have_gone_functions(thread, caller.sp) || row->flat->state | row->flat->skipped ||
+		     !read_running_clock(&now)))
+		return open_slowly(thread, name, caller);
+	open_row(thread, row, (struct call){(u64)name, caller.sp, caller.pc, BY_WRAPPER}, now);
+	return row;
+}
+
 void close_wrapped(struct thread *thread, struct ts_total *opened)
 {
 	struct ts_total *row = thread->top, *gone = NULL;
+	struct moment now;
 
+	if (row == opened && thread->quick_in == thread->admitted_in && read_running_clock(&now))
+		return close_innermost(thread, now);
 	if (row == opened)
 		return close_top(thread, read_clock());
 	for (; row->frame.context && row != opened; row = outer_of(row))

@@ -194,7 +194,7 @@ class InProcess:
             {entry: end and clock.measured_ticks(end) for entry, end in ends.items()}, measured_now
         )
         self._define(client, reading.new_timers, is_last)
-        self._take(client, reading)
+        self._take(client, reading, client.arena.read_whole_numbers(Kind.REPORT, list(ends)))
         self._memory.read(process, client.arena, client.threads, is_last)
         if services.counter_count and self._slots_fd is not None:
             ids = {entry: thread.record.id for entry, thread in client.threads.items()}
@@ -231,7 +231,7 @@ class InProcess:
             client.words.add(context)
         client.undefined = waiting
 
-    def _take(self, client: _Client, reading: Reading) -> None:
+    def _take(self, client: _Client, reading: Reading, reports: Table) -> None:
         tree, arena, timers, events = (
             self._services.tree,
             client.arena,
@@ -243,10 +243,9 @@ class InProcess:
         time = np.rint(timers["ticks"] * self._services.ticks.length)
         tree.add_totals(timers | {"thread": threads[timers["entry"]], "time": time})
         tree.add_throttled(reading.throttled)
-        events = events | {"thread": threads[events["entry"]]}
-        if (is_report := events["kind"] == Kind.REPORT).any():
-            self._services.reports.add(tables.take(events, is_report), self._services.ticks.length)
-            events = tables.take(events, ~is_report)
+        if tables.length(reports):
+            reports = reports | {"thread": threads[reports["entry"]]}
+            self._services.reports.add(reports, self._services.ticks.length)
         if tables.length(events):
             keys = list(zip(events["name"].tolist(), events["kind"].tolist(), strict=True))
             ids = {
@@ -254,7 +253,7 @@ class InProcess:
                 for name, kind in dict.fromkeys(keys)
             }
             event = np.array([ids[key] for key in keys])
-            tree.add_values(events | {"event": event})
+            tree.add_values(events | {"thread": threads[events["entry"]], "event": event})
         columns = (reading.remarks[name].tolist() for name in ("kind", "parent", "subject", "name"))
         for kind, parent, subject, name in zip(*columns, strict=True):
             if kind == Kind.OVERLAP:

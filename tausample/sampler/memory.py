@@ -11,7 +11,7 @@ from tausample.printable import listed
 from tausample.runtime import heap
 from tausample.runtime.arena import Arena
 from tausample.runtime.heap import Heap, Value
-from tausample.runtime.layouts import MAX_THREADS
+from tausample.runtime.layouts import MAX_THREADS, Kind
 from tausample.sampler import allocators, procfs
 from tausample.sampler.heap_stacks import HeapStacks
 from tausample.sampler.options import Options
@@ -128,7 +128,10 @@ class Memory:
         self, process: Process, arena: Arena, threads: dict[int, Thread], is_last: bool
     ) -> None:
         """`threads` are by entry."""
-        values, tracked = arena.read_memory_values(list(threads)), self._tracked.get(process)
+        values, tracked = (
+            arena.read_whole_numbers(Kind.MEMORY, list(threads)),
+            self._tracked.get(process),
+        )
         by_entry = np.zeros(MAX_THREADS, np.uint32)
         by_entry[list(threads)] = [thread.record.id for thread in threads.values()]
         values = _in_kilobytes(values | {"thread": by_entry[values["entry"]]})

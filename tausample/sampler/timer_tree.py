@@ -120,7 +120,7 @@ class TimerTree:
         return word in self._words and self._words[word][1] == WORKER
 
     def _timed_above(self, word: int) -> list[int]:
-        context, found = self._id_of(self._words[word][0]), []
+        context, found = self.id_of(self._words[word][0]), []
         while context in self._parents:
             parent, timer = self._parents[context]
             found += [context] * (timer != HIDDEN)

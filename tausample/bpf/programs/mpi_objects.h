@@ -98,8 +98,8 @@ INLINE s32 rank_in_group(u64 group, u32 rank)
 #define MAP_SIZE 8
 #define MAP_BYTES 40
 #define NO_MAP 11
+#define DIRECT 2 /* in a handle's top bits: it lies in the first block */
 
-enum { BUILT_IN = 1, DIRECT, INDIRECT };
 enum { OF_TYPES, OF_COMMS, OF_WINDOWS };
 
 /* `pool` is where its objects' size is, which the first block follows and the others precede. */
@@ -274,8 +274,8 @@ GLOBAL s64 ts_type_size(struct ts_call *call, u64 type)
 
 		return is_type ? (s64)peek(type + call->layout[OF_TYPES], 8) : TS_NO_SIZE;
 	}
-	if ((u32)type >> 30 == BUILT_IN)
-		return type >> 8 & 0xff;
+	if (TS_IS_BUILT_IN_TYPE(type))
+		return TS_BUILT_IN_SIZE(type);
 	u64 object = ts_pooled_object(call->layout[OF_TYPES], type);
 
 	return object ? (s64)peek(object + 8, 8) : TS_NO_SIZE;

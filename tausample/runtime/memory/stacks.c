@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Walks the calling thread's stack. Wrong unwind data can cut a walk short, but cannot fault. */
 #include "../frames.h"
-#include "rules.h"
+#include "../own_rules.h"
 #include "x86_64.h"
 
 #define CACHED_RULES 8192

@@ -1,11 +1,14 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Finds the loaded file that an address lies in. */
-#include "../frames.h"
-#include "rules.h"
+#include "runtime.h"
+
+#include "own_rules.h"
 
 #pragma GCC visibility push(default)
 #include <link.h>
 #include <sys/auxv.h>
+#pragma weak dl_iterate_phdr
+#pragma weak getauxval
 
 /* glibc's struct dl_find_object, which older headers lack. */
 struct found {
@@ -24,6 +27,13 @@ struct search {
 	struct object *object;
 };
 
+static bool has_four_bytes(const void *place, const char *bytes)
+{
+	const char *own = place;
+
+	return own[0] == bytes[0] && own[1] == bytes[1] && own[2] == bytes[2] && own[3] == bytes[3];
+}
+
 static u16 mark_in(const u8 *notes, u64 size, u64 alignment)
 {
 	for (u64 at = 0; at + sizeof(Elf64_Nhdr) <= size;) {
@@ -32,7 +42,7 @@ static u16 mark_in(const u8 *notes, u64 size, u64 alignment)
 
 		at = (content + note->n_descsz + alignment - 1) & -alignment;
 		if (at <= size && note->n_type == NT_GNU_BUILD_ID && note->n_descsz >= 2 && note->n_namesz == 4 &&
-		    !__builtin_memcmp(note + 1, "GNU", 4))
+		    has_four_bytes(note + 1, "GNU"))
 			return (u16)(notes[content] << 8 | notes[content + 1]);
 	}
 	return 0;
@@ -50,7 +60,7 @@ static int describe(struct dl_phdr_info *file, size_t size, void *data)
 		header++;
 	if (header == end)
 		return 0;
-	*object = (struct object){.is_loader = file->dlpi_addr && file->dlpi_addr == getauxval(AT_BASE)};
+	*object = (struct object){.is_loader = file->dlpi_addr && getauxval && file->dlpi_addr == getauxval(AT_BASE)};
 	for (header = first; header < end; header++) {
 		const u8 *start = (const u8 *)(file->dlpi_addr + header->p_vaddr);
 
@@ -75,7 +85,7 @@ static bool search_with_lock(struct search *search)
 		if ((u32)before && before >> 32 != pid)
 			return false;
 	} while (!CLAIM(searchers, before, pid << 32 | ((u32)before + 1)));
-	bool is_found = dl_iterate_phdr(describe, search);
+	bool is_found = dl_iterate_phdr && dl_iterate_phdr(describe, search);
 
 	ADD(searchers, -1);
 	return is_found;
@@ -93,7 +103,7 @@ bool find_object(u64 address, struct object *object)
 	const Elf64_Ehdr *header = (const void *)found.start;
 
 	/* Of a program with gaps between its segments, it gives only the one segment. */
-	if (!is_readable((const u64 *)header) || __builtin_memcmp(header->e_ident, ELFMAG, SELFMAG) ||
+	if (!is_readable((const u64 *)header) || !has_four_bytes(header->e_ident, ELFMAG) ||
 	    header->e_phoff + header->e_phnum * sizeof(Elf64_Phdr) > PAGE_BYTES)
 		return search_with_lock(&search);
 	struct dl_phdr_info file = {.dlpi_addr = found.map->l_addr, .dlpi_phnum = header->e_phnum,

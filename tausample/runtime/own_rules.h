@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* From an address in this process to its unwind rule. */
+/* From an address in this process to its unwind rule. Both of our libraries compile these. */
 #pragma once
 
 #include <stdbool.h>
 
-#include "../../symbolize/unwind/rule.h"
+#include "../symbolize/unwind/rule.h"
 
 /* A loaded file. */
 struct object {
