@@ -125,19 +125,21 @@ void tausample_put_block_back(void *address, u64 word)
 
 static void record(struct thread *thread, struct ts_heap *heap, const struct heap_call *call)
 {
-	if (call->address)
-		prefetch_block(heap, (u64)call->address); /* it arrives during the walk */
+	prefetch_block(heap, (u64)(call->address ?: call->to_free)); /* it arrives during the walk */
 	u64 context = thread ? present_context(thread, call->caller) : 0, in_use = 0;
 	u32 site = thread ? site_of(heap, context, call) : 0;
+	u64 freed = call->to_free ? take_block(heap, (u64)call->to_free) : call->freed;
 
-	if (call->freed)
-		in_use = count_bytes(heap, call->freed, -1);
+	if (!freed && !call->address)
+		return;
+	if (freed)
+		in_use = count_bytes(heap, freed, -1);
 	if (call->address)
 		in_use = add_block(heap, call->address, (call->size + 1) << TS_SITE_BITS | site);
 	if (!thread)
 		return;
-	if (call->freed)
-		add_memory_value(thread, context, TS_MEMORY_FREE, site, NULL, (s64)size_of(call->freed));
+	if (freed)
+		add_memory_value(thread, context, TS_MEMORY_FREE, site, NULL, (s64)size_of(freed));
 	if (call->address)
 		add_memory_value(thread, context, TS_MEMORY_ALLOCATE, site, NULL, (s64)call->size);
 	add_in_use(thread, heap, context, in_use);
@@ -146,6 +148,9 @@ static void record(struct thread *thread, struct ts_heap *heap, const struct hea
 /* Blocks are followed even where no event is recorded, or a free there would look like a leak. */
 void tausample_record_heap_call(const struct heap_call *call)
 {
+	/* A forked child that only frees what it inherited needs no arena. */
+	if (call->to_free && !own_heap())
+		return;
 	bool is_for_runtime = this_thread.busy > call->caller.sp;
 	struct thread *thread = is_for_runtime ? NULL : enter_runtime(call->caller.sp);
 	struct ts_heap *heap = own_heap();

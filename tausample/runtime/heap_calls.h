@@ -15,7 +15,8 @@ struct heap_call {
 	struct caller caller;
 	u64 fp; /* the caller's frame pointer */
 	void (*walk)(const struct heap_call *call, struct path *path);
-	u64 freed; /* a block's word, or 0 */
+	u64 freed;     /* a block's word, or 0 */
+	void *to_free; /* in place of that, a block that is still in the table */
 	void *address;
 	u64 size;
 };

@@ -131,7 +131,8 @@ void close_gone(struct thread *thread, struct call call)
 
 u64 present_context(struct thread *thread, struct caller caller)
 {
-	close_gone(thread, (struct call){0, caller.sp, 0, 0});
+	if (UNLIKELY(may_have_gone_functions(thread, caller.sp) || thread->slot->probe_context))
+		close_gone(thread, (struct call){0, caller.sp, 0, 0});
 	return context_of(thread);
 }
 

@@ -156,13 +156,14 @@ WRAPPER int posix_memalign(void **block, size_t alignment, size_t size)
 	return error;
 }
 
-static u64 take(void *block)
+/* Before the allocator can give the address to another thread. */
+static void record_free(struct heap_call call, void *block)
 {
-	__builtin_prefetch((u64 *)block - 1); /* the allocator's header, while we wait for our table */
 	/* The loader frees its record of a library just after it has unmapped it. */
 	if (&_r_debug && UNLIKELY(_r_debug.r_state == RT_DELETE))
 		forget_rules();
-	return tausample_take_block(block);
+	call.to_free = block;
+	tausample_record_heap_call(&call);
 }
 
 WRAPPER void free(void *block)
@@ -171,11 +172,10 @@ WRAPPER void free(void *block)
 		return;
 	if (!begin(RETURN_ADDRESS_PLACE))
 		return next.free(block);
-	struct heap_call call = THIS_CALL;
-
-	call.freed = take(block);
+	__builtin_prefetch((u64 *)block - 1); /* the allocator's header */
+	record_free((struct heap_call)THIS_CALL, block);
 	next.free(block);
-	end(call, NULL, 0);
+	inside = 0;
 }
 
 static void on_sanitized_malloc(void *block, size_t size)
@@ -190,11 +190,9 @@ static void on_sanitized_free(void *block)
 {
 	if (!block || inside > RETURN_ADDRESS_PLACE)
 		return;
-	struct heap_call call = THIS_CALL;
-
-	inside = call.caller.sp;
-	call.freed = take(block);
-	end(call, NULL, 0);
+	inside = RETURN_ADDRESS_PLACE;
+	record_free((struct heap_call)THIS_CALL, block);
+	inside = 0;
 }
 
 __attribute__((constructor)) static void hook_sanitizer(void)
