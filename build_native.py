@@ -8,6 +8,7 @@ import runpy
 import shlex
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent / "tausample"
@@ -15,11 +16,16 @@ BPF_OBJECT = PACKAGE / "bpf/tausample.bpf.o"
 UNWINDER = PACKAGE / "symbolize/unwind/libtausample_unwind.so"
 RUNTIME = PACKAGE / "runtime/libtausample.so"
 WRAPPERS = PACKAGE / "runtime/apis/wrappers.o"
+WITH_WRAPPERS = (str(WRAPPERS), f"-Wl,--version-script={WRAPPERS.with_name('versions.map')}")
 HEAP_WRAPPERS = PACKAGE / "runtime/libtausample_memory.so"
 EMPTY_DEFAULTS = PACKAGE / "runtime/tausample_defaults.o"
 LINKED_IN = PACKAGE / "runtime/tausample_linked.o"
 SYSCALL_NAMES = PACKAGE / "bpf/syscall_names.txt"
-_ONLY_PRELOADED = ("detours.c", "ompt.c")  # their constructors would start OpenMP's timers twice
+# What generated wrappers need. OpenMP's timers must not start in a second copy of the runtime.
+_LINKED_IN_SOURCES = (
+    "blocks clock connection events exports forwarding generated_wrappers heap kokkos loaded names "
+    "rows timer_stack timers wrapped x86_64"
+)
 # Pairs of words that are stored singly and loaded as a vector stall the processor.
 _RUNTIME_FLAGS = ("-nostdlib", "-ffreestanding", "-fno-stack-protector", "-fno-tree-slp-vectorize")
 _EXPORTED = re.compile(r"^(?:EXPORT\([^,]+, |NEEDLESS\(|UNSUPPORTED\()(\w+)", re.MULTILINE)
@@ -87,7 +93,7 @@ def _assemble(text: str, output: Path) -> None:
 def _build_linked_in() -> None:
     """Only what two functions need, and no other name that could clash with a program's."""
     names = {f"tausample_{verb}_call": f"tausample_{verb}_linked" for verb in ("enter", "leave")}
-    sources = [str(s) for s in sorted(RUNTIME.parent.glob("*.c")) if s.name not in _ONLY_PRELOADED]
+    sources = [str(RUNTIME.with_name(f"{name}.c")) for name in _LINKED_IN_SOURCES.split()]
     roots = [f"-Wl,-u,{name}" for name in names]
     sections = ["-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections"]
     command = [*_compiler(), "-std=gnu11", "-O2", "-fPIC", "-r", "-DLINKED_IN", *sections, *roots]
@@ -112,15 +118,17 @@ def build(warnings_are_errors: bool = False) -> list[Path]:
     _assemble(
         runpy.run_path(str(WRAPPERS.with_name("__init__.py")))["wrappers_assembly"](), WRAPPERS
     )
-    wrappers = (str(WRAPPERS), f"-Wl,--version-script={WRAPPERS.with_name('versions.map')}")
-    for command in (
+    commands = (
         _bpf_command(),
         library_command(UNWINDER.parent, UNWINDER),
-        library_command(RUNTIME.parent, RUNTIME, *_RUNTIME_FLAGS, runtime_link, *wrappers),
+        library_command(RUNTIME.parent, RUNTIME, *_RUNTIME_FLAGS, runtime_link, *WITH_WRAPPERS),
         _heap_wrappers_command(),
-    ):
-        subprocess.run([*command, *warnings], check=True)
-    _build_linked_in()
+    )
+    with ThreadPoolExecutor() as side_by_side:
+        jobs = [side_by_side.submit(subprocess.check_call, [*each, *warnings]) for each in commands]
+        _build_linked_in()
+    for job in jobs:
+        job.result()
     _assemble(_empty_defaults(), EMPTY_DEFAULTS)
     SYSCALL_NAMES.write_text(_syscall_names())
     return [BPF_OBJECT, UNWINDER, RUNTIME, HEAP_WRAPPERS, EMPTY_DEFAULTS, LINKED_IN, SYSCALL_NAMES]

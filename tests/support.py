@@ -6,14 +6,17 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pandas  # noqa: F401
 import pytest
 
 import tausample as library
+from tausample.cli.main import main
 
 ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = ROOT / "tests/programs"
@@ -39,10 +42,36 @@ def as_ordinary_user():
     return [*prefix, "env", "HOME=/nonexistent"]
 
 
+def _in_a_fork(arguments):
+    """Importing pandas anew would be most of what such a command takes."""
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
+        if not (pid := os.fork()):
+            status = 1
+            try:
+                for fd, file in ((1, out), (2, errors)):
+                    os.dup2(file.fileno(), fd)
+                sys.stdout, sys.stderr = (os.fdopen(fd, "w", 1, closefd=False) for fd in (1, 2))
+                sys.argv = ["tausample", *arguments]
+                main()
+            except SystemExit as end:
+                status = end.code
+            finally:
+                os._exit(status)
+        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        out.seek(0), errors.seek(0)
+        return subprocess.CompletedProcess(arguments, status, out.read(), errors.read())
+
+
 def tausample(*arguments, status=0, prefix=(), **options):
+    is_plain_reading = arguments[:1] in [("info",), ("report",), ("export",)] and not (
+        prefix or options
+    )
     command = list(map(str, [*prefix, *TAUSAMPLE, *arguments]))
     options = {"stdin": subprocess.DEVNULL, **options} if "input" not in options else options
-    result = subprocess.run(command, capture_output=True, text=True, **options)
+    if is_plain_reading:
+        result = _in_a_fork(list(map(str, arguments)))
+    else:
+        result = subprocess.run(command, capture_output=True, text=True, **options)
     assert "Traceback" not in result.stderr and "internal error" not in result.stderr, result.stderr
     assert status is None or result.returncode == status, result.stderr
     return result

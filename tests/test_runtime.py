@@ -271,9 +271,9 @@ def sanitized(open_folder):
     library = open_folder / "sanitized/libtausample.so"
     library.parent.mkdir()
     flags = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
-    subprocess.run(
-        build_native.library_command(build_native.RUNTIME.parent, library, *flags), check=True
-    )
+    more = (*build_native.WITH_WRAPPERS, "-O1")
+    command = build_native.library_command(build_native.RUNTIME.parent, library, *flags, *more)
+    subprocess.run(command, check=True)
     return *flags, "-Wl,--no-as-needed", str(library)
 
 

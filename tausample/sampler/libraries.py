@@ -87,7 +87,9 @@ def _loaded_with(program: str) -> list[str]:
 def expected_in(command: Sequence[str], is_preloaded: bool) -> list[str]:
     """The files that will need uprobes, as far as the words of a command show."""
     with as_calling_user():
-        programs = [path for word in dict.fromkeys(command) if (path := shutil.which(word))]
+        # Launchers look in the working directory too.
+        places = os.pathsep.join([*os.get_exec_path(), os.curdir])
+        programs = [p for word in dict.fromkeys(command) if (p := shutil.which(word, path=places))]
     with contextlib.closing(Files()) as files:
         found = [f for path in programs[:_MOST_PROGRAMS] if (f := files.at_path(path)) and f.binary]
         dynamic = [file for file in found if not (is_preloaded or closed_world.is_static(file))]

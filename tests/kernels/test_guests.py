@@ -21,14 +21,14 @@ record everything --probe kernel:write_all --metrics page-faults --kprobe vfs_wr
 mount -t cgroup2 none /sys/fs/cgroup
 echo +memory >/sys/fs/cgroup/cgroup.subtree_control
 mkdir /sys/fs/cgroup/small && echo 8M >/sys/fs/cgroup/small/memory.max
-record io --io -- sh -c './files ways; ./crashes store raise; ./crashes store exit
-    echo 0 >/sys/fs/cgroup/small/cgroup.procs; exec dd if=/dev/zero of=/dev/null bs=64M count=1'
 # BCC needs tracefs in its usual place.
 mount -t debugfs none /sys/kernel/debug
 record bcc --no-ebs --no-blocked --bcc {example} -- ./kernel tcp 80
 # As a kernel that was built without kprobes.
 mount -t tmpfs none /sys/devices/kprobe
-record fentry --no-ebs --no-blocked --kprobe vfs_write -- ./kernel writes 1000
+record io --io --kprobe vfs_write -- sh -c './kernel writes 1000; ./files ways
+    ./crashes store raise; ./crashes store exit
+    echo 0 >/sys/fs/cgroup/small/cgroup.procs; exec dd if=/dev/zero of=/dev/null bs=64M count=1'
 """
 
 pytestmark = pytest.mark.timeout(2 * SECONDS)
@@ -101,7 +101,7 @@ def test_faults_are_timed_and_counted(recorded):
 
 
 def test_fentry_stands_in_for_kprobes(recorded):
-    assert calls(recorded("fentry"))["writing", "sys_write", "vfs_write"] == 1000
+    assert calls(recorded("io"))["writing", "sys_write", "vfs_write"] == 1000
 
 
 def test_io_is_counted_by_file(recorded):
