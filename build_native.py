@@ -1,7 +1,6 @@
 """Compiles the C parts into the package. Run it directly to rebuild them in a checkout."""
 
 import importlib.util
-import itertools
 import os
 import re
 import runpy
@@ -90,20 +89,14 @@ def _assemble(text: str, output: Path) -> None:
     subprocess.run(command, input=text, text=True, check=True)
 
 
-def _build_linked_in() -> None:
-    """Only what two functions need, and no other name that could clash with a program's."""
-    names = {f"tausample_{verb}_call": f"tausample_{verb}_linked" for verb in ("enter", "leave")}
+def _linked_in_command() -> list[str]:
+    """Only what two functions need."""
     sources = [str(RUNTIME.with_name(f"{name}.c")) for name in _LINKED_IN_SOURCES.split()]
-    roots = [f"-Wl,-u,{name}" for name in names]
-    sections = ["-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections"]
-    command = [*_compiler(), "-std=gnu11", "-O2", "-fPIC", "-r", "-DLINKED_IN", *sections, *roots]
-    subprocess.run([*command, *_RUNTIME_FLAGS, *sources, "-o", str(LINKED_IN)], check=True)
-    changes = [
-        (f"--redefine-sym={old}={new}", f"--keep-global-symbol={new}") for old, new in names.items()
+    return [
+        *(*_compiler(), "-std=gnu11", "-O2", "-fPIC", "-r", "-DLINKED_IN", *_RUNTIME_FLAGS),
+        *("-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections"),
+        *("-Wl,-u,tausample_enter_call,-u,tausample_leave_call", *sources, "-o", str(LINKED_IN)),
     ]
-    subprocess.run(
-        ["objcopy", "--strip-unneeded", *itertools.chain(*changes), str(LINKED_IN)], check=True
-    )
 
 
 def build(warnings_are_errors: bool = False) -> list[Path]:
@@ -123,12 +116,10 @@ def build(warnings_are_errors: bool = False) -> list[Path]:
         library_command(UNWINDER.parent, UNWINDER),
         library_command(RUNTIME.parent, RUNTIME, *_RUNTIME_FLAGS, runtime_link, *WITH_WRAPPERS),
         _heap_wrappers_command(),
+        _linked_in_command(),
     )
     with ThreadPoolExecutor() as side_by_side:
-        jobs = [side_by_side.submit(subprocess.check_call, [*each, *warnings]) for each in commands]
-        _build_linked_in()
-    for job in jobs:
-        job.result()
+        list(side_by_side.map(subprocess.check_call, ([*each, *warnings] for each in commands)))
     _assemble(_empty_defaults(), EMPTY_DEFAULTS)
     SYSCALL_NAMES.write_text(_syscall_names())
     return [BPF_OBJECT, UNWINDER, RUNTIME, HEAP_WRAPPERS, EMPTY_DEFAULTS, LINKED_IN, SYSCALL_NAMES]

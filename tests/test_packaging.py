@@ -29,7 +29,7 @@ def sources(folder):
 def test_pip_installs_from_git_with_only_gcc(bpf, sources, build):
     tools = Path("tools").resolve()
     tools.mkdir()
-    for name in ("gcc", "as", "ld", "objcopy", "git"):
+    for name in ("gcc", "as", "ld", "git"):
         (tools / name).symlink_to(shutil.which(name))
     # The space also keeps the runtime's path out of LD_PRELOAD's reach.
     subprocess.run([sys.executable, "-m", "venv", "new env"], check=True)

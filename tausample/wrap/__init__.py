@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tausample import runtime
 from tausample.errors import TausampleError
 from tausample.runtime import apis
-from tausample.wrap.compiler import Compiler, first_error
+from tausample.wrap.compiler import Compiler, first_error, run_tool
 from tausample.wrap.prototypes import Prototype, declared_in, include_lines
 
 LINK_FILE = "link"
@@ -81,6 +81,18 @@ def _compile(
     }, messages
 
 
+def _copy_runtime(folder: Path) -> None:
+    """With just two names, so that none clashes with a program's or the preloaded runtime's."""
+    changes = []
+    for verb in ("enter", "leave"):
+        old, new = f"tausample_{verb}_call", f"tausample_{verb}_linked"
+        changes += [f"--redefine-sym={old}={new}", f"--keep-global-symbol={new}"]
+    copy = folder / runtime.LINKED_IN.name
+    is_done, messages = run_tool("objcopy", "--strip-unneeded", *changes, runtime.LINKED_IN, copy)
+    if not is_done:
+        raise TausampleError(f"objcopy failed: {first_error(messages)}.", "Install GNU binutils.")
+
+
 def _link_flags(functions: list[Prototype], folder: Path) -> str:
     """As the compiler reads them from @FILE. Sections are collected, so that a function which is
     declared but not defined does no harm."""
@@ -93,51 +105,59 @@ def _link_flags(functions: list[Prototype], folder: Path) -> str:
     return "".join(re.sub(r"""([\s'"\\])""", r"\\\1", word) + "\n" for word in words)
 
 
+def _compile_all_that_can_be(
+    functions: list[Prototype], top: str, library: str, compiler: Compiler, folder: Path
+) -> list[Prototype]:
+    while functions:
+        refused, messages = _compile(functions, top, library, compiler, folder)
+        if not messages:
+            return functions
+        if not refused:
+            problem = first_error(messages)
+            raise TausampleError(f"The wrappers do not compile: {problem}.", "Check CC and flags.")
+        functions = [each for each in functions if each.name not in refused]
+    raise TausampleError(
+        "The header declares no function that can be wrapped.",
+        "It must be C, and the functions neither inline nor variadic.",
+    )
+
+
+def _can_be_passed_on(function: Prototype) -> bool:
+    return "..." not in function.parameters and not _NEEDS_OWN_CALLER.fullmatch(function.name)
+
+
+def _check_output(output: Path) -> None:
+    is_free = not output.exists() or (output.is_dir() and not os.listdir(output))
+    if not (is_free or (output / runtime.LINKED_IN.name).exists()):
+        raise TausampleError(f"{output} exists, and holds no wrappers.", "Give -o a new directory.")
+
+
+def _install(made: Path, output: Path, functions: list[Prototype]) -> None:
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+        for old in output.glob(runtime.wrapper_library("*")):
+            old.unlink()  # a running program may have it mapped
+        for file in made.iterdir():
+            shutil.copy(file, output)
+        (output / LINK_FILE).write_bytes(os.fsencode(_link_flags(functions, output.resolve())))
+    except OSError as error:
+        cause = f"Cannot write to {output}: {error.strerror}."
+        raise TausampleError(cause, "Give -o another place.") from error
+
+
 def build(
     headers: Sequence[str], globs: Sequence[str], flags: Sequence[str], library: str, output: Path
 ) -> Result:
     """`output` must not exist, or be from an earlier call."""
-    if output.exists() and not (
-        output.is_dir() and ((output / LINK_FILE).exists() or not os.listdir(output))
-    ):
-        raise TausampleError(f"{output} exists, and holds no wrappers.", "Give -o a new directory.")
+    _check_output(output)
     compiler = Compiler(flags)
-    with tempfile.TemporaryDirectory(prefix="tausample-") as name:
-        scratch = Path(name)
-        chosen = _chosen(declared_in(headers, compiler, scratch), globs)
-        functions = [
-            e
-            for e in chosen
-            if "..." not in e.parameters and not _NEEDS_OWN_CALLER.fullmatch(e.name)
-        ]
+    with tempfile.TemporaryDirectory(prefix="tausample-") as scratch:
+        chosen = _chosen(declared_in(headers, compiler, Path(scratch)), globs)
+        (made := Path(scratch, "made")).mkdir()
         top = include_lines(headers) + Path(__file__).with_name("prelude.txt").read_text()
-        while functions:
-            refused, messages = _compile(functions, top, library, compiler, scratch)
-            if not messages:
-                break
-            if not refused:
-                raise TausampleError(
-                    f"The wrappers do not compile: {first_error(messages)}.",
-                    "Check CC and the flags.",
-                )
-            functions = [each for each in functions if each.name not in refused]
-        if not functions:
-            raise TausampleError(
-                "The header declares no function that can be wrapped.",
-                "It must be C, and the functions neither inline nor variadic.",
-            )
-        try:
-            output.mkdir(parents=True, exist_ok=True)
-            for file in (
-                *(scratch / n for n in (_SOURCE, _OBJECT, runtime.wrapper_library(library))),
-                runtime.LINKED_IN,
-            ):
-                (output / file.name).unlink(missing_ok=True)  # a running program may have it mapped
-                shutil.copy(file, output)
-            (output / LINK_FILE).write_bytes(os.fsencode(_link_flags(functions, output.resolve())))
-        except OSError as error:
-            raise TausampleError(
-                f"Cannot write to {output}: {error.strerror}.", "Give -o another place."
-            ) from error
+        functions = list(filter(_can_be_passed_on, chosen))
+        functions = _compile_all_that_can_be(functions, top, library, compiler, made)
+        _copy_runtime(made)
+        _install(made, output, functions)
     timed = [each.name for each in functions]
     return Result(timed, sorted({each.name for each in chosen} - set(timed)))

@@ -1,4 +1,4 @@
-"""Runs the user's C compiler."""
+"""Runs the user's C compiler and its tools."""
 
 import os
 import shlex
@@ -22,21 +22,25 @@ class Compiler:
         self._flags = flags
 
     def run(self, *arguments: str | Path) -> tuple[bool, str]:
-        """Whether it succeeded, and what it said."""
-        try:
-            result = subprocess.run(
-                [*self._program, "-w", *self._flags, *arguments],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_SECONDS,
-                env=os.environ | {"LC_ALL": "C"},
-            )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            cause = getattr(error, "strerror", None) or "it takes too long"
-            raise TausampleError(
-                f"Cannot run {self._program[0]}: {cause}.", "Install gcc, or name one in CC."
-            ) from error
-        return not result.returncode, os.fsdecode(result.stderr)
+        return run_tool(*self._program, "-w", *self._flags, *arguments)
+
+
+def run_tool(*command: str | Path) -> tuple[bool, str]:
+    """Whether it succeeded, and what it said."""
+    try:
+        result = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_SECONDS,
+            env=os.environ | {"LC_ALL": "C"},
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        cause = getattr(error, "strerror", None) or "it takes too long"
+        raise TausampleError(
+            f"Cannot run {command[0]}: {cause}.", "Install gcc and binutils, or correct CC."
+        ) from error
+    return not result.returncode, os.fsdecode(result.stderr)
 
 
 def first_error(messages: str) -> str:
