@@ -19,7 +19,7 @@ _CASES = {
 def _row(name: str) -> list[str]:
     compiler, program, launcher, function, calls = _CASES[name]
     common.run([compiler, "-O2", "-g", str(common.HERE / f"{program}.c"), "-o", program, "-lm"])
-    within_runs = []
+    within_runs: list[float] = []
 
     def once(prefix: list[str]) -> float:
         time, *direct = map(float, common.record(prefix, [*launcher, f"./{program}"]).split())

@@ -79,7 +79,9 @@ static RARE u64 bind_wrapper(u32 number, u64 caller, u64 *for_call_site)
 
 	if (ELF64_ST_TYPE(symbol_in(object, name)->st_info) == STT_GNU_IFUNC)
 		target = ((u64(*)(void))target)();
-	if (wrapper->shape.action && (wrapper->is_shmem || adopt_mpi(object)))
+	bool has_handles = !wrapper->is_shmem && wrapper->shape.action != TS_DO_CONTROL;
+
+	if (wrapper->shape.action && (!has_handles || adopt_mpi(object)))
 		target |= HAS_KNOWN_HANDLES;
 	if (is_lasting)
 		STORE(bound_wrappers[number].target, target);
