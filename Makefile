@@ -11,7 +11,7 @@ TEST_PACKAGES := $(DEMO_PACKAGES) binutils clang dwz elfutils g++ gfortran git l
 KERNEL_PACKAGES := $(BASE_PACKAGES) busybox-static kmod python3-bpfcc qemu-system-x86
 BENCH_PACKAGES := $(TEST_PACKAGES) gromacs heaptrack uftrace
 
-C_SOURCES := $(shell find tausample -name '*.[ch]')
+C_SOURCES := $(shell find tausample -name '*.[chs]') $(wildcard tausample/runtime/apis/*.txt)
 NATIVE := tausample/bpf/tausample.bpf.o
 
 export OMPI_ALLOW_RUN_AS_ROOT := 1
@@ -66,4 +66,4 @@ $(NATIVE): $(C_SOURCES) build_native.py | .venv/running
 	$(BIN)/python build_native.py
 
 clean:
-	rm -rf .venv build dist tausample/*/*.o tausample/*/*.so tausample/*/*/*.so
+	rm -rf .venv build dist tausample/*/*.o tausample/*/*/*.o tausample/*/*.so tausample/*/*/*.so

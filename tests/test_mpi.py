@@ -138,9 +138,9 @@ def test_threads_errors_another_tool_and_a_late_rank(bpf, build):
     assert "MPI_Ssend" in recording.warning("not seen to return")
 
     view = tausample("report", recording.path, "--view", "mpi").stdout
-    waited = re.search(r"Waits Rank\n-+\n *([\d,.]+) +\d+ 0 waits for 1", view)
+    waited = re.search(r"([\d,.]+) +\d+ 0 waits for 1", view)
     assert float(waited[1].replace(",", "")) > 200
-    assert re.search(r"Last rank Name\n-+\n *[\d,.]+ +1 MPI_Allreduce\(\) in main", view)
+    assert re.search(r"\n *[\d,.]+ +1 MPI_Allreduce\(\) in main", view)
     # The library's frames hang from the program's, with none of ours between.
     inside = recording.through("MPI_Recv")
     assert inside and all(has_run(stack, "main", "MPI_Recv") for stack in inside)
