@@ -6,7 +6,8 @@ BASE_PACKAGES := gcc libc6-dev libbpf1 python3 python3-venv
 DEMO_PACKAGES := $(BASE_PACKAGES) openmpi-bin libopenmpi-dev
 TEST_PACKAGES := $(DEMO_PACKAGES) binutils clang dwz elfutils g++ gfortran git lammps libc6-dbg \
 	libopenblas0-pthread libpfm4 libstdc++6-12-dbg libtrilinos-kokkos-dev linux-perf lld llvm mold \
-	hpcc libhdf5-dev libmpich-dev libomp-dev mpich musl-tools procps python3-mpi4py strace systemtap-sdt-dev util-linux \
+	musl-tools procps strace systemtap-sdt-dev util-linux \
+	hpcc libhdf5-dev libmpich-dev libomp-dev mpich python3-mpi4py \
 	$(if $(shell command -v node),,nodejs)
 KERNEL_PACKAGES := $(BASE_PACKAGES) busybox-static kmod python3-bpfcc qemu-system-x86
 BENCH_PACKAGES := $(TEST_PACKAGES) gromacs heaptrack uftrace

@@ -1,5 +1,6 @@
 """MPI under both implementations: by wrappers when launched, and by uprobes when attached."""
 
+import os
 import re
 import subprocess
 from collections import Counter
@@ -87,6 +88,7 @@ def test_attached_messages_are_exact(bpf, build, start, library):
         bpf, start, library, 4, build("messages.c", "-w", compiler=f"mpicc.{library}")
     )
     check_messages(recording, Counter())
+    assert recording.times()["MPI_Finalize"] > 0.001  # Open MPI's only jumps to another function
     assert ": 168." in recording.warning("their buffer's size")
     assert recording.warning("probed since").startswith("MPI: ")
 
@@ -228,3 +230,16 @@ def test_hpcc_gives_the_same_results(bpf, monkeypatch):
             first[sent][column] + second[sent][column]
             == first[received][column] + second[received][column]
         )
+
+
+def test_pcontrol_starts_a_paused_run_and_an_abort_is_named(bpf, build):
+    program = build("aborts.c", compiler="mpicc.openmpi")
+    command = (*launcher("openmpi", 2), program)
+    recording = bpf.run(*command, options=["--start-paused"], rate=None, status=7)
+    measured = recording.table.query("node == 0 and rank == 0 and number == 0")["inclusive"].sum()
+    assert -0.002 < measured - float(recording.result.stdout) < 0.1
+    assert ("MPI_Init",) not in +recording.calls()
+    place = f"aborts.c:{line_of('aborts.c', 'MPI_Abort')}, by rank 1."
+    assert recording.warning("MPI_Abort was called").endswith(place)
+    view = tausample("report", recording.path, "--view", "mpi", env=os.environ | {"COLUMNS": "60"})
+    assert " MPI_Barrier() in main [{aborts.c}" in view.stdout

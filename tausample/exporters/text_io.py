@@ -130,7 +130,9 @@ def _ending(name: str, room: int | None) -> str:
 def view(summary: Summary, layout: Layout) -> Iterator[str]:
     system, mpi = _sums(summary, is_mpi=False), _sums(summary, is_mpi=True)
     if not (system or mpi):
-        yield from ("", fitted("No I/O was recorded here. Record with --io.", layout.width))
+        has_any = any(io_events.parse(name.text) for name in summary.data.event_names)
+        text = "No I/O in this selection." if has_any else "No I/O was recorded. Record with --io."
+        yield from ("", fitted(text, layout.width))
     tree = summary.data.tree
     if system:
         files = _files(system, ALL_CONTEXTS, layout)

@@ -60,7 +60,7 @@ def view(summary: Summary, layout: Layout) -> Iterator[str]:
     if throttled := sorted({site.function or "" for site in calls if site.throttled}):
         lines.append(f"Not whole: {listed(throttled)} throttled; --no-throttle keeps them.")
     if not tables.length(flows):
-        return iter([*lines, "", "No point-to-point or one-sided messages."])
+        return iter([*lines, "", "What is selected sent no messages, and put or got nothing."])
     size = 1 + int(max(flows["source"].max(), flows["target"].max(), data.threads["rank"].max()))
     for title, column in (("Bytes", "sum"), ("Messages", "count")):
         lines += ["", f"{title} from the row's rank to the column's"]

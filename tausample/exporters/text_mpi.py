@@ -15,6 +15,8 @@ from tausample.profile.views import Summary
 from tausample.tables import Array
 
 _TIMES = ("%Time", "Mean ms", "Min", "Max", "Imbal.", "#Call", "us/call")
+# On a narrow terminal these go, in this order.
+_EXPENDABLE, _ROOM_FOR_NAMES = ("us/call", "Min", "Max", "Bytes", "#Call"), 48
 Rows = list[tuple[Sequence[str], str]]
 
 
@@ -84,6 +86,18 @@ def _by_rank(ranks: Array, inside: Array, wall: Array) -> Rows:
     ]
 
 
+def _table(headings: Sequence[str], name: str, rows: Rows, layout: Layout) -> Iterator[str]:
+    shown = [(headings, name), *rows[: layout.limit]]
+    widths = {h: 1 + max(len(cells[at]) for cells, _ in shown) for at, h in enumerate(headings)}
+    wanted = min(max(len(text) for _, text in shown), _ROOM_FOR_NAMES)
+    for heading in _EXPENDABLE:
+        if layout.width and layout.width - sum(widths.values()) < wanted:
+            widths.pop(heading, None)
+    kept = [at for at, heading in enumerate(headings) if heading in widths]
+    rows = [([cells[at] for at in kept], text) for cells, text in rows]
+    return plain_table(list(widths), name, rows, layout.width, layout.limit)
+
+
 def view(summary: Summary, layout: Layout) -> Iterator[str]:
     calls = communication.Calls(summary.data)
     if not (functions := calls.by_function()):
@@ -124,5 +138,5 @@ def view(summary: Summary, layout: Layout) -> Iterator[str]:
     for title, headings, name, rows in sections:
         if rows:
             lines += ["", fitted(title, layout.width)]
-            lines += plain_table(headings, name, rows, layout.width, layout.limit)
+            lines += _table(headings, name, rows, layout)
     return iter(lines)

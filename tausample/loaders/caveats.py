@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from tausample.cpp_names import in_brief
 from tausample.loaders import deaths
 from tausample.printable import listed
+from tausample.ranges import as_ranges
 from tausample.recording.reader import CollectorFile
 from tausample.recording.schema import UNKNOWN_CONTEXT
 
@@ -49,6 +50,7 @@ _LOSSES = {
     "timer stops there, so their time is too low; `tausample run` has no such limit.",
     "values_not_finite": "Event values left out because they are NaN or beyond 1e138: {:,}.",
 }
+_ABORTS, _MOST_ABORTS = ("MPI_Abort", "shmem_global_exit"), 3
 # Below this many periods, or share of the CPU time, a shortfall can be chance.
 _TELLING_PERIODS, _TELLING_SHARE = 30, 0.15
 
@@ -130,6 +132,24 @@ def _of_timers(files: Sequence[CollectorFile]) -> Iterator[str]:
         )
 
 
+def _of_aborts(files: Sequence[CollectorFile]) -> Iterator[str]:
+    """The launcher then kills the other ranks, and only those are among the deaths."""
+    for file in files:
+        aborts = {t.id for t in file.timers.values() if t.name in _ABORTS}
+        contexts = [context for context, (_, timer) in file.contexts.items() if timer in aborts]
+        for context in contexts[:_MOST_ABORTS]:
+            totals = file.whole("timers")
+            threads = map(file.threads.get, totals["thread"][totals["context"] == context].tolist())
+            processes = (file.processes.get(thread.process) for thread in threads if thread)
+            ranks = sorted({p.rank or 0 for p in processes if p})
+            scopes = file.names.get(file.call_sites.get(context, (0,))[0], [])
+            lines = [each for each in scopes if each.line and each.kind != "loop"]
+            place = f" at {lines[-1].file}:{lines[-1].line}" if lines else ""
+            if ranks:
+                name = file.timers[file.contexts[context][1]].name
+                yield f"{name} was called{place}, by rank {as_ranges(ranks)}."
+
+
 def _of_pauses(file: CollectorFile) -> Iterator[str]:
     lives = sum((thread.end or file.duration) - thread.start for thread in file.threads.values())
     paused = int(file.whole("pauses")["time"].sum())
@@ -150,6 +170,7 @@ def caveats(files: Sequence[CollectorFile]) -> list[str]:
             f"Samples under [context unknown], because timers changed faster than the perf backend "
             f"could follow: {count:,}."
         )
+    found += _of_aborts(files)
     found += _of_timers(files)
     if since := probed_since(files):
         found.append(

@@ -68,7 +68,9 @@ def shared_cores(
             continue
         named.update(inside)
         found = (places.get(file.threads[thread].process) for thread in inside)
-        ranks = sorted({place.rank for place in found if place and has_ranks})
+        ranks = sorted(
+            {place.rank for place in found if place and has_ranks and not place.is_launcher}
+        )
         whose = f" of rank{'s' * (len(ranks) > 1)} {as_ranges(ranks)}" if ranks else ""
         cpus = frozenset().union(*(allowed[thread] for thread in inside))
         share = sum(preempted[t] for t in inside) / sum(busy[t][2] for t in inside)

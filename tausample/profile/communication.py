@@ -105,8 +105,8 @@ class Calls:
     def wall_times(self) -> Array:
         """Of each rank's threads that make such calls."""
         data = self._data
-        rows, kinds = data.rows, np.array(list(map(is_call, data.tree.sites)))
-        is_caller = np.isin(rows["thread"], rows["thread"][kinds[rows["node"]]])
+        rows, kinds = data.by_thread(), np.array(list(map(is_call, data.tree.sites)))
+        is_caller = np.isin(rows["owner"], rows["owner"][kinds[rows["node"]]])
         rows = tables.take(rows, is_caller & data.tree.is_kind(TIMER)[rows["node"]])
-        places = self.ranks.searchsorted(self._owners[rows["thread"]])
+        places = self.ranks.searchsorted(self._owners[rows["owner"]])
         return np.bincount(places, rows["exclusive"], len(self.ranks))

@@ -123,6 +123,11 @@ def _under(data: Measurements, name: str) -> Measurements:
     warning = f"{name} is sampled, so timers show sampled time here, and all their calls."
     has_timers = tree.is_kind(TIMER)[above["node"][above["node"] != ROOT]].any()
     warnings = (*data.warnings, warning) if has_timers and not is_timer else data.warnings
+    if not is_timer and tables.length(data.events):
+        warnings += (
+            f"{name} is no timer, so no messages, I/O or other events can be placed under it. "
+            "Record with --probe to get them.",
+        )
     data = data.where(lambda table: is_in_timer[table["node"]])
     return replace(data, rows=tables.concatenate(parts), warnings=warnings)
 

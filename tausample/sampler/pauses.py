@@ -7,7 +7,7 @@ import numpy as np
 
 from tausample.recording import schema
 from tausample.runtime.ticks import Ticks
-from tausample.sampler.processes import Process, Processes
+from tausample.sampler.processes import Process, Processes, Thread
 from tausample.tables import Array, Table
 
 
@@ -31,10 +31,16 @@ class PauseClock:
         start = max(start, begin)
         self._last_ticks = ticks.at(start)
         self._toggles = [_Toggle(start, self._last_ticks << 1 | 1 if is_paused else 0, 0)]
+        self.reported: dict[int, int] = {}  # by thread: paused_until() as of the last slice
+        self.settled: set[int] = set()  # the threads whose end that has reached
 
     @property
     def word(self) -> int:
         return self._toggles[-1].word
+
+    @property
+    def has_paused(self) -> bool:
+        return bool(self._begin or self.word)
 
     def add(self, toggles: list[tuple[int, int]], follows_gap: bool) -> None:
         for index, (tick, word) in enumerate(toggles):
@@ -71,14 +77,14 @@ class PauseClock:
         word = self._toggles[self._index_at(max(moment, self._begin))].word
         return _measured(word, max(self._ticks.at(moment), self.begin_ticks))
 
-    def _paused_until(self, moment: int) -> int:
+    def paused_until(self, moment: int) -> int:
         after_delay = max(moment, self._begin)
         toggle = self._toggles[self._index_at(after_delay)]
         running_pause = (after_delay - toggle.time) * (toggle.word & 1)
         return min(moment, self._begin) + toggle.paused_before + running_pause
 
     def paused_between(self, start: int, end: int) -> int:
-        return self._paused_until(end) - self._paused_until(start)
+        return self.paused_until(end) - self.paused_until(start)
 
     def forget_before(self, moment: int) -> None:
         del self._toggles[: self._index_at(moment)]
@@ -126,18 +132,26 @@ class Pauses:
         measured: Array = np.maximum(ends - starts - paused, 0)
         return measured
 
+    def _newly_paused(self, clock: PauseClock, thread: Thread, end: int) -> int:
+        """A start, an exit or a toggle may be heard of a slice late, and is then made up for."""
+        number, start = thread.record.id, self._processes.start_of(thread)
+        if number in clock.settled or start > end:
+            return 0
+        if (last := self._processes.end_of(thread)) and last <= end:
+            clock.settled.add(number)
+        before = clock.reported.get(number)
+        clock.reported[number] = clock.paused_until(min(last or end, end))
+        return clock.reported[number] - (clock.paused_until(start) if before is None else before)
+
     def take(self, start: int, end: int) -> Table:
-        """How long each thread was paused within a slice."""
+        """How long each thread has been paused since the last slice."""
         rows = []
         for process, clock in list(self._clocks.items()):
-            for thread in (
-                process.last_with_tid.values() if clock.paused_between(start, end) else ()
-            ):
-                first = max(start, self._origin + thread.record.start)
-                last = min(end, self._processes.end_of(thread) or end)
-                if first < last and (paused := clock.paused_between(first, last)):
-                    rows.append((thread.record.id, paused))
-            clock.forget_before(start)
+            if clock.has_paused and not process.is_held:
+                for thread in process.last_with_tid.values():
+                    if paused := self._newly_paused(clock, thread, end):
+                        rows.append((thread.record.id, paused))
+                clock.forget_before(start)
             if not process.live_threads:
                 del self._clocks[process]
         return schema.table_of(schema.PAUSES, rows)

@@ -9,6 +9,7 @@ from tausample.bpf.layouts import SiteFlag
 from tausample.bpf.x86_64 import SAVED_REGISTERS
 from tausample.runtime import apis
 from tausample.sampler import libraries
+from tausample.sampler.patterns import is_fortran
 from tausample.symbolize import demangle, plt, x86_64
 from tausample.symbolize.binary import Binary, Function
 from tausample.symbolize.elf import ElfError
@@ -103,11 +104,14 @@ def _jump_target(binary: Binary, address: int) -> Function | None:
 def _as_library_sites(binary: Binary, symbol: Symbol, sites: dict[int, Site]) -> dict[int, Site]:
     """A function that only hands over to another, as MPI_Finalize may, lasts until that ends."""
     exits = [at for at, site in sites.items() if site.flags & _LEAVING]
-    target = _jump_target(binary, exits[0]) if len(exits) == 1 else None
-    if target and target.start not in libraries.functions_of(binary):
-        sites[exits[0]].flags &= ~(_LEAVING | SiteFlag.JUMPS)
-        sites = {at: site for at, site in sites.items() if site.flags}
-        sites |= _exit_sites(find_boundaries(binary, target))
+    never_returns = all(sites[at].flags & SiteFlag.JUMPS for at in exits)
+    # Fortran's bindings end by jumping to `free` and the like, which must not be probed.
+    for at in exits if never_returns and not is_fortran(symbol.name) else ():
+        target = _jump_target(binary, at)
+        if target and target.start not in libraries.functions_of(binary):
+            sites[at].flags &= ~(_LEAVING | SiteFlag.JUMPS)
+            sites |= _exit_sites(find_boundaries(binary, target))
+    sites = {at: site for at, site in sites.items() if site.flags}
     for at, site in sites.items():
         site.flags |= SiteFlag.OF_LIBRARY
         if site.flags & SiteFlag.ENTERS:

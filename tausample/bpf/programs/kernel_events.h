@@ -55,6 +55,8 @@ SECTION("tp_btf/sys_enter") int ts_syscall(u64 *arguments)
 
 	if (!member)
 		return 0;
+	if (is_runtimes_check(arguments[1], (void *)arguments[0]))
+		return 0;
 	int is_native = (USER_REGISTER(bpf_get_current_task_btf(), cs) & 0xffff) == USER_64_BIT_SEGMENT;
 
 	return enter_from_user(member, KERNEL_TIMER(is_native ? TS_CLASS_SYSCALL : TS_CLASS_OTHER_SYSCALL, arguments[1]));

@@ -7,6 +7,7 @@
 #define PAGE_BYTES 4096
 #define LONGEST_INSTRUCTION 15
 #define BREAKPOINT 0xcc
+#define SYS_RT_SIGPROCMASK 14
 #define SYS_CLONE 56
 #define SYS_CLONE3 435
 #define SYS_EXIT_GROUP 231
@@ -88,6 +89,12 @@ INLINE int jump_is_taken(u32 condition, u64 flags)
 INLINE u64 first_argument(const struct machine_registers *registers)
 {
 	return registers->di;
+}
+
+/* The runtime asks whether a page is readable with a call that no program makes. */
+INLINE int is_runtimes_check(u64 number, const struct machine_registers *registers)
+{
+	return number == SYS_RT_SIGPROCMASK && registers->di == ~0ULL;
 }
 
 INLINE u64 result_of(const struct machine_registers *registers)
