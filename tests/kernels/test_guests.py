@@ -15,6 +15,8 @@ export PATH=/usr/bin:/bin HOME=/run TMPDIR=/run BCC_KERNEL_SOURCE={headers} PYTH
 record() {{ {tausample} run -F 100 -o "share/$@"; }}
 cp share/{{kernel,files,crashes}} .
 uname -r
+# Reading the C library's DWARF would take much of the time.
+[ ! -d /usr/lib/debug ] || mount -t tmpfs none /usr/lib/debug
 record everything --probe kernel:write_all --metrics page-faults --kprobe vfs_write \\
     --tracepoint syscalls:sys_enter_write:count -- \\
     sh -c './kernel writes 1000; ./kernel pages 2000; ./kernel phases'
@@ -23,7 +25,9 @@ echo +memory >/sys/fs/cgroup/cgroup.subtree_control
 mkdir /sys/fs/cgroup/small && echo 8M >/sys/fs/cgroup/small/memory.max
 # BCC needs tracefs in its usual place.
 mount -t debugfs none /sys/kernel/debug
-record bcc --no-ebs --no-blocked --bcc {example} -- ./kernel tcp 80
+# With --no-preload, the programs for MPI's uprobes are loaded too.
+record bcc --no-ebs --no-blocked --no-preload --bcc {example} -- \\
+    env LD_PRELOAD={root}/tausample/runtime/libtausample.so ./kernel tcp 80
 # As a kernel that was built without kprobes.
 mount -t tmpfs none /sys/devices/kprobe
 record io --io --kprobe vfs_write -- sh -c './kernel writes 1000; ./files ways
