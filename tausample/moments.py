@@ -19,6 +19,12 @@ def of_values(values: Array) -> Table:
     return {"count": ones, "sum": values, "spread": ones * 0.0, "min": values, "max": values}
 
 
+def in_units(table: Table, unit: float | Array) -> Table:
+    """As if each value had been divided by `unit`, which may differ by row."""
+    scaled = {name: table[name] / unit for name in ("sum", "min", "max")}
+    return table | scaled | {"spread": table["spread"] / unit**2}
+
+
 def merge_by(table: Table, keys: Sequence[str]) -> Table:
     """One row for each distinct value of `keys`, in their order."""
     table = {name: table[name] for name in (*keys, *COLUMNS)}

@@ -3,6 +3,7 @@
 import functools
 
 from tausample.loaders import openmp_code
+from tausample.loaders.walks import frames_of
 from tausample.printable import encodable
 from tausample.profile.tree import BLOCKED, PREEMPTED, ROOT, SAMPLE, TIMER, UNWIND, Site, Tree
 from tausample.recording import names, schema
@@ -49,12 +50,7 @@ def frame_sites(file: CollectorFile, frame: int, with_loops: bool = False) -> li
 
 def stack_sites(file: CollectorFile, stack: int) -> tuple[Site, ...]:
     """Outermost first."""
-    sites: list[Site] = []
-    while stack:
-        caller, frame = file.stacks.get(stack, (0, 0))
-        sites[:0] = frame_sites(file, frame)
-        stack = caller if caller < stack else 0
-    return tuple(sites)
+    return tuple(site for frame in frames_of(file, stack) for site in frame_sites(file, frame))
 
 
 class Nodes:

@@ -43,6 +43,14 @@ void *map_memory(size_t size, int flags, long fd)
 	return (void *)start;
 }
 
+void map_once(char **place, size_t size)
+{
+	char *fresh = LOAD(*place) ? NULL : map_memory(size, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
+
+	if (fresh && !CLAIM(*place, NULL, fresh))
+		system_call(SYS_munmap, (long)fresh, (long)size, 0, 0, 0);
+}
+
 const char *after_prefix(const char *text, const char *prefix)
 {
 	while (*prefix)

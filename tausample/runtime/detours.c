@@ -10,8 +10,6 @@
 #define DETOURS 2048
 #define MOST_PROBES 64
 #define OLD_VERSION 0x8000
-#define AS_TEXT(number) #number
-#define TEXT_OF(macro) AS_TEXT(macro)
 
 __thread void *detoured __attribute__((tls_model("initial-exec")));
 static __attribute__((used)) struct detour {

@@ -30,9 +30,7 @@ void trigger(struct name *event, double value, struct caller caller)
 
 	if (!thread)
 		return count_refusal();
-	bool is_early = process.settings.begin && read_ticks() < process.settings.begin;
-
-	if (is_early || LOAD(process.settings.clock) & 1) {
+	if (!is_measuring()) {
 		/* paused */
 	} else if (!event) {
 		ADD(process.arena->counts.calls_lost, 1);

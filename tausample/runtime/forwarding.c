@@ -135,7 +135,6 @@ void after_forwarding(struct forwarded *forwarded, u64 result)
 	if (forwarded->reports) {
 		call->elapsed = time_of_edge(thread, forwarded) - forwarded->started;
 		call->result = result;
-		forwarded->thread = thread;
 		make_reports(forwarded);
 	}
 	leave_runtime(thread);

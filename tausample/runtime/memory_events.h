@@ -19,12 +19,6 @@ INLINE struct ts_heap *own_heap(void)
 	return LOAD(process.generation) ? heap_in_arena() : NULL;
 }
 
-INLINE bool is_measuring(void)
-{
-	return !(LOAD(process.settings.clock) & 1) &&
-	       !(process.settings.begin && read_ticks() < process.settings.begin);
-}
-
 /* blocks.c */
 
 /* False if there is no room. `replaced` gets the word of a block whose free was not seen, or 0. */

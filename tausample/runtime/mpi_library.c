@@ -138,17 +138,15 @@ INLINE s32 world_rank(struct ts_call *call, u64 comm, s32 rank)
 /* No key is ever removed: libraries reuse their handles, so there are only so many. */
 static struct ts_memo *memo_for(struct ts_call *call, u64 key, bool may_add)
 {
-	static struct {
+	static char *memory;
+	struct {
 		u64 key;
 		struct ts_memo memo;
 	} *table;
 
-	if (UNLIKELY(!LOAD(table))) {
-		void *fresh = map_memory(MEMOS * sizeof(*table), MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
-
-		if (fresh && !CLAIM(table, NULL, fresh))
-			system_call(SYS_munmap, (long)fresh, MEMOS * sizeof(*table), 0, 0, 0);
-	}
+	if (UNLIKELY(!LOAD(memory)))
+		map_once(&memory, MEMOS * sizeof(*table));
+	table = (void *)memory;
 	for (u64 step = 0, first = mix(key, 0); table && key && step < MOST_STEPS; step++) {
 		typeof(table) entry = &table[(first + step) % MEMOS];
 
@@ -171,9 +169,7 @@ INLINE struct ts_held *held_at(struct ts_call *call, u32 index)
 
 INLINE void report(struct ts_call *call, u32 what, s32 peer, u64 value)
 {
-	bool is_early = process.settings.begin && read_ticks() < process.settings.begin;
-
-	if (UNLIKELY(is_early || LOAD(process.settings.clock) & 1) && what != TS_IS_COORDINATE)
+	if (UNLIKELY(!is_measuring()) && what != TS_IS_COORDINATE)
 		return;
 	struct thread *thread = ((struct forwarded *)call)->thread;
 	/* A context is a hash already, and a product with a constant is ready before it is. */

@@ -2,8 +2,6 @@
 /* Keeps each name once, without locks, and copies it to the arena when a row needs it. */
 #include "runtime.h"
 
-#include <sys/mman.h>
-
 #define BUCKETS 1024
 #define RECENT_NAMES 1024
 
@@ -70,12 +68,7 @@ static RARE struct name *make_name(u32 kind, u64 hash, struct text text, struct 
 {
 	u64 size = (sizeof(struct name) + text.length + detail.length + 2 + 7) & ~7ULL;
 
-	if (!LOAD(name_memory)) {
-		char *fresh = map_memory(TS_NAME_BYTES, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
-
-		if (fresh && !CLAIM(name_memory, NULL, fresh))
-			system_call(SYS_munmap, (long)fresh, TS_NAME_BYTES, 0, 0, 0);
-	}
+	map_once(&name_memory, TS_NAME_BYTES);
 	u64 offset = ADD(bytes_used, size);
 
 	if (!name_memory || offset + size > TS_NAME_BYTES)

@@ -7,8 +7,6 @@
 #include "openmp.h"
 #include "own_rules.h"
 
-#include <sys/mman.h>
-
 #define MOST_FRAMES 256
 #define MOST_READS (2 * MOST_FRAMES)
 #define WALK_BYTES (16 << 20)
@@ -61,12 +59,7 @@ void forget_own_stacks(void)
 
 static struct kept_walk *allocate(u64 size)
 {
-	if (!LOAD(memory)) {
-		char *fresh = map_memory(WALK_BYTES, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
-
-		if (fresh && !CLAIM(memory, NULL, fresh))
-			system_call(SYS_munmap, (long)fresh, WALK_BYTES, 0, 0, 0);
-	}
+	map_once(&memory, WALK_BYTES);
 	u64 offset = ADD(bytes_used, memory ? size : WALK_BYTES);
 
 	return memory && offset + size <= WALK_BYTES ? (void *)(memory + offset) : NULL;

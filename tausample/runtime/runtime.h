@@ -141,6 +141,8 @@ extern struct process process;
 bool has_collector(void);
 bool connect_process(void);
 void *map_memory(size_t size, int flags, long fd);
+/* Private memory for whichever thread asks first. `place` stays null if there is none. */
+void map_once(char **place, size_t size);
 const char *after_prefix(const char *text, const char *prefix);
 
 /* clock.c */
@@ -151,6 +153,13 @@ void set_paused(bool is_paused);
 INLINE u64 read_ticks(void)
 {
 	return process.settings.uses_tsc ? read_tsc() : monotonic_time();
+}
+
+/* Neither paused nor within --delay. It reads the clock only if there is a delay. */
+INLINE bool is_measuring(void)
+{
+	return !(LOAD(process.settings.clock) & 1) &&
+	       !(process.settings.begin && read_ticks() < process.settings.begin);
 }
 
 struct moment {

@@ -53,6 +53,9 @@ static inline void restore_float_exceptions(unsigned saved)
 /* Where the running function's return address lies. */
 #define RETURN_ADDRESS_PLACE ((unsigned long)__builtin_dwarf_cfa() - 8)
 
+#define AS_TEXT(number) #number
+#define TEXT_OF(macro) AS_TEXT(macro)
+
 #define ASSEMBLY_FUNCTION(name, body)                                                    \
 	__asm__(".pushsection .text\n.p2align 4\n.globl " name "\n.type " name ",@function\n" \
 		name ":\n.cfi_startproc\n" body "\n.cfi_endproc\n.size " name ",.-" name     \

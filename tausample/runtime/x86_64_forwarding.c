@@ -2,8 +2,6 @@
 /* The one function behind all the wrappers. It passes on any arguments and any result. */
 #include "runtime.h"
 
-#define TEXT(number) #number
-#define NUMBER(macro) TEXT(macro)
 /* From the stack pointer up: outgoing arguments, saved registers, and a struct forwarded. */
 #define SAVED "80"
 #define KEPT "128"
@@ -18,13 +16,13 @@ __asm__(".pushsection tausample_forwards,\"ax\",@progbits\n"
 	".p2align 4\n.globl forward_call\n.hidden forward_call\n.type forward_call,@function\n"
 	"forward_call:\n.cfi_startproc\n"
 	"push %rbp\n.cfi_def_cfa_offset 16\n.cfi_offset %rbp,-16\nmov %rsp,%rbp\n.cfi_def_cfa_register %rbp\n"
-	"sub $" KEPT "+" NUMBER(FORWARDED_BYTES) ",%rsp\nand $-16,%rsp\n"
+	"sub $" KEPT "+" TEXT_OF(FORWARDED_BYTES) ",%rsp\nand $-16,%rsp\n"
 	ARGUMENTS(SAVE) SAVE_REST
 	"lea " KEPT "(%rsp),%rdi\nmov %r11d,%esi\nlea 8(%rbp),%rdx\ncall before_forwarding\n"
 	"mov %rax,%r11\ntest %rdx,%rdx\n"
 	ARGUMENTS(RESTORE) RESTORE_REST
 	"jz 1f\n"
-	".set position,0\n.rept " NUMBER(STACK_ARGUMENTS) "\n"
+	".set position,0\n.rept " TEXT_OF(STACK_ARGUMENTS) "\n"
 	"mov " KEPT "+8*(7+position)(%rsp),%r10\nmov %r10,8*position(%rsp)\n.set position,position+1\n.endr\n"
 	"call *%r11\n"
 	SAVE_REST "lea " KEPT "(%rsp),%rdi\nmov %rax,%rsi\ncall after_forwarding\n" RESTORE_REST

@@ -68,12 +68,12 @@ def _names_of(report: Report, peer: int) -> Iterator[_Name]:
 
 
 def _unit(report: Report, tick: float) -> float:
-    """What one of the reported is in its event's unit. `tick` is in nanoseconds."""
+    """How many of the reported make one of its event's unit. `tick` is in nanoseconds."""
     if report in (Report.READ_RATE, Report.WRITE_RATE):
-        return 1e3 / tick / (1 << apis.RATE_BITS)
+        return tick * (1 << apis.RATE_BITS) / 1e3
     if report == Report.HEAP_USED or report in _AT_EDGES:
-        return 1 / heap_events.KILOBYTE
-    return tick / 1e3 if report == Report.WAITED else 1
+        return heap_events.KILOBYTE
+    return 1e3 / tick if report == Report.WAITED else 1
 
 
 class CallReports:
@@ -109,8 +109,7 @@ class CallReports:
         self._place_in_grids(tables.take(rows, reports == Report.COORDINATE))
         events = list(map(self._events_of, rows["subject"].tolist()))
         units = np.array([_unit(report, tick) for report in Report])[reports]
-        rows |= {name: rows[name] * units for name in ("sum", "min", "max")}
-        rows["spread"] = rows["spread"] * units**2
+        rows = moments.in_units(rows, units)
         rows = tables.take(rows, np.repeat(np.arange(len(events)), list(map(len, events))))
         self._tree.add_values(rows | {"event": np.array([each for ids in events for each in ids])})
 

@@ -99,7 +99,7 @@ class Collector:
         self._can_probe_libraries = bool(
             plan.request.probes_libraries and backend.uprobes and backend.uprobes.has_multi
         )
-        self._is_preloaded = bool(command) and options.preloads
+        self._is_preloaded = plan.is_preloaded
         chooser = Chooser(
             list(map(Pattern, options.probes)),
             options.select_file,

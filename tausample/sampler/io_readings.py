@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 
-from tausample import runtime, tables
+from tausample import moments, runtime, tables
 from tausample.bpf.io_rows import IoRows
 from tausample.io_events import IoEvent
 from tausample.sampler.timer_tree import TimerTree
@@ -18,11 +18,6 @@ _UNITS = {
     "nanoseconds": ("time", 1e3),
     "bytes_per_second": ("bandwidth", 1e6),
 }
-
-
-def _in_units(table: Table, unit: float) -> Table:
-    scaled = {name: table[name] / unit for name in ("sum", "min", "max")}
-    return table | scaled | {"spread": table["spread"] / unit**2}
 
 
 class IoReadings:
@@ -50,7 +45,7 @@ class IoReadings:
             is_pooled = np.array([self._rows.names[name].is_pooled for name in names], bool)
             self.losses["io_calls_pooled"] += int(growth["count"][is_pooled].sum())
         of_files = np.fromiter(map(event, growth["is_write"].tolist(), names), np.int64)
-        values = _in_units(tables.take(growth | {"event": of_files}, of_files != 0), unit)
+        values = moments.in_units(tables.take(growth | {"event": of_files}, of_files != 0), unit)
         of_all = np.fromiter(map(event, values["is_write"].tolist()), np.int64)
         self._tree.add_values(values)
         self._tree.add_values(values | {"event": of_all})

@@ -49,9 +49,8 @@ class _Tracked:
 
 
 def _in_kilobytes(values: Table) -> Table:
-    scale = np.where(np.isin(values["subject"], list(_IN_KILOBYTES)), 1 / heap_events.KILOBYTE, 1)
-    scaled = {name: values[name] * scale for name in ("sum", "min", "max")}
-    return values | scaled | {"spread": values["spread"] * scale**2}
+    is_in_kilobytes = np.isin(values["subject"], list(_IN_KILOBYTES))
+    return moments.in_units(values, np.where(is_in_kilobytes, heap_events.KILOBYTE, 1))
 
 
 def _by_site(blocks: Table) -> Table:

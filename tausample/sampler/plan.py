@@ -26,9 +26,9 @@ class Plan:
         self.kernel = KernelEvents(options)
         self.site_probe = SiteProbe(options.site_probe) if options.site_probe else None
         self.kernel.site_events = self.site_probe.events if self.site_probe else []
-        is_preloaded = bool(command) and options.preloads
-        self.library_paths = libraries.expected_in(command, is_preloaded)
-        probes_libraries = bool(self.library_paths) or not is_preloaded
+        self.is_preloaded = bool(command) and options.preloads
+        self.library_paths = libraries.expected_in(command, self.is_preloaded)
+        probes_libraries = bool(self.library_paths) or not self.is_preloaded
         period = options.period
         if self.metrics.source:
             period = options.events_in_period or metrics.default_period(self.metrics.source)

@@ -17,7 +17,6 @@ from tausample.sampler.timer_tree import HIDDEN, OPENERS_CALLER, WORKER, TimerTr
 _OPENMP, _NOTE = "TAU_OPENMP", "TAUSAMPLE_NOTE"
 _LEVELS = {"TAUSAMPLE_WORKER": WORKER, "TAUSAMPLE_OPENER": OPENERS_CALLER}
 _IMPLICIT_TASK = "OpenMP_Implicit_Task"
-_OPENMP_COST = 2  # in timers started by hand
 
 # As PerfStubs and TAU's source instrumentor write it: `f [{a.c} {12}]`, `f [{a.c} {12,1}-{20,1}]`.
 _POSITION = re.compile(r"(.+?) +\[\{(.*)\} \{(\d{1,9})(?:, ?\d+)?\}(?:-\{\d+, ?\d+\})?\]")
@@ -32,19 +31,23 @@ class RuntimeTimers:
         self._tree, self._stacks, self._chooser, self._probes = tree, stacks, chooser, probes
         self._ids: dict[str | tuple[MappedFile, int], int] = {}
 
-    def _wrapped(self, name: str, library: str, cost: int) -> int:
+    def _wrapped(self, name: str, group: str, tau_groups: str | None, cost: int) -> int:
         """A select file's include lists are about the program's own routines."""
         chosen = self._chooser.select_file
         if chosen and chosen.excludes(Candidate(name)):
             return HIDDEN
-        group = library.lower() if library in ("MPI", "SHMEM") else "library"
         timer = self._tree.new_timer(name, group, 0, "wrapper")
-        timer.cost, timer.tau_groups = _WRAPPER_COST * cost, library if group == "library" else None
+        timer.cost, timer.tau_groups = _WRAPPER_COST * cost, tau_groups
         return timer.id
+
+    def _of_library(self, name: str, library: str, cost: int) -> int:
+        if library in ("MPI", "SHMEM"):
+            return self._wrapped(name, library.lower(), None, cost)
+        return self._wrapped(name, "library", library, cost)
 
     def named(self, text: str, groups: str, cost: int) -> int:
         if groups.endswith(_CALL_GROUP) and text not in self._ids:
-            self._ids[text] = self._wrapped(text, groups.removesuffix(_CALL_GROUP), cost)
+            self._ids[text] = self._of_library(text, groups.removesuffix(_CALL_GROUP), cost)
         if groups != _TRIAL_GROUP and text not in self._ids:
             if groups in (_OPENMP, _NOTE, *_LEVELS):
                 return self._ids.setdefault(text, self._of_openmp(text, groups, cost))
@@ -65,15 +68,12 @@ class RuntimeTimers:
         return self._ids.get(text, HIDDEN)
 
     def _of_openmp(self, text: str, group: str, cost: int) -> int:
-        chosen = self._chooser.select_file
         if _LEVELS.get(group) == WORKER:
             self._tree.workers_timer = self.named(_IMPLICIT_TASK, _OPENMP, cost)
         elif group == _NOTE:
             self._tree.notes.append(text)
-        elif group == _OPENMP and not (chosen and chosen.excludes(Candidate(text))):
-            timer = self._tree.new_timer(text, "openmp", 0, "wrapper")
-            timer.cost, timer.tau_groups = _OPENMP_COST * cost, group
-            return timer.id
+        elif group == _OPENMP:
+            return self._wrapped(text, "openmp", group, cost)
         return _LEVELS.get(group, HIDDEN)
 
     def function(self, space: AddressSpace, address: int, cost: int) -> int:
