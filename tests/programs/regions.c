@@ -267,6 +267,8 @@ int main(int count, char **arguments)
 	make_locks();
 	for (int index = 1; index < count; index++)
 		run(arguments[index]);
+	/* The perf backend reads a worker's CPU time every 50 ms, and warns if it missed the end. */
+	usleep(150000);
 	printf("%ld\n", total);
 	return 0;
 }
