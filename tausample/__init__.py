@@ -17,8 +17,10 @@ __version__ = "0.1.0"
 
 
 def load(source: str | os.PathLike[str]) -> Profile:
-    """Opens a recording. Raises TausampleError if `source` is none."""
-    from tausample.loaders.recording import read_measurements
+    """Opens a recording or TAU's profiles. Raises TausampleError if `source` is neither."""
+    from pathlib import Path
+
+    from tausample.loaders.sources import read_measurements
     from tausample.profile.model import Profile
 
-    return Profile(read_measurements(source))
+    return Profile(read_measurements(Path(source)))

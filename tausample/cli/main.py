@@ -1,5 +1,6 @@
 """The entry point: it finds the command, and turns every failure into one message."""
 
+import importlib
 import io
 import os
 import signal
@@ -9,12 +10,30 @@ from typing import NoReturn
 import click
 
 from tausample import __version__
-from tausample.cli import check, config, events, export, info, record, report, run, symbolize, wrap
 from tausample.cli.console import Console
 from tausample.errors import TausampleError
 
+_COMMANDS = (
+    *("check", "compare", "config", "events", "export", "info", "record", "report", "run"),
+    *("stacks", "symbolize", "view", "wrap"),
+)
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+
+class _Commands(click.Group):
+    """Imports only the command that is asked for: every rank of a job may start one."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            self.commands = dict.fromkeys(_COMMANDS, self)  # for click's "Did you mean"
+            return None
+        command: click.Command = importlib.import_module(f"tausample.cli.{cmd_name}").command
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="tausample")
 def tausample() -> None:
     """Profile HPC programs with no rebuild: timers, source lines and the kernel in one tree.
@@ -23,10 +42,6 @@ def tausample() -> None:
       tausample run --probe solve -- mpirun -np 2 ./app
       tausample report mpirun.tausample
     """
-
-
-for _module in (run, record, report, export, info, symbolize, check, events, config, wrap):
-    tausample.add_command(_module.command)
 
 
 def _as_sentence(text: str) -> str:

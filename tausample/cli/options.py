@@ -68,7 +68,7 @@ def load_selected(
     source: Path, given: dict[str, Any], with_loops: bool = False
 ) -> tuple["Measurements", "Measurements"]:
     """The selection, and the whole that it is taken from."""
-    from tausample.loaders.recording import read_measurements
+    from tausample.loaders.sources import read_measurements
     from tausample.profile import selection
 
     whole = read_measurements(source, with_loops)

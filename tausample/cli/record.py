@@ -21,7 +21,7 @@ def command(pid: int, duration: float | None, **given: Any) -> None:
     \b
       tausample record --ebs --pid 1234 --duration 5
     """
-    from tausample.sampler import procfs, session
+    from tausample.sampler import attach, procfs
 
     chosen = to_options(given, [procfs.executable(pid)])
     if not (
@@ -30,4 +30,4 @@ def command(pid: int, duration: float | None, **given: Any) -> None:
         raise click.UsageError(
             "With sampling and blocked time off and no --probe there is nothing to record."
         )
-    session.record_attached(pid, duration, chosen, Console())
+    attach.record_attached(pid, duration, chosen, Console())

@@ -85,6 +85,11 @@ def _order(sort: str | None, data: "Measurements") -> str:
     show_default=True,
 )
 @click.option(
+    "--style",
+    type=click.Choice(["pprof"]),
+    help="Print every thread in the layout of TAU's pprof, in place of a view.",
+)
+@click.option(
     "--resolution",
     type=click.Choice(["line", "function", "file", "module"]),
     help="What one sampled row stands for.  [default: line]",
@@ -136,6 +141,7 @@ def _order(sort: str | None, data: "Measurements") -> str:
 def command(
     source: Path,
     view: str,
+    style: str | None,
     resolution: str | None,
     subject: str | None,
     collapse: tuple[str, ...],
@@ -154,7 +160,7 @@ def command(
       tausample report app.tausample --view callers --of memcpy
       tausample report app.tausample --collapse libmpi --ranks 0 --from 10
     """
-    from tausample.exporters import text, text_split
+    from tausample.exporters import text, text_pprof, text_split
     from tausample.exporters.source import source_view
     from tausample.exporters.text_events import events_table
     from tausample.profile import coarsen, derived, views
@@ -162,6 +168,9 @@ def command(
     if subject and view != "callers":
         raise click.UsageError("--of goes with --view callers; the other views take --under.")
     data, whole = options.load_selected(source, selected, loops and view != "source")
+    if style:
+        print(*text_pprof.lines(data, sort), sep="\n")
+        return
     if view in ("flat", "tree"):
         resolution = resolution or data.presentation.get("resolution")
     resolution = "line" if view == "source" else resolution or "line"

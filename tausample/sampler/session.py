@@ -15,7 +15,7 @@ from pathlib import Path
 from tausample.bpf.core import Core
 from tausample.errors import TausampleError
 from tausample.printable import counted
-from tausample.sampler import closed_world, output, procfs
+from tausample.sampler import closed_world
 from tausample.sampler.backend import open_backend
 from tausample.sampler.collector import Collector
 from tausample.sampler.launch import HeldProgram
@@ -33,7 +33,7 @@ class _RefusedError(TausampleError):
     """Found once the program is loaded, but before any of its code has run."""
 
 
-class _Loop:
+class Loop:
     """Drains the backend on time or when woken, until a handler gives a reason to stop."""
 
     def __init__(self, collector: Collector) -> None:
@@ -92,7 +92,7 @@ def _stop_signals() -> Iterator[int]:
 
 
 @contextlib.contextmanager
-def _collector(
+def open_collector(
     options: Options, directory: Path, command: Sequence[str], pid: int, say: Messages
 ) -> Iterator[Collector]:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -122,9 +122,9 @@ def _reason_to_stop(received: signal.Signals) -> str | None:
     return f"stopped by {received.name}" if received in _STOP_SIGNALS else None
 
 
-def _record(
+def record(
     collector: Collector,
-    loop: _Loop,
+    loop: Loop,
     deadline: int | None,
     until_empty: bool,
     on_ready: Callable[[], None] = lambda: None,
@@ -135,7 +135,7 @@ def _record(
         collector.stop(loop.run(deadline, until_empty))
 
 
-def _finish(collector: Collector, directory: Path, say: Messages) -> None:
+def finish(collector: Collector, directory: Path, say: Messages) -> None:
     try:
         collector.finish()
     except KeyboardInterrupt:
@@ -175,7 +175,7 @@ def _hand_out_arena(listener: socket.socket, collector: Collector) -> None:
             collector.in_process.serve(connection, process)
 
 
-def _probe_before_start(program: HeldProgram, collector: Collector, loop: _Loop) -> None:
+def _probe_before_start(program: HeldProgram, collector: Collector, loop: Loop) -> None:
     links, listener = collector.links, program.report_in
     if links is None:
         listener.close()  # with nobody listening, a new process does not wait
@@ -203,7 +203,7 @@ def _probe_before_start(program: HeldProgram, collector: Collector, loop: _Loop)
 
 def record_launched(program: HeldProgram, options: Options, directory: Path, say: Messages) -> None:
     """Raises TausampleError only while the program has not started."""
-    with _collector(options, directory, program.command, program.pid, say) as collector:
+    with open_collector(options, directory, program.command, program.pid, say) as collector:
         if program.pid not in collector.processes.by_pid:
             raise TausampleError("The program was ended before it could start.")
 
@@ -212,7 +212,7 @@ def record_launched(program: HeldProgram, options: Options, directory: Path, say
             collector.status.exit_status = status[0] if status else None
             return "the program ended" if status else "tausample was killed"
 
-        loop = _Loop(collector)
+        loop = Loop(collector)
         loop.watch(program.ended_fd, on_end)
         loop.watch(
             program.arena_requests.fileno(),
@@ -224,58 +224,14 @@ def record_launched(program: HeldProgram, options: Options, directory: Path, say
         collector.begin()  # preparing probes may have taken a while
         program.release()
         try:
-            _record(collector, loop, None, until_empty=False)
+            record(collector, loop, None, until_empty=False)
             program.arena_requests.close()
             program.report_in.close()
             if left := len(collector.processes.by_pid):
                 collector.note(f"It left {counted(left, 'process', 'processes')} running.")
-            _finish(collector, directory, say)
+            finish(collector, directory, say)
         except _RefusedError:
             raise
         except (TausampleError, OSError) as error:
             cause = getattr(error, "strerror", None) or error
             say.say(f"recording stopped ({cause}); {directory} holds what came before.")
-
-
-def _check_target(pid: int) -> int:
-    """Returns the process that `pid`, which may be a thread's id, belongs to."""
-    status = procfs.fields(f"/proc/{pid}/status")
-    is_dead = status.get("State", "").startswith("Z") and status.get("Threads") == "1"
-    if "Tgid" not in status or is_dead:
-        raise TausampleError(f"There is no running process {pid}.", "Find it with `pgrep -a NAME`.")
-    if int(status["Tgid"]) == os.getpid() or ("VmSize" not in status and status["Threads"] == "1"):
-        raise TausampleError(
-            f"{pid} is a kernel thread or tausample itself.", "Give a program's pid."
-        )
-    try:
-        os.close(os.open(f"/proc/{pid}/maps", os.O_RDONLY))
-    except PermissionError as error:
-        raise TausampleError(
-            f"You may not observe process {pid}: it is another user's, or privileged.",
-            "Run tausample as its owner or with sudo.",
-        ) from error
-    return int(status["Tgid"])
-
-
-def record_attached(pid: int, duration: float | None, options: Options, say: Messages) -> None:
-    pid = _check_target(pid)
-    name = os.fsdecode(procfs.read(f"/proc/{pid}/comm").strip())
-    directory = output.create(options.output, name)
-    with contextlib.ExitStack() as cleanup:
-        try:
-            collector = cleanup.enter_context(_collector(options, directory, [], pid, say))
-            if not collector.processes.threads:
-                raise TausampleError(f"Process {pid} ended before it could be attached to.")
-            if collector.links:
-                collector.links.probes.insist_on_matches()
-        except BaseException:
-            output.discard(directory)
-            raise
-        until = f"for {duration:g} s" if duration else "until it ends"
-
-        def announce() -> None:
-            say.say(f"recording {name} ({pid}) {until}; Ctrl-C stops.")
-
-        deadline = collector.origin + int((options.delay + duration) * 1e9) if duration else None
-        _record(collector, _Loop(collector), deadline, until_empty=True, on_ready=announce)
-        _finish(collector, directory, say)

@@ -1,0 +1,9 @@
+"""tausample compare"""
+
+import click
+
+
+@click.command("compare")
+def command() -> None:
+    """Compare runs."""
+    raise NotImplementedError
