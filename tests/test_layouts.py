@@ -29,7 +29,7 @@ STRUCTURES = [
     ("ts_row_counts", layouts.ROW_COUNTS), ("ts_sleeper", layouts.SLEEPER),
     ("ts_io_state", io_rows.STATE), ("ts_io_series", io_rows.SERIES), ("ts_io_key", io_rows.KEY),
     ("ts_io_row", io_rows.ROW), ("ts_io_name", io_names.NAME), ("ts_io_socket", io_names.SOCKET),
-    ("ts_signal", signals.SIGNAL),
+    ("ts_signal", signals.SIGNAL), ("ts_owner", layouts.OWNER), ("ts_process", layouts.PROCESS),
 ]  # fmt: skip
 OPEN_ENDED = [
     ("ts_text", layouts.TEXT, "text"),

@@ -15,6 +15,7 @@ from tausample.bpf import (
     counters,
     events,
     io_rows,
+    kernel_choice,
     kernel_hooks,
     layouts,
     libbpf,
@@ -24,9 +25,11 @@ from tausample.bpf import (
     uprobes,
 )
 from tausample.bpf.decoder import Decoder
+from tausample.bpf.kernel_chains import KernelChains
 from tausample.bpf.kernel_symbols import KernelSymbols
+from tausample.bpf.membership import Membership
 from tausample.bpf.perf_events import Flag, PerfRing, Record
-from tausample.bpf.request import Request
+from tausample.bpf.request import Owner, Request
 from tausample.bpf.rings import Ring
 from tausample.bpf.slots import MAX_SLOTS, Slots
 from tausample.bpf.wait_rows import WaitRows
@@ -39,14 +42,17 @@ _MARKER_RING_BYTES = 16 << 20
 _MOST_MEMOS, _MOST_CALLERS = 1 << 17, 1 << 13
 _BUFFERED_SECONDS = 8
 _HIGH_RATE = 4000  # samples a second on a CPU, where the rate is not ours to choose
-PRIVILEGE_CURE = "Run as root (sudo tausample ...), or with CAP_BPF and CAP_PERFMON."
+PRIVILEGE_CURE = (
+    "Run as root (sudo tausample ...) or with CAP_BPF and CAP_PERFMON, "
+    "or have the site run `tausample daemon`."
+)
 
 
 def _power_of_two(at_least: float, low: int, high: int) -> int:
     return min(max(1 << int(at_least).bit_length(), low), high)
 
 
-def _map_sizes(cpu_count: int, request: Request) -> dict[str, int]:
+def _map_sizes(cpu_count: int, request: Request, has_owner: bool) -> dict[str, int]:
     rate = 0 if not request.period else _HIGH_RATE if request.source else 1e9 / request.period
     sample_bytes = layouts.sample_with(len(request.counters)).itemsize + 8
     buffered = cpu_count * (rate + _HIGH_RATE * request.measures_waits / 8) * sample_bytes
@@ -62,6 +68,7 @@ def _map_sizes(cpu_count: int, request: Request) -> dict[str, int]:
         "ts_rows": unwind_maps.MAX_ROWS if request.period else 1,
         "ts_rules": unwind_maps.MAX_RULES,
         **dict.fromkeys(("ts_slots", "ts_threads", "ts_free_slots"), MAX_SLOTS),
+        "ts_processes": MAX_SLOTS if has_owner else 1,
         "ts_sites": uprobes.MAX_SITES if request.with_probes else 1,
         **dict.fromkeys(("ts_timer_rows", "ts_timer_index", "ts_free_rows"), rows),
         "ts_memos": _MOST_MEMOS if request.probes_libraries else 1,
@@ -92,21 +99,23 @@ class Core:
     """The `bpf` backend."""
 
     name = "bpf"
-    unwind_maps: unwind_maps.UnwindMaps | None
-    uprobes: uprobes.Uprobes | None
+    unwind_maps: unwind_maps.LocalUnwindMaps | None
+    uprobes: uprobes.LocalUprobes | None
     slots_fd: int | None
-    io: io_rows.IoRows | None
+    io: io_rows.LocalIoRows | None
+    failure: str | None = None
 
-    def __init__(self, cpus: Sequence[int], request: Request) -> None:
-        self._request = request
+    def __init__(self, cpus: Sequence[int], request: Request, owner: Owner | None = None) -> None:
+        self._request, self._owner = request, owner
+        self.kernel_choice = kernel_choice.choose(request, owner)
         self._cleanup = contextlib.ExitStack()
         self._clocks = self._cleanup.enter_context(contextlib.ExitStack())
         self._queue = events.EventQueue()
         self._later_samples = np.zeros(0, layouts.sample_with(len(request.counters)))
-        self._pid_of_thread: dict[int, int] = {}
-        self._thread_counts: Counter[int] = Counter()
+        self._overflows = counters.Overflows(request.period or 0)
         self._perf_losses: Counter[str] = Counter()
-        self._attached = [*_MEMBERSHIP_PROGRAMS, *["ts_wake"] * request.measures_waits, "ts_switch"]
+        self._attached = [*["ts_rename"] * bool(owner), *_MEMBERSHIP_PROGRAMS]
+        self._attached += [*["ts_wake"] * request.measures_waits, "ts_switch"]
         try:
             self._start(cpus)
         except OSError as error:
@@ -121,7 +130,10 @@ class Core:
         with ThreadPoolExecutor(1) as beside:
             kernel_symbols = beside.submit(KernelSymbols, None if self._request.period else b"")
             self._load(len(cpus))
-        self._decoder = Decoder(kernel_symbols.result(), self._slots, len(self._request.counters))
+        shows_names = not self._owner or self._owner.sees_kernel_frames
+        self._kernel_chains = KernelChains(kernel_symbols.result(), shows_names)
+        self._decoder = Decoder(self._kernel_chains, self._slots, len(self._request.counters))
+        self.members = Membership(self._slots, bool(self._owner))
         self._mapping_rings = [self._open_cpu(cpu) for cpu in cpus]
         for program in self._attached:
             self._programs.attach(program)
@@ -130,15 +142,18 @@ class Core:
             self.io.attach()
         self._hooks = kernel_hooks.KernelHooks(self._programs, self._request, cpus)
         self._cleanup.callback(self._hooks.close)
-        self._hooks.attach()
-        self.refused_functions = self._hooks.refused
+        self._hooks.attach(self.kernel_choice)
 
     def _load(self, cpu_count: int) -> None:
         programs, request = libbpf.Object(), self._request
         self._programs = programs
         self._cleanup.callback(programs.close)
-        for name, entries in _map_sizes(cpu_count, request).items():
+        for name, entries in _map_sizes(cpu_count, request, bool(self._owner)).items():
             programs.resize(name, entries)
+        if owner := self._owner:
+            owner.reserve_memory(programs.most_bytes() + cpu_count * _MAPPING_RING_BYTES)
+            identity = np.array((owner.capabilities, 1, owner.uid, owner.gid, 0), layouts.OWNER)
+            programs.set_constants(identity.tobytes())
         programs.set_attach_type(request.probe_programs[0], uprobes.MULTI_ATTACH_TYPE)
         programs.load_only(
             [*self._attached, "ts_adopt", *["ts_sample"] * bool(request.period)]
@@ -165,12 +180,12 @@ class Core:
         )
         self._timers = timer_rows.TimerRows(programs, state, self._slots)
         self._waits = WaitRows(programs, state, self._slots)
-        self.io = io_rows.IoRows(programs) if request.tracks_io else None
+        self.io = io_rows.LocalIoRows(programs) if request.tracks_io else None
         if self.io:
             self._cleanup.callback(self.io.close)
-        self.unwind_maps = unwind_maps.UnwindMaps(programs) if request.period else None
+        self.unwind_maps = unwind_maps.LocalUnwindMaps(programs) if request.period else None
         self.uprobes = (
-            uprobes.Uprobes(programs, *request.probe_programs) if request.with_probes else None
+            uprobes.LocalUprobes(programs, *request.probe_programs) if request.with_probes else None
         )
         if self.uprobes:
             self._cleanup.callback(self.uprobes.close)
@@ -195,6 +210,8 @@ class Core:
                 request.source or counters.CLOCK, -1, cpu, flags, period=request.period
             )
             self._clocks.callback(os.close, clock)
+            if request.source:
+                self._overflows.watch(clock)
             perf_events.attach_program(clock, self._programs.program_fd("ts_sample"))
             ring.receive_from(clock)  # only to hear of throttling: the program drops the samples
         return ring
@@ -213,7 +230,8 @@ class Core:
 
     def adopt(self, pid: int) -> None:
         """Makes a process and all its descendants members."""
-        self._state["root_pid"], self._state["collector_pid"] = pid, os.getpid()
+        self._state["root_pid"], self._state["is_root_refused"] = pid, 0
+        self._state["collector_pid"] = self._owner.pid if self._owner else os.getpid()
         seen = -1
         while seen != self._state["last_thread"][0]:
             seen = int(self._state["last_thread"][0])
@@ -221,6 +239,15 @@ class Core:
             if self._state["threads_lost"][0]:
                 break
         self._programs.map("ts_cpus").view(layouts.CPU)["outsider"] = 0
+        if self._state["is_root_refused"][0]:
+            raise TausampleError(
+                f"You may not observe process {pid}: it is another user's, or privileged.",
+                "Run tausample as its owner or with sudo.",
+            )
+
+    def keep_rate_under(self, highest: int) -> None:
+        """For sampling on a counter, whose rate nobody knows beforehand."""
+        self._perf_losses["clock_throttled"] += self._overflows.slow_down(highest)
 
     @property
     def wake_fds(self) -> list[int]:
@@ -234,10 +261,10 @@ class Core:
     def drain(self) -> events.Batch:
         now = time.monotonic_ns()
         # Samples first: a chain is in its ring before any sample that refers to it.
-        samples = np.concatenate(
-            [self._later_samples, self._samples.take_fixed(self._later_samples.dtype)]
-        )
+        samples = self._samples.take_fixed(self._later_samples.dtype)
         self._queue.waiting += filter(None, map(self._decoder.decode, self._events.take()))
+        samples["kernel_chain"] = self._kernel_chains.numbers_of(samples["kernel_chain"])
+        samples = np.concatenate([self._later_samples, samples])
         for ring in self._mapping_rings:
             self._read_mappings(ring)
         samples = samples[np.argsort(samples["time"], kind="stable")]
@@ -245,13 +272,13 @@ class Core:
         self._later_samples = samples[due:]
         batch = events.Batch(
             now,
-            list(filter(self._concerns_members, self._queue.until(now))),
+            self.members.follow(self._queue.until(now)),
             samples[:due],
             self._decoder.chains,
-            self._decoder.kernel_chains,
+            self._kernel_chains.take_new(),
             self._markers.take_fixed(layouts.MARKER),
         )
-        self._decoder.chains, self._decoder.kernel_chains = {}, {}
+        self._decoder.chains = {}
         return batch
 
     def _read_mappings(self, ring: PerfRing) -> None:
@@ -266,21 +293,6 @@ class Core:
                 self._queue.waiting.append(events.MappingsMissed(perf_events.time_of(body)))
             elif kind == Record.THROTTLE:
                 self._perf_losses["clock_throttled"] += 1
-
-    def _concerns_members(self, event: events.Event) -> bool:
-        """Follows membership in time order; the kernel reports every process's mappings."""
-        if isinstance(event, events.Mapped | events.MappingsDropped):
-            return event.pid in self._thread_counts
-        if isinstance(event, events.ThreadStarted):
-            self._pid_of_thread[event.thread] = event.pid
-            self._thread_counts[event.pid] += 1
-        elif isinstance(event, events.ThreadStatus) and event.ended:
-            pid = self._pid_of_thread.pop(event.thread, 0)
-            self._thread_counts[pid] -= 1
-            if self._thread_counts[pid] <= 0:
-                del self._thread_counts[pid]
-            self._slots.thread_ended(event.thread, pid not in self._thread_counts)
-        return True
 
     def read_totals(self) -> tuple[Table, Table]:
         """What the rows of timers and of waits have grown by."""
@@ -298,6 +310,7 @@ class Core:
 
     def stop(self) -> None:
         """Ends sampling, and has the threads that are left report their state."""
+        self._overflows.forget()
         self._clocks.close()
         self._state["census"] = 1
         self._programs.run_iterator(self._iterator)
@@ -308,9 +321,10 @@ class Core:
         optional = kernel_hooks.programs_for(self._request)
         counts["kernel_events_skipped"] = sum(map(self._programs.recursion_misses, optional))
         counts["waits_not_walked"] = self._slots.waits_not_walked
-        return counts | self._perf_losses | (self.io.losses() if self.io else {})
+        return counts | +self._perf_losses | (self.io.losses() if self.io else {})
 
     def close(self) -> None:
         self._cleanup.close()
         # A map lives for as long as it is mapped.
         del self._state, self._timers, self._waits, self._slots, self._decoder, self._multiplexing
+        del self.members

@@ -3,6 +3,7 @@
 import errno
 import os
 import struct
+import time
 from typing import Any
 
 from tausample.bpf import layouts, perf_events
@@ -61,6 +62,32 @@ class Multiplexing:
                 self.scaled.add(index)
             if running:
                 self._missed[cpu, index] = min(missed, 1 << 20)
+
+
+class Overflows:
+    """Lengthens the period of counters that overflow too often. Samples carry their own counts."""
+
+    def __init__(self, period: int) -> None:
+        self._period = period
+        self._readings: dict[int, tuple[int, int, int]] = {}  # time, count and period
+
+    def watch(self, fd: int) -> None:
+        self._readings[fd] = time.monotonic_ns(), 0, self._period
+
+    def forget(self) -> None:
+        self._readings = {}
+
+    def slow_down(self, highest_rate: int) -> int:
+        """Returns how many it had to."""
+        slowed = 0
+        for fd, (then, before, period) in self._readings.items():
+            now, (count,) = time.monotonic_ns(), struct.unpack("Q", os.read(fd, 8))
+            shortest = (count - before) * 10**9 // (max(now - then, 1) * highest_rate)
+            if shortest > period:
+                perf_events.set_period(fd, shortest)
+                slowed += 1
+            self._readings[fd] = now, count, max(period, shortest)
+        return slowed
 
 
 class UnavailableError(TausampleError):

@@ -5,17 +5,16 @@ from collections import defaultdict
 import numpy as np
 
 from tausample.bpf import events, layouts, signals
-from tausample.bpf.kernel_symbols import KernelSymbols
+from tausample.bpf.kernel_chains import KernelChains
 from tausample.bpf.layouts import EventKind
 from tausample.bpf.slots import Slots
 
 
 class Decoder:
-    def __init__(self, kernel_symbols: KernelSymbols, slots: Slots, counter_count: int) -> None:
+    def __init__(self, kernel_chains: KernelChains, slots: Slots, counter_count: int) -> None:
         self._slots, self._counter_count = slots, counter_count
-        self._kernel_symbols = kernel_symbols
+        self._kernel_chains = kernel_chains
         self.chains: dict[int, events.Chain] = {}
-        self.kernel_chains: dict[int, list[events.KernelFunction]] = {}
         self._texts: dict[tuple[int, int], bytes] = defaultdict(bytes)
 
     def decode(self, record: bytes) -> events.Event | None:
@@ -26,7 +25,9 @@ class Decoder:
             size = int(np.frombuffer(record, layouts.TEXT, 1)["size"][0])
             self._texts[kind, thread] += record[layouts.TEXT.itemsize :][:size]
         elif kind == EventKind.LATE_SAMPLE:
-            return _late_sample(record, self._counter_count)
+            late = _late_sample(record, self._counter_count)
+            late.kernel_chain = self._kernel_chains.number_of(late.kernel_chain)
+            return late
         elif kind == EventKind.SLEEPER:
             sleeper = np.frombuffer(record, layouts.SLEEPER)[0]
             time, ticket = int(sleeper["event"]["time"]), int(sleeper["ticket"])
@@ -41,10 +42,8 @@ class Decoder:
         name, *frames = memoryview(record)[layouts.EVENT.itemsize :].cast("Q").tolist()
         if kind == EventKind.CHAIN:
             self.chains[name] = events.Chain(thread, frames)
-            return
-        # All but the first are return addresses, which can lie just past their function.
-        addresses = [frames[0], *(address - 1 for address in frames[1:])]
-        self.kernel_chains[name] = list(map(self._kernel_symbols.function_at, addresses))
+        else:
+            self._kernel_chains.learn(name, frames)
 
     def _thread_event(self, record: bytes) -> events.Event:
         fields = np.frombuffer(record, layouts.THREAD_EVENT)[0].item()

@@ -1,5 +1,7 @@
 """Reads the sums of --io, and frees idle rows. A test holds it to programs/io_records.h."""
 
+from typing import Protocol
+
 import numpy as np
 
 from tausample import tables
@@ -51,7 +53,14 @@ def _moments(now: Array, before: Array) -> Table:
     return {"count": count, "sum": total, "spread": spread} | extremes
 
 
-class IoRows:
+class IoRows(Protocol):
+    names: dict[int, io_names.Name]
+
+    def read_growth(self) -> dict[str, Table]:
+        """For each quantity: the columns of KEY and of moments. `names` then has their names."""
+
+
+class LocalIoRows:
     def __init__(self, programs: libbpf.Object) -> None:
         self._programs = programs
         self._state = programs.map("ts_io_state").view(STATE)
@@ -78,7 +87,6 @@ class IoRows:
         return copies
 
     def read_growth(self) -> dict[str, Table]:
-        """For each quantity: the columns of KEY and of moments. `names` then has their names."""
         used = np.flatnonzero(self._rows["check"][: int(self._state["last_row"][0]) + 1])
         has_grown = self._rows["check"][used] != self._before["check"][used]
         grown = used[has_grown]

@@ -7,11 +7,18 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tausample.bpf import libbpf, perf_events, syscalls, x86_64
+from tausample.bpf.counters import UnavailableError
+from tausample.bpf.kernel_choice import KernelChoice
 from tausample.bpf.perf_events import Attributes
 from tausample.bpf.request import Request
+from tausample.printable import listed
 
 _KPROBE_TYPE = Path("/sys/bus/event_source/devices/kprobe/type")
 _RETURN_PROBE = 1
+NO_FUNCTION_PROBES = (
+    "This kernel has no kprobes (CONFIG_KPROBE_EVENTS), and refuses fentry programs.",
+    "--kernel and --tracepoint work without them, and samples show the kernel's functions.",
+)
 # An end is attached before its beginning, so that nothing opens that could not close.
 _PAIRS = (
     ("ts_irq", "irq_handler"),
@@ -42,24 +49,37 @@ class KernelHooks:
         self._programs, self._request, self._cpus = programs, request, cpus
         self._fds: list[int] = []
         self._objects: list[libbpf.Object] = []
-        self.refused: dict[str, str] = {}  # kernel functions, with the reason
 
-    def attach(self) -> None:
+    def attach(self, choice: KernelChoice) -> None:
+        """Adds to the choice's warnings."""
         if self._request.times_kernel:
             self._time_kernel()
-        for number, (event, offset, size) in enumerate(self._request.tracepoints):
-            attributes = Attributes(event, type=perf_events.TYPE_TRACEPOINT)
-            self._link("ts_tracepoint", attributes, number | offset << 16 | size << 32)
-        for number, function in enumerate(self._request.kernel_functions):
+        for number, each in enumerate(choice.tracepoints):
+            attributes = Attributes(each.id, type=perf_events.TYPE_TRACEPOINT)
+            cookie = number | each.field_offset << 16 | each.field_size << 32
+            self._link("ts_tracepoint", attributes, cookie)
+        refused = self._time_functions(choice.functions)
+        if refused and len(refused) == len(choice.functions):
+            if not has_kprobes():
+                raise UnavailableError(*NO_FUNCTION_PROBES)
+            name, reason = next(iter(refused.items()))
+            raise UnavailableError(
+                f"The kernel will not probe {name}: {reason}.", "Probe a caller."
+            )
+        if refused:
+            choice.warnings.append(f"The kernel will not probe {listed(list(refused))}.")
+
+    def _time_functions(self, functions: list[str]) -> dict[str, str]:
+        """Returns those that were refused, with the reason."""
+        refused = {}
+        for number, function in enumerate(functions):
             try:
                 (self._kprobe if has_kprobes() else self._fentry)(function, number)
             except OSError as error:
-                self.refused[function] = error.strerror or "refused"
+                refused[function] = error.strerror or "refused"
                 if isinstance(error, PermissionError):  # which holds for them all
-                    self.refused = dict.fromkeys(
-                        self._request.kernel_functions, self.refused[function]
-                    )
-                    break
+                    return dict.fromkeys(functions, refused[function])
+        return refused
 
     def _raw(self, program: str, tracepoint: str) -> None:
         self._fds.append(

@@ -83,15 +83,18 @@ LOSS_COUNTERS = (
     "markers_lost",
     "samples_paused",
     "waits_lost",
+    "threads_dropped",
 )
 STATE = np.dtype(
     _fields("u8", "begin")
     + _fields("u4", "starts_paused by_call_site holds_root measures_waits takes_stacks")
-    + _fields("u4", "samples_a_counter counter_count wait_rows_freed tracks_heap padding")
+    + _fields("u4", "samples_a_counter counter_count wait_rows_freed tracks_heap is_root_refused")
     + _fields("u4", "root_pid collector_pid census pid_level last_thread last_image last_slot")
     + _fields("u4", "last_timer_row last_wait_row wait_rows_made")
-    + _fields("u8", "threads_started threads_ended " + " ".join(LOSS_COUNTERS))
+    + _fields("u8", "user_namespace threads_started threads_ended " + " ".join(LOSS_COUNTERS))
 )
+OWNER = np.dtype(_fields("u8", "capabilities") + _fields("u4", "is_set uid gid padding"))
+PROCESS = np.dtype(_fields("u8", "closed_since") + _fields("u4", "is_gone is_sealed"))
 
 
 def sample_with(counters: int) -> np.dtype[Any]:

@@ -29,6 +29,9 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "bpf_object__find_program_by_name": (c_void_p, c_void_p, c_char_p),
     "bpf_map__set_max_entries": (c_int, c_void_p, c_uint32),
     "bpf_map__max_entries": (c_uint32, c_void_p),
+    **{f"bpf_map__{what}": (c_uint32, c_void_p) for what in ("type", "key_size", "value_size")},
+    "bpf_map__set_initial_value": (c_int, c_void_p, c_char_p, ctypes.c_size_t),
+    "bpf_map_get_fd_by_id": (c_int, c_uint32),
     "bpf_map__fd": (c_int, c_void_p),
     "bpf_map_update_elem": (c_int, c_int, c_char_p, c_char_p, c_uint64),
     "bpf_map_delete_elem": (c_int, c_int, c_char_p),
@@ -49,6 +52,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "bpf_obj_get_info_by_fd": (c_int, c_int, c_void_p, c_void_p),
 }
 _RECURSION_MISSES_OFFSET = 208  # in struct bpf_prog_info
+_HASHES, _PER_CPU_ARRAY, _RING = (1, 9), 6, 27  # of enum bpf_map_type
+_HASH_ENTRY_OVERHEAD = 96
 
 warnings: deque[str] = deque(maxlen=16)
 
@@ -90,6 +95,23 @@ def _checked(result: int | None) -> int:
 
 def possible_cpus() -> int:
     return _checked(library().libbpf_num_possible_cpus())
+
+
+def map_exists(number: int) -> bool:
+    fd = library().bpf_map_get_fd_by_id(number)
+    if fd >= 0:
+        os.close(fd)
+    return bool(fd >= 0)
+
+
+def _information(fd: int, size: int) -> bytes:
+    info = ctypes.create_string_buffer(size)
+    _checked(library().bpf_obj_get_info_by_fd(fd, info, ctypes.byref(c_uint32(size))))
+    return info.raw
+
+
+def map_id(fd: int) -> int:
+    return int.from_bytes(_information(fd, 8)[4:], "little")
 
 
 class Map:
@@ -141,6 +163,22 @@ class Object:
         while handle := getattr(self._library, f"bpf_object__next_{kind}")(self._object, handle):
             yield handle, getattr(self._library, f"bpf_{kind}__name")(handle).decode()
 
+    def set_constants(self, contents: bytes) -> None:
+        handle = self._map(".rodata")
+        _checked(self._library.bpf_map__set_initial_value(handle, contents, len(contents)))
+
+    def most_bytes(self) -> int:
+        """What the maps take when they are full."""
+        total = 0
+        for handle, _ in self._all("map"):
+            kind, key, value, entries = (
+                getattr(self._library, f"bpf_map__{what}")(handle)
+                for what in ("type", "key_size", "value_size", "max_entries")
+            )
+            each = value + (key + _HASH_ENTRY_OVERHEAD) * (kind in _HASHES) + (kind == _RING)
+            total += each * entries * (possible_cpus() if kind == _PER_CPU_ARRAY else 1)
+        return total
+
     def load_only(self, programs: Container[str]) -> None:
         for handle, name in self._all("program"):
             _checked(self._library.bpf_program__set_autoload(handle, name in programs))
@@ -187,11 +225,8 @@ class Object:
             os.close(fd)
 
     def recursion_misses(self, program: str) -> int:
-        info = ctypes.create_string_buffer(_RECURSION_MISSES_OFFSET + 8)
-        size = c_uint32(len(info))
-        fd = self.program_fd(program)
-        _checked(self._library.bpf_obj_get_info_by_fd(fd, info, ctypes.byref(size)))
-        return int.from_bytes(info.raw[_RECURSION_MISSES_OFFSET:], "little")
+        info = _information(self.program_fd(program), _RECURSION_MISSES_OFFSET + 8)
+        return int.from_bytes(info[_RECURSION_MISSES_OFFSET:], "little")
 
     def close(self) -> None:
         while self._links:

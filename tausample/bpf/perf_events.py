@@ -26,7 +26,7 @@ MISC_COMM_EXEC = 1 << 13
 # The kernel never runs a clock event's timer faster than this.
 SHORTEST_PERIOD = 10_000
 
-_SET_OUTPUT, _SET_BPF = 0x2405, 0x40042408
+_SET_PERIOD, _SET_OUTPUT, _SET_BPF = 0x40082404, 0x2405, 0x40042408
 _ATTRIBUTES = struct.Struct("IIQQQQQIIQQQQIi16x")
 _HEAD_OFFSET = 1024
 
@@ -94,6 +94,10 @@ class Attributes:
 
 def attach_program(event_fd: int, program_fd: int) -> None:
     fcntl.ioctl(event_fd, _SET_BPF, program_fd)
+
+
+def set_period(event_fd: int, period: int) -> None:
+    fcntl.ioctl(event_fd, _SET_PERIOD, struct.pack("Q", period))
 
 
 def kernel_setting(name: str) -> int | None:

@@ -1,5 +1,6 @@
 """What a backend is asked to measure."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,12 +17,6 @@ class Counter(NamedTuple):
     by_cpu: tuple[tuple[frozenset[int], int, int], ...] = ()
 
 
-class Tracepoint(NamedTuple):
-    id: int
-    field_offset: int = 0
-    field_size: int = 0  # 0 for no value
-
-
 @dataclass(frozen=True)
 class Request:
     period: int | None  # nanoseconds, or events of `source`; None for no sampling
@@ -33,8 +28,8 @@ class Request:
     tracks_heap: bool = False
     times_kernel: bool = False
     tracks_io: bool = False
-    tracepoints: tuple[Tracepoint, ...] = ()
-    kernel_functions: tuple[str, ...] = ()
+    tracepoints: tuple[str, ...] = ()  # GROUP:NAME[:FIELD], with wildcards
+    kernel_functions: tuple[str, ...] = ()  # with wildcards
     has_site_probe: bool = False
     holds_root: bool = False  # the root process is not the program until its exec
 
@@ -47,3 +42,17 @@ class Request:
     @property
     def has_timers(self) -> bool:
         return self.with_probes or self.times_kernel or bool(self.tracepoints)
+
+
+@dataclass(frozen=True)
+class Owner:
+    """Whom the daemon records for, and what the site lets them have."""
+
+    pid: int
+    uid: int
+    gid: int
+    capabilities: int
+    sees_kernel_frames: bool
+    tracepoints: tuple[str, ...]  # with wildcards
+    kernel_functions: tuple[str, ...]
+    reserve_memory: Callable[[int], None]  # raises TausampleError if there is not that much

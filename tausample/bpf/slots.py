@@ -19,6 +19,7 @@ class Slots:
         self._state = state
         self._slots = programs.map("ts_slots").view(layouts.SLOT)
         self._threads = programs.map("ts_threads").view(layouts.THREAD)
+        self.processes = programs.map("ts_processes").view(layouts.PROCESS)
         self._free = programs.map("ts_free_slots")
         self._cpu_count = libbpf.possible_cpus()
         # By thread: its own slot and its process's. An ended one stays until its rows are read.
@@ -63,6 +64,8 @@ class Slots:
         """After the last reading of the rows of `ended_threads`."""
         self._not_walked += int(self._threads["waits_not_walked"][self._ended_slots].sum())
         self._threads.view(np.uint8).reshape(MAX_SLOTS, -1)[self._ended_slots] = 0
+        if len(self.processes) > 1:
+            self.processes[self._ended_slots] = 0
         for slot in self._ended_slots:
             self._free.push(slot)
         for thread in self.ended_threads:

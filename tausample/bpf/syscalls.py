@@ -49,6 +49,12 @@ def detached_mount(file_system: bytes) -> int:
         os.close(context)
 
 
+def file_system_type(fd: int) -> int:
+    statfs = bytes(bytearray(256))
+    _call(x86_64.SYS_FSTATFS, fd, statfs)
+    return int.from_bytes(statfs[:8], "little")
+
+
 def perf_event_open(attributes: bytes, pid: int, cpu: int) -> int:
     close_on_exec = 8
     # The kernel may write to the attributes, so it gets a copy that nothing else refers to.

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -26,9 +26,22 @@ class WalkableMapping(NamedTuple):
     table: LoadedTable
 
 
-class UnwindMaps:
+class UnwindMaps(Protocol):
     """What does not fit here is no loss: those stacks go to the later walk."""
 
+    def load(self, rows: Array, rules: Array) -> LoadedTable | None:
+        """`rows` begin at address 0 and index `rules`."""
+
+    def hint(self, table: LoadedTable, address: int, is_for_stretch: bool, rule: bytes) -> None:
+        """Gives a guessed rule to one address, or to the row that starts there."""
+
+    def publish(self, image: int, generation: int, mappings: Sequence[WalkableMapping]) -> None:
+        """Replaces an image's mappings, which must be sorted, in one step."""
+
+    def drop(self, image: int) -> None: ...
+
+
+class LocalUnwindMaps:
     def __init__(self, programs: libbpf.Object) -> None:
         self._rows, self._rules = programs.map("ts_rows"), programs.map("ts_rules")
         self._spaces, self._hints = programs.map("ts_spaces"), programs.map("ts_hints")
@@ -45,7 +58,6 @@ class UnwindMaps:
         return [known.get(rule, 0) for rule in rules]
 
     def load(self, rows: Array, rules: Array) -> LoadedTable | None:
-        """`rows` begin at address 0 and index `rules`."""
         if not 0 < len(rows) <= MAX_ROWS - self._row_count:
             return None
         shared = rows.copy()
@@ -55,7 +67,6 @@ class UnwindMaps:
         return LoadedTable(self._row_count - len(rows), len(rows))
 
     def hint(self, table: LoadedTable, address: int, is_for_stretch: bool, rule: bytes) -> None:
-        """Gives a guessed rule to one address, or to the row that starts there."""
         key = np.array((table.first_row, address, is_for_stretch), layouts.HINT_KEY).tobytes()
         (index,) = self._intern([rule])
         # The kernel skips samples on a CPU while a map system call is under way there.
@@ -63,7 +74,6 @@ class UnwindMaps:
             self._given_hints[key] = index
 
     def publish(self, image: int, generation: int, mappings: Sequence[WalkableMapping]) -> None:
-        """Replaces an image's mappings, which must be sorted, in one step."""
         mappings = mappings[: layouts.MAX_MAPPINGS]
         space = np.zeros((), layouts.SPACE)
         space["generation"], space["count"] = generation, len(mappings)

@@ -5,13 +5,15 @@ import errno
 import os
 import struct
 from collections import defaultdict
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from tausample.bpf import layouts, libbpf, perf_events, syscalls
+from tausample.bpf.hit_costs import HitCosts, measure
 from tausample.tables import Array
 
 MAX_SITES = 1 << 16
@@ -52,7 +54,33 @@ class _Link(NamedTuple):
     probes: Array
 
 
-class Uprobes:
+class Uprobes(Protocol):
+    has_multi: bool
+
+    def add_sites(self, sites: Array) -> Array | None:
+        """Stores an array of layouts.SITE. Returns their indices, or None if they do not fit."""
+
+    def change_site(self, index: int, site: Array) -> None: ...
+
+    def attach(self, pid: int, tid: int, file_fd: int, probes: Array) -> list[int]:
+        """Puts an array of layouts.PROBE into one process. Returns the sites that were refused.
+
+        The kernel finds the process's memory through the live thread `tid`. uprobe_multi takes
+        only the main one.
+        """
+
+    def remove_sites(self, pid: int, file_fd: int, sites: list[int]) -> None: ...
+
+    def detach(self, pid: int, file_fd: int) -> None:
+        """Only begins it."""
+
+    def wait_until_detached(self) -> None: ...
+
+    def hit_costs(self) -> HitCosts:
+        """Raises OSError if the kernel refuses uprobes."""
+
+
+class LocalUprobes:
     def __init__(self, programs: libbpf.Object, multi: str, single: str) -> None:
         self._sites = programs.map("ts_sites")
         self._site_count = self._link_count = 0
@@ -60,6 +88,8 @@ class Uprobes:
         self._links: dict[tuple[int, int], list[_Link]] = defaultdict(list)
         # Closing a link waits for the kernel's grace periods; links closed together share them.
         self._closers = ThreadPoolExecutor(32, "close-uprobes")
+        self.before_registering: Callable[[], None] = lambda: None
+        self._closing: list[Future[None]] = []
         self.has_multi = self._multi_works()
 
     def _multi_works(self) -> bool:
@@ -79,7 +109,6 @@ class Uprobes:
         return refusal(0) == errno.EBADF and refusal(-1) == errno.EINVAL
 
     def add_sites(self, sites: Array) -> Array | None:
-        """Stores an array of layouts.SITE. Returns their indices, or None if they do not fit."""
         if self._site_count + len(sites) > MAX_SITES:
             return None
         self._sites.write(self._site_count, sites.tobytes(), layouts.SITE.itemsize)
@@ -90,13 +119,9 @@ class Uprobes:
         self._sites.write(index, site.tobytes(), layouts.SITE.itemsize)
 
     def attach(self, pid: int, tid: int, file_fd: int, probes: Array) -> list[int]:
-        """Puts an array of layouts.PROBE into one process. Returns the sites that were refused.
-
-        The kernel finds the process's memory through the live thread `tid`. uprobe_multi takes
-        only the main one.
-        """
         at_once = self.has_multi and tid == pid
         if at_once or len(probes) == 1:
+            self.before_registering()
             path = b"/proc/self/fd/%d" % file_fd
             self._link_count += 1
             cookies = probes["site"] | np.uint64(self._link_count << 32)
@@ -118,7 +143,7 @@ class Uprobes:
 
     def remove_sites(self, pid: int, file_fd: int, sites: list[int]) -> None:
         """A link detaches only whole, so one with the sites that stay is made before it goes."""
-        links = self._links[pid, file_fd]
+        links = self._links.get((pid, file_fd), [])
         for link in list(links):
             staying = link.probes[~np.isin(link.probes["site"], sites)]
             if len(staying) == len(link.probes):
@@ -128,10 +153,29 @@ class Uprobes:
             links[:] = [each for each in links if each is not link]
             self._closers.submit(os.close, link.fd)
 
-    def detach(self, pid: int, file_fd: int) -> list[Future[None]]:
-        """The probes are gone once the results are done."""
+    def detach(self, pid: int, file_fd: int) -> None:
         links = self._links.pop((pid, file_fd), [])
-        return [self._closers.submit(os.close, link.fd) for link in links]
+        self._closing = [each for each in self._closing if not each.done()]
+        self._closing += [self._closers.submit(os.close, link.fd) for link in links]
+
+    def wait_until_detached(self) -> None:
+        wait(self._closing)
+
+    def counts(self) -> dict[tuple[int, int], int]:
+        """The probes in place, by process and file."""
+        present = list(self._links.items())  # the daemon detaches from a second thread
+        return {key: sum(len(link.probes) for link in links) for key, links in present}
+
+    def hit_costs(self) -> HitCosts:
+        pid, probes = os.getpid(), np.zeros(1, layouts.PROBE)
+        if (sites := self.add_sites(np.zeros(1, layouts.SITE))) is not None:
+            probes["site"] = sites
+
+        def probe(fd: int, offset: int) -> None:
+            probes["offset"] = offset
+            self.attach(pid, pid, fd, probes)
+
+        return measure(probe, lambda fd: self.detach(pid, fd))
 
     def close(self) -> None:
         for key in list(self._links):

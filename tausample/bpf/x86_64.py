@@ -6,6 +6,12 @@ MACHINE = "x86_64"
 SYS_PERF_EVENT_OPEN = 298
 SYS_BPF = 321
 SYS_FSOPEN, SYS_FSCONFIG, SYS_FSMOUNT = 430, 431, 432
+SYS_FSTATFS = 138
+
+# push, which under a uprobe the kernel emulates; pop; and ret, which it steps over.
+EMPTY_FUNCTION, EMULATED_AT, STEPPED_AT = b"\x55\x5d\xc3", 0, 2
+# Raw events with this bit count the core's other hardware thread too.
+ANY_THREAD = 1 << 21
 
 # The interrupts that are not a device's (asm/irq_vectors.h). Each has a pair of tracepoints.
 INTERRUPT_VECTORS = {

@@ -14,8 +14,19 @@ from tausample.cli.console import Console
 from tausample.errors import TausampleError
 
 _COMMANDS = (
-    *("check", "compare", "config", "events", "export", "info", "record", "report", "run"),
-    *("stacks", "symbolize", "view", "wrap"),
+    *(
+        "check",
+        "compare",
+        "config",
+        "daemon",
+        "events",
+        "export",
+        "info",
+        "record",
+        "report",
+        "run",
+    ),
+    *("stacks", "status", "symbolize", "view", "wrap"),
 )
 
 

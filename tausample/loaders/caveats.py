@@ -48,6 +48,8 @@ _LOSSES = {
     "are missing.",
     "calls_cut_short": "Library calls that ended by jumping into other code: {:,}. A uprobe's "
     "timer stops there, so their time is too low; `tausample run` has no such limit.",
+    "values_withheld": "Values of tracepoints that the daemon withheld, because they may be kernel "
+    "addresses: {:,}.",
     "values_not_finite": "Event values left out because they are NaN or beyond 1e138: {:,}.",
 }
 _ABORTS, _MOST_ABORTS = ("MPI_Abort", "shmem_global_exit"), 3

@@ -4,11 +4,13 @@ import os
 import platform
 from typing import Protocol
 
+from tausample import cpusets, daemon
 from tausample.bpf import perf_events, x86_64
 from tausample.bpf.core import Core
 from tausample.bpf.counters import UnavailableError
 from tausample.bpf.events import Batch
 from tausample.bpf.io_rows import IoRows
+from tausample.bpf.kernel_choice import KernelChoice
 from tausample.bpf.request import Request
 from tausample.bpf.unwind_maps import UnwindMaps
 from tausample.bpf.uprobes import Uprobes
@@ -18,15 +20,27 @@ from tausample.sampler.options import Options
 from tausample.sampler.perf_backend import PerfBackend
 from tausample.tables import Array, Table
 
+_CAP_SYS_ADMIN, _CAP_BPF = 21, 39
 _KERNEL_ONLY = ("context-switches", "cs", "cpu-migrations", "migrations")
 
 
 class Backend(Protocol):
     name: str
-    unwind_maps: UnwindMaps | None
-    uprobes: Uprobes | None
     slots_fd: int | None
-    io: IoRows | None
+    kernel_choice: KernelChoice
+
+    @property
+    def failure(self) -> str | None:
+        """Why it has stopped working."""
+
+    @property
+    def unwind_maps(self) -> UnwindMaps | None: ...
+
+    @property
+    def uprobes(self) -> Uprobes | None: ...
+
+    @property
+    def io(self) -> IoRows | None: ...
 
     @property
     def wake_fds(self) -> list[int]: ...
@@ -96,17 +110,31 @@ def _open_perf(
     return PerfBackend(cpus, request), f"No kernel frames and no uprobes{so}. {why}"
 
 
+def uses_daemon() -> bool:
+    capabilities = int(procfs.fields("/proc/self/status").get("CapEff", "0"), 16)
+    has_privilege = not os.geteuid() or capabilities & (1 << _CAP_BPF | 1 << _CAP_SYS_ADMIN)
+    return not has_privilege and daemon.is_offered()
+
+
+def open_bpf(cpus: list[int], request: Request, pid: int) -> Backend:
+    if not uses_daemon():
+        return Core(cpus, request)
+    from tausample.daemon.client import RemoteCore
+
+    return RemoteCore(cpus, request, pid)
+
+
 def open_backend(options: Options, request: Request, pid: int) -> tuple[Backend, str | None]:
     """Also returns what the user should know about the choice."""
     _check(options)
-    cpus = procfs.usable_cpus(pid)
+    cpus = cpusets.usable_cpus(pid)
     if options.backend == "perf":
         if options.needs_uprobes or options.needs_bpf:
             what = options.needs_bpf or "uprobes for --probe or --usdt"
             raise TausampleError(f"The perf backend has no {what}.", "Leave out --backend perf.")
         return _open_perf(options, request, cpus, TausampleError("The bpf backend has them."))
     try:
-        return Core(cpus, request), None
+        return open_bpf(cpus, request, pid), None
     except TausampleError as error:
         is_final = isinstance(error, UnavailableError) or options.backend == "bpf"
         if is_final or (options.needs_uprobes and not options.period):

@@ -1,6 +1,5 @@
 """Keeps every process's uprobes in step with the files that it maps."""
 
-import concurrent.futures
 import contextlib
 import errno
 import fcntl
@@ -75,9 +74,7 @@ class Links:
                 self._note(f"{file.path} is not timed in {pid}, whose main thread has exited.")
             elif tids:
                 for owner in self.probes.owners(self._kernel.attach(pid, tid, file.fd, ready)):
-                    self._note(
-                        f"The kernel cannot probe an instruction of {owner.name}: it is not exact."
-                    )
+                    self._note(f"An instruction of {owner.name} cannot be probed: it is not exact.")
         except OSError as error:
             if error.errno != errno.ESRCH:  # it has exited
                 cure = " Uprobes need root." if isinstance(error, PermissionError) else ""
@@ -101,12 +98,11 @@ class Links:
             fcntl.fcntl(file.fd or -1, fcntl.F_SETLEASE, fcntl.F_UNLCK)
 
     def _unlink(self, pairs: Iterable[tuple[Process, MappedFile]], wait: bool = True) -> None:
-        closing = []
         for process, file in list(pairs):
             del self._links[process][file]
-            closing += self._kernel.detach(process.record.pid, file.fd or -1)
+            self._kernel.detach(process.record.pid, file.fd or -1)
         if wait:
-            concurrent.futures.wait(closing)
+            self._kernel.wait_until_detached()
 
     def leave_changing_files(self) -> None:
         """A probe belongs to an inode. In new contents it would break some instruction."""

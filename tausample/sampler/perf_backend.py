@@ -13,6 +13,7 @@ import numpy as np
 
 from tausample.bpf import counters, events, layouts, perf_events, x86_64
 from tausample.bpf.io_rows import IoRows
+from tausample.bpf.kernel_choice import KernelChoice
 from tausample.bpf.perf_events import Attributes, Flag, PerfRing, Record
 from tausample.bpf.request import Request
 from tausample.bpf.unwind_maps import UnwindMaps
@@ -88,6 +89,8 @@ class PerfBackend:
     uprobes: Uprobes | None = None
     slots_fd: int | None = None
     io: IoRows | None = None
+    kernel_choice = KernelChoice()
+    failure: str | None = None
 
     def __init__(self, cpus: Sequence[int], request: Request) -> None:
         self._request, self._switches = request, Switches()

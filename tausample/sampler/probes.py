@@ -9,6 +9,7 @@ import numpy as np
 
 from tausample import runtime
 from tausample.bpf import layouts, uprobes
+from tausample.bpf.hit_costs import HitCosts
 from tausample.bpf.layouts import SiteFlag
 from tausample.errors import TausampleError
 from tausample.recording import schema
@@ -59,9 +60,9 @@ class Probes:
         self.named_files: list[MappedFile] = []
         self.refusals: list[str] = []
         try:
-            self.hit_costs = throttling.measure_hit_costs(kernel)
+            self.hit_costs = kernel.hit_costs()
         except OSError:  # the first real probe will say why
-            self.hit_costs = throttling.HitCosts(0, 0)
+            self.hit_costs = HitCosts(0, 0)
 
     def open_named_files(self, files: Files) -> None:
         """A module given by its path is probed even before it is mapped."""

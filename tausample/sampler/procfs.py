@@ -128,17 +128,6 @@ def cores() -> list[int]:
     return [min(_cpu_list(read(siblings.format(cpu))), default=cpu) for cpu in range(count)]
 
 
-def usable_cpus(pid: int) -> list[int]:
-    """The cpuset's CPUs. Affinity is no bound: a launcher sets its ranks' as it likes."""
-    online = _cpu_list(read("/sys/devices/system/cpu/online")) or set(range(os.cpu_count() or 1))
-    cpuset = os.fsdecode(read(f"/proc/{pid}/cpuset").strip())
-    allowed = _cpu_list(
-        read(f"/sys/fs/cgroup{cpuset}/cpuset.cpus.effective")
-        or read(f"/sys/fs/cgroup/cpuset{cpuset}/cpuset.effective_cpus")
-    )
-    return sorted(online & allowed if cpuset and online & allowed else online)
-
-
 def describe_machine() -> dict[str, str]:
     """Under the names that TAU's metadata has."""
     cpu, system = fields("/proc/cpuinfo"), platform.uname()

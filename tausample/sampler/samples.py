@@ -1,12 +1,12 @@
 """Files samples under their stacks. Python runs once for each distinct sample, not for each."""
 
-import re
 from collections import Counter, defaultdict
 
 import numpy as np
 
 from tausample import tables
 from tausample.bpf import events
+from tausample.bpf.kernel_chains import IN_A_PROBE
 from tausample.bpf.layouts import SampleKind
 from tausample.recording import schema
 from tausample.recording.schema import End, SampleFlag
@@ -30,12 +30,6 @@ _KEYS = (
     "kind",
 )
 _SLEEPERS_STACK_BYTES = 256 << 10
-# The kernel's ways into a probe: the breakpoint, the step after it, and the fast path for nops;
-# and into a program on a tracepoint or software event.
-_PROBE_HANDLER = re.compile(
-    r"(asm_)?exc_(int3|debug)|noist_exc_debug|\w*uprobe_notify\w*|\w*sys_uprobe"
-    r"|bpf_trace_run\d+|trace_call_bpf\w*|perf_syscall_(enter|exit)|perf_trace_\w+|_*perf_sw_event"
-)
 
 
 def _flags_of(frames: list[int]) -> int:
@@ -128,16 +122,14 @@ class Samples:
         return stacks.push(stack, stacks.user_frame(space, leaf)), end, flags
 
     def _completed(self, user_stack: int, kernel_chain: int, is_in_probe: bool) -> int:
-        if is_in_probe:
+        if is_in_probe or kernel_chain == IN_A_PROBE:
             return self._stacks.push(user_stack, self._stacks.overhead_frame())
         return self._with_kernel(user_stack, kernel_chain) if kernel_chain else user_stack
 
     def _with_kernel(self, user_stack: int, chain: int) -> int:
         if (user_stack, chain) not in self._kernel_stacks:
-            stack, functions = user_stack, self._kernel_chains.get(chain, [])
-            if any(_PROBE_HANDLER.fullmatch(function.name or "") for function in functions):
-                stack, functions = self._stacks.push(stack, self._stacks.overhead_frame()), []
-            for function in reversed(functions):
+            stack = user_stack
+            for function in reversed(self._kernel_chains.get(chain, [])):
                 stack = self._stacks.push(stack, self._stacks.kernel_frame(function))
             self._kernel_stacks[user_stack, chain] = stack
         return self._kernel_stacks[user_stack, chain]

@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tausample.bpf.core import Core
 from tausample.errors import TausampleError
 from tausample.printable import counted
 from tausample.sampler import closed_world
@@ -65,6 +64,9 @@ class Loop:
                     return reason
             now = time.monotonic_ns()
             rested_at = now + _REST if wake_fd in ready else 0
+            if failure := collector.backend.failure:
+                collector.note(failure)
+                return "the daemon was lost"
             if deadline and now >= deadline:
                 return "the duration passed"
             if until_empty and not collector.backend.has_members:
@@ -103,8 +105,7 @@ def open_collector(
         plan = Plan(options, command)
         backend, advice = open_backend(options, plan.request, pid)
     with contextlib.closing(backend), contextlib.closing(plan):
-        if isinstance(backend, Core):
-            plan.complete(backend)
+        plan.complete(backend)
         try:
             collector = Collector(backend, options, plan, directory, command, pid, say.progress)
         except OSError as error:

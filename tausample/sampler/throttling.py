@@ -1,66 +1,21 @@
 """Finds the uprobes that cost too much. The runtime throttles its own timers."""
 
-import ctypes
-import os
 import time
 from collections import Counter, defaultdict
 from collections.abc import Container
 from typing import NamedTuple
 
-import numpy as np
-
 from tausample import runtime
-from tausample.bpf import layouts
-from tausample.bpf.uprobes import Uprobes
-from tausample.runtime import ticks
 from tausample.sampler.options import Throttle
 from tausample.symbolize.binary import Binary
-from tausample.symbolize.debug_files import DebugSearch
 
 # What probes may cost a thread beyond its budget, so that a short run keeps exact counts.
 GRACE = 250_000_000
-_TRIALS, _CALLS_IN_A_TRIAL = 5, 40
-# In the runtime's settle function: push, which the kernel emulates, and ret, which it steps over.
-_EMULATED_AT, _STEPPED_AT = 0, 2
-
-
-class HitCosts(NamedTuple):
-    emulated: int
-    stepped: int
 
 
 def settle_offset(binary: Binary) -> int | None:
     symbols = binary.symbols.containing(runtime.SETTLE_FUNCTION)
     return binary.elf.offset_of(symbols[0].address) if symbols else None
-
-
-def measure_hit_costs(kernel: Uprobes) -> HitCosts:
-    """Probes this process's own copy of the runtime. Raises OSError if the kernel refuses."""
-    function, pid = ticks.library()[runtime.SETTLE_FUNCTION], os.getpid()
-    function.restype, function.argtypes = None, [ctypes.c_uint64]
-
-    def one_call() -> float:
-        times = []
-        for _ in range(_TRIALS):
-            start = time.perf_counter_ns()
-            for _ in range(_CALLS_IN_A_TRIAL):
-                function(0)
-            times.append(time.perf_counter_ns() - start)
-        return min(times) / _CALLS_IN_A_TRIAL
-
-    times = [one_call()]
-    with runtime.LIBRARY.open("rb") as file:
-        start = settle_offset(Binary(file.fileno(), file.name, DebugSearch())) or 0
-        probes = np.zeros(1, layouts.PROBE)
-        probes["site"] = kernel.add_sites(np.zeros(1, layouts.SITE))
-        try:
-            for offset in (_EMULATED_AT, _STEPPED_AT):
-                probes["offset"] = start + offset
-                kernel.attach(pid, pid, file.fileno(), probes)
-                times.append(one_call())
-        finally:
-            kernel.detach(pid, file.fileno())
-    return HitCosts(*(max(round(cost), 1) for cost in np.diff(times)))
 
 
 class Use(NamedTuple):

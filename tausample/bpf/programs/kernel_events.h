@@ -14,7 +14,7 @@ INLINE struct member *measured_member(void)
 
 	if (!cpu || cpu->outsider == task)
 		return NULL;
-	struct member *member = member_of((void *)task);
+	struct member *member = observed(bpf_get_current_task_btf());
 
 	if (!member)
 		cpu->outsider = task;

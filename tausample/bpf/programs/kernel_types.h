@@ -56,11 +56,27 @@ struct sigpending {
 	sigset_t signal;
 };
 
+typedef struct {
+	int counter;
+} atomic_t;
+
+struct signal_struct {
+	atomic_t live;
+	int nr_threads;
+	struct sigpending shared_pending;
+	int group_exit_code;
+	unsigned int flags;
+	void *oom_mm;
+};
+
 struct task_struct {
 	struct thread_info thread_info;
 	unsigned int flags, __state, on_cpu;
 	unsigned int in_iowait : 1;
 	int pagefault_disabled;
+	unsigned long atomic_flags;
+	const struct cred *real_cred;
+	struct task_exec_state *exec_state;
 	struct cpumask cpus_mask;
 	int pid, tgid, exit_code;
 	sigset_t blocked;

@@ -8,53 +8,6 @@
 #define MAX_ARGUMENT_CHUNKS 1
 #define MAX_ENVIRONMENT_CHUNKS 64
 
-/* A task's id in the collector's PID namespace. */
-INLINE u32 visible_id(const struct task_struct *task, u32 level)
-{
-	const struct pid *pid = task->thread_pid;
-	u32 id = 0;
-
-	if (!pid || pid->level < level)
-		return 0;
-	u64 first = (u64)&pid->numbers[0].nr;
-
-	/* The verifier allows no variable offset from a typed pointer; a copy is a plain number. */
-	bpf_probe_read_kernel(&first, sizeof(first), &first);
-	bpf_probe_read_kernel(&id, sizeof(id), (void *)(first + level * KERNEL_SIZEOF(struct upid)));
-	return id;
-}
-
-static void announce(u32 kind, const struct task_struct *task, const struct member *member,
-		     u64 now)
-{
-	const struct ts_state *state = element(&ts_state, 0);
-
-	if (!state)
-		return;
-	struct ts_thread_event record = {
-		.event = {kind, member->id, now},
-		.pid = visible_id(task->group_leader, state->pid_level),
-		.tid = visible_id(task, state->pid_level),
-		.parent_pid = visible_id(task->real_parent->group_leader, state->pid_level),
-		.image = member->image,
-		.slot = member->slot,
-		.process_slot = member->process_slot,
-		.cpu_time = task->se.sum_exec_runtime,
-	};
-
-	struct ts_thread *thread = thread_at(member->slot);
-
-	if (thread)
-		bpf_probe_read_kernel(thread->cpus_allowed, sizeof(thread->cpus_allowed), &task->cpus_mask);
-	bpf_probe_read_kernel(record.name, sizeof(record.name), task->comm);
-	/* A new program's files must be opened while they are there, and an end may be the last. */
-	int is_urgent = kind == TS_EXECUTED || kind == TS_THREAD_ENDED;
-
-	if (bpf_ringbuf_output(&ts_events, &record, sizeof(record),
-			       is_urgent ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP))
-		COUNT(events_lost);
-}
-
 /* The runtime finds its thread's slot by image and tid. */
 INLINE void reset_slot(const struct member *member, const struct task_struct *task)
 {
@@ -110,6 +63,12 @@ INLINE void admit(u32 kind, const struct task_struct *task, const struct member 
 	/* A main thread that has exited stays a member: the other threads are found through it. */
 	if (!member || failed || fresh.ended)
 		return;
+	struct ts_process *process = same_process ? NULL : process_of(member);
+
+	if (process)
+		process->is_sealed = is_sealed(task);
+	if (process && task->mm && !task->mm->arg_start) /* adopted in the middle of an exec */
+		close_process(member, 0);
 	member->slot = allocate(&ts_slots, &ts_free_slots, &state->last_slot);
 	reset_slot(member, task);
 	announce(kind, task, member, now);
@@ -127,9 +86,10 @@ INLINE void end_member(const struct task_struct *task, struct member *member)
 	struct ts_thread *thread = thread_at(member->slot);
 	struct moment now = read_clock(member);
 
-	if (member->ended)
+	if (!begin_end(member))
 		return;
-	member->ended = 1;
+	if (!task->signal->live.counter)
+		close_process(member, 1);
 	if (task == bpf_get_current_task_btf())
 		update_counts(member, now);
 	close_kernel_timers(member, NO_TIMER, now);
@@ -182,22 +142,36 @@ SECTION("tp_btf/task_newtask") int ts_fork(u64 *arguments)
 	/* ts_free runs in a soft interrupt, where it is sometimes skipped; the address is then reused. */
 	if (member && member->ended)
 		bpf_map_delete_elem(&ts_members, &key);
-	member = member_of(parent);
+	member = observed(parent);
 	if (member)
 		admit(TS_THREAD_STARTED, child, member, child->tgid == parent->tgid);
+	return 0;
+}
+
+/* An exec gives the new name before it gives the new identity, or maps anything. */
+SECTION("tp_btf/task_rename") int ts_rename(u64 *arguments)
+{
+	const struct task_struct *task = bpf_get_current_task_btf();
+	const struct member *member = member_of(task);
+
+	if (member && !member->ended && (u64)task->mm != member->memory)
+		close_process(member, 0);
 	return 0;
 }
 
 SECTION("tp_btf/sched_process_exec") int ts_exec(u64 *arguments)
 {
 	const struct task_struct *task = (void *)arguments[0];
-	struct member *member = member_of(task);
+	struct member *member = observed(task);
 	struct ts_state *state = element(&ts_state, 0);
 
 	if (!member || !state)
 		return 0;
+	struct ts_process *process = process_of(member);
 	struct moment now = read_clock(member);
 
+	if (process && !process->is_gone)
+		*process = (struct ts_process){.is_sealed = is_sealed(task)};
 	update_counts(member, now);
 	close_kernel_timers(member, NO_TIMER, now);
 	close_timers(member, ALL_FRAMES, now.measured, NO_TIMER);
@@ -239,32 +213,55 @@ SECTION("tp_btf/sched_process_free") int ts_free(u64 *arguments)
 	if (member) {
 		end_member(task, member); /* if it was adopted in the act of exiting */
 		/* Only now is its CPU time complete. */
-		announce(TS_THREAD_STATUS, task, member, bpf_ktime_get_ns());
+		if (!member->is_barred)
+			announce(TS_THREAD_STATUS, task, member, bpf_ktime_get_ns());
 		bpf_map_delete_elem(&ts_members, &key);
 	}
 	return 0;
 }
 
+/* It is in the set only so that it is counted once, and so that its children are found. */
+INLINE void pass_over(const struct task_struct *task)
+{
+	struct member barred = {.ended = 1, .is_barred = 1};
+	u64 key = (u64)task;
+
+	if (!bpf_map_update_elem(&ts_members, &key, &barred, BPF_NOEXIST))
+		COUNT(threads_dropped);
+}
+
 /* Adopts the tasks that exist at attach; the collector repeats it until it finds no more. */
 SECTION("iter/task") int ts_adopt(struct bpf_iter__task *iterator)
 {
-	const struct task_struct *task = iterator->task;
+	const struct task_struct *task = iterator->task, *collector = bpf_get_current_task_btf();
 	struct ts_state *state = element(&ts_state, 0);
 
 	if (!task || !state)
 		return 0;
 	const struct member *member = member_of(task);
 
-	if (member && state->census)
+	if (member && state->census && !member->is_barred)
 		announce(TS_THREAD_STATUS, task, member, bpf_ktime_get_ns());
-	if (member || state->census)
+	if (state->census)
 		return 0;
-	state->pid_level = bpf_get_current_task_btf()->thread_pid->level;
+	state->pid_level = collector->thread_pid->level;
+	if (ts_owner.is_set)
+		state->user_namespace = kernel_word(&collector->real_cred->user_ns);
 	u32 pid = visible_id(task->group_leader, state->pid_level);
-	int is_leader = pid == visible_id(task, state->pid_level);
+	int is_leader = pid == visible_id(task, state->pid_level), is_root = is_leader && pid == state->root_pid;
+	int is_refused = ts_owner.is_set && ((member && member->is_barred) || !may_observe(task));
 
+	if (is_root && is_refused)
+		state->is_root_refused = 1;
+	if (member || !pid || pid == state->collector_pid)
+		return 0;
 	member = is_leader ? member_of(task->real_parent) : member_of(task->group_leader);
-	if (pid && pid != state->collector_pid && (member || (is_leader && pid == state->root_pid)))
+	if (is_refused || (member && member->is_barred && !is_leader)) {
+		if (member && is_leader && !is_root)
+			pass_over(task);
+	} else if (member || is_root) {
 		admit(TS_THREAD_ADOPTED, task, is_leader ? NULL : member, !is_leader);
+		observed(task);
+	}
 	return 0;
 }

@@ -25,16 +25,32 @@ struct ts_state {
 	u32 measures_waits, takes_stacks, samples_a_counter;
 	u32 counter_count;
 	u32 wait_rows_freed;
-	u32 tracks_heap, padding;
+	u32 tracks_heap;
+	u32 is_root_refused; /* set by the programs */
 	u32 root_pid, collector_pid;
 	u32 census; /* the task iterator reports on members instead of adopting */
 	/* Set by the programs. */
 	u32 pid_level; /* of the collector's PID namespace */
 	u32 last_thread, last_image, last_slot, last_timer_row;
 	u32 last_wait_row, wait_rows_made;
+	u64 user_namespace; /* the collector's */
 	u64 threads_started, threads_ended;
 	u64 samples_seen, samples_lost, events_lost, threads_lost;
 	u64 timer_calls_lost, timer_calls_overflowed, markers_lost, samples_paused, waits_lost;
+	u64 threads_dropped;
+};
+
+/* The daemon's client. */
+struct ts_owner {
+	u64 capabilities;
+	u32 is_set, uid, gid, padding;
+};
+
+/* By process slot, in a recording that has an owner. */
+struct ts_process {
+	u64 closed_since; /* it is in an exec that may change its identity, or it is gone */
+	u32 is_gone;
+	u32 is_sealed; /* all its threads have no_new_privs, for good */
 };
 
 enum ts_sample_kind { TS_SAMPLE_RUNNING, TS_SAMPLE_PREEMPTED, TS_SAMPLE_WAIT_STACK };

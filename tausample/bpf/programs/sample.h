@@ -53,7 +53,7 @@ INLINE u64 sampled_context(struct task_struct *task, const struct member *member
 SECTION("perf_event") int ts_sample(struct sample_context *context)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	struct member *member = member_of(task);
+	struct member *member = observed(task);
 
 	if (!member)
 		return 0;

@@ -11,7 +11,7 @@ struct member {
 	u32 image; /* new at each fork and exec */
 	u32 inherited_image;
 	u32 open_row, kernel_row;
-	u32 is_held, ended;
+	u32 is_held, ended, is_barred;
 	u32 last_link;
 	u64 last_probed; /* the address that it handled */
 	u64 memory;	 /* its mm_struct; the task has another in the middle of an exec */

@@ -25,13 +25,6 @@
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
-struct signal_struct {
-	struct sigpending shared_pending;
-	int group_exit_code;
-	unsigned int flags;
-	void *oom_mm;
-};
-
 struct kernel_siginfo {
 	int si_signo;
 };
@@ -196,15 +189,17 @@ INLINE struct taken_signal *note_caught(struct taken_signal *taken, const struct
 INLINE const void *last_queued(const struct task_struct *task, int is_own)
 {
 	const void *own = task->pending.list.prev, *shared = task->signal->shared_pending.list.prev;
+	const char *last = is_own ? as_number(own) : as_number(shared);
 
-	return (is_own ? as_number(own) : as_number(shared)) + FIELD_OFFSET(struct sigqueue, info);
+	/* An empty list points to itself, and what follows it is no siginfo. */
+	return kernel_word(last) == (u64)last ? NULL : last + FIELD_OFFSET(struct sigqueue, info);
 }
 
 /* A thread takes a signal. Interrupts are off. */
 SECTION("tp_btf/signal_deliver") int ts_signal(u64 *arguments)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	const struct member *member = member_of(task);
+	const struct member *member = observed(task);
 	struct taken_signal *taken = element(&ts_signal_draft, 0);
 	struct signal_action action;
 

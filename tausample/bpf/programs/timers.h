@@ -3,6 +3,7 @@
 #pragma once
 
 #include "counters.h"
+#include "identity.h"
 
 MAP(ts_sites, ARRAY, u32, struct ts_site, 1, BPF_F_MMAPABLE);
 MAP(ts_timer_rows, ARRAY, u32, struct ts_timer_row, 1, BPF_F_MMAPABLE);
@@ -270,7 +271,7 @@ struct hit {
 /* Zero if it is not to be counted. */
 INLINE int take_hit(struct machine_registers *registers, struct hit *hit)
 {
-	struct member *member = member_of((void *)bpf_get_current_task());
+	struct member *member = observed(bpf_get_current_task_btf());
 	u64 cookie = bpf_get_attach_cookie(registers);
 	const struct ts_site *site = element(&ts_sites, cookie);
 	u32 link = cookie >> 32;

@@ -260,7 +260,7 @@ SECTION("tp_btf/sched_wakeup") int ts_wake(u64 *arguments)
 SECTION("tp_btf/sched_switch") int ts_switch(u64 *arguments)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	const struct member *leaving = member_of(task), *coming = member_of((void *)arguments[2]);
+	const struct member *leaving = observed(task), *coming = member_of((void *)arguments[2]);
 	struct ts_thread *thread = leaving ? thread_at(leaving->slot) : NULL;
 	struct ts_cpu *cpu = this_cpu();
 

@@ -114,6 +114,9 @@ INLINE u64 register_at(const struct machine_registers *registers, u32 index)
 {
 	u64 base = (u64)registers, value = 0;
 
+	/* The daemon's clients choose it, and past the registers lies the kernel's memory. */
+	if (index >= sizeof(*registers) / sizeof(value))
+		return 0;
 	/* The verifier allows no variable offset into the context; a copy is a plain number. */
 	bpf_probe_read_kernel(&base, sizeof(base), &base);
 	bpf_probe_read_kernel(&value, sizeof(value), (void *)(base + index * sizeof(value)));

@@ -1,0 +1,51 @@
+"""Numbers the kernel's stacks by their names. BPF's hash of one would give its addresses away."""
+
+import re
+
+import numpy as np
+
+from tausample.bpf.events import KernelFunction
+from tausample.bpf.kernel_symbols import KERNEL, KernelSymbols
+from tausample.tables import Array
+
+# The kernel's ways into a probe: the breakpoint, the step after it, and the fast path for nops;
+# and into a program on a tracepoint or software event.
+_PROBE_HANDLER = re.compile(
+    r"(asm_)?exc_(int3|debug)|noist_exc_debug|\w*uprobe_notify\w*|\w*sys_uprobe"
+    r"|bpf_trace_run\d+|trace_call_bpf\w*|perf_syscall_(enter|exit)|perf_trace_\w+|_*perf_sw_event"
+)
+_WITHHELD = KernelFunction("[kernel code]", KERNEL)
+IN_A_PROBE = 1  # the number of every stack that is the handling of a probe
+
+
+class KernelChains:
+    def __init__(self, symbols: KernelSymbols, shows_names: bool) -> None:
+        self._symbols, self._shows_names = symbols, shows_names
+        self._by_hash: dict[int, int] = {}
+        self._by_names: dict[tuple[KernelFunction, ...], int] = {}
+        self._new: dict[int, list[KernelFunction]] = {}
+
+    def learn(self, chain_hash: int, frames: list[int]) -> None:
+        # All but the first are return addresses, which can lie just past their function.
+        addresses = [frames[0], *(address - 1 for address in frames[1:])]
+        functions = tuple(map(self._symbols.function_at, addresses))
+        if any(_PROBE_HANDLER.fullmatch(function.name or "") for function in functions):
+            self._by_hash[chain_hash] = IN_A_PROBE
+            return
+        functions = functions if self._shows_names else (_WITHHELD,)
+        if functions not in self._by_names:
+            number = self._by_names[functions] = IN_A_PROBE + 1 + len(self._by_names)
+            self._new[number] = list(functions)
+        self._by_hash[chain_hash] = self._by_names[functions]
+
+    def number_of(self, chain_hash: int) -> int:
+        return self._by_hash.get(chain_hash, 0)
+
+    def numbers_of(self, hashes: Array) -> Array:
+        distinct, places = np.unique(hashes, return_inverse=True)
+        numbers: Array = np.array(list(map(self.number_of, distinct.tolist())), np.uint64)[places]
+        return numbers
+
+    def take_new(self) -> dict[int, list[KernelFunction]]:
+        new, self._new = self._new, {}
+        return new

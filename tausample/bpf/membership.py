@@ -1,0 +1,71 @@
+"""Follows the member processes in time order, and lets only their mappings through.
+
+The kernel reports the mappings of every process. For a recording with an owner, BPF's own table
+has the last word, because the events that tell of an exit or a new identity can be lost.
+"""
+
+from collections import Counter
+
+from tausample.bpf import events
+from tausample.bpf.slots import Slots
+
+# An exec maps a handful of files before BPF knows whether the program may be observed.
+_MOST_WITHHELD = 64
+
+_OfMappings = events.Mapped | events.MappingsDropped
+
+
+class Membership:
+    def __init__(self, slots: Slots, has_owner: bool) -> None:
+        self._slots, self._has_owner = slots, has_owner
+        self._pid_of_thread: dict[int, int] = {}
+        self._thread_counts: Counter[int] = Counter()
+        self._process_slots: dict[int, int] = {}
+        self._withheld: dict[int, list[_OfMappings]] = {}
+
+    def __len__(self) -> int:
+        return len(self._thread_counts)
+
+    def is_observed(self, pid: int) -> bool:
+        """Right now; only for a recording with an owner."""
+        slot = self._process_slots.get(pid)
+        return bool(slot and not self._slots.processes["is_gone"][slot])
+
+    def is_sealed(self, pid: int) -> bool:
+        """No exec can give it privilege."""
+        return bool(self._slots.processes["is_sealed"][self._process_slots.get(pid, 0)])
+
+    def follow(self, due: list[events.Event]) -> list[events.Event]:
+        earlier: list[events.Event] = [e for each in self._withheld.values() for e in each]
+        self._withheld = {}
+        return list(filter(self._passes, sorted(earlier + due, key=lambda event: event.time)))
+
+    def _may_show(self, event: _OfMappings) -> bool:
+        if not (slot := self._process_slots.get(event.pid)):
+            return False
+        if not 0 < int(self._slots.processes["closed_since"][slot]) <= event.time:
+            return True
+        withheld = self._withheld.setdefault(event.pid, [])
+        if len(withheld) < _MOST_WITHHELD:
+            withheld.append(event)
+        return False
+
+    def _passes(self, event: events.Event) -> bool:
+        if isinstance(event, _OfMappings):
+            return self._may_show(event) if self._has_owner else event.pid in self._thread_counts
+        if isinstance(event, events.ThreadStarted):
+            self._pid_of_thread[event.thread] = event.pid
+            self._thread_counts[event.pid] += 1
+            slot = self._slots.of_thread[event.thread][1]
+            if self._process_slots.get(event.pid) != slot:
+                self._withheld.pop(event.pid, None)
+            self._process_slots[event.pid] = slot
+        elif isinstance(event, events.ThreadStatus) and event.ended:
+            pid = self._pid_of_thread.pop(event.thread, 0)
+            self._thread_counts[pid] -= 1
+            if self._thread_counts[pid] <= 0:
+                del self._thread_counts[pid]
+                self._process_slots.pop(pid, None)
+                self._withheld.pop(pid, None)
+            self._slots.thread_ended(event.thread, pid not in self._thread_counts)
+        return True

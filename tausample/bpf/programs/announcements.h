@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: (GPL-2.0-only OR BSD-3-Clause) */
+/* Tells the collector of a member's start, exec and end. */
+#pragma once
+
+#include "shared.h"
+
+/* A task's id in the collector's PID namespace. */
+INLINE u32 visible_id(const struct task_struct *task, u32 level)
+{
+	const struct pid *pid = task->thread_pid;
+	u32 id = 0;
+
+	if (!pid || pid->level < level)
+		return 0;
+	u64 first = (u64)&pid->numbers[0].nr;
+
+	/* The verifier allows no variable offset from a typed pointer; a copy is a plain number. */
+	bpf_probe_read_kernel(&first, sizeof(first), &first);
+	bpf_probe_read_kernel(&id, sizeof(id), (void *)(first + level * KERNEL_SIZEOF(struct upid)));
+	return id;
+}
+
+static void announce(u32 kind, const struct task_struct *task, const struct member *member,
+		     u64 now)
+{
+	const struct ts_state *state = element(&ts_state, 0);
+
+	if (!state)
+		return;
+	struct ts_thread_event record = {
+		.event = {kind, member->id, now},
+		.pid = visible_id(task->group_leader, state->pid_level),
+		.tid = visible_id(task, state->pid_level),
+		.parent_pid = visible_id(task->real_parent->group_leader, state->pid_level),
+		.image = member->image,
+		.slot = member->slot,
+		.process_slot = member->process_slot,
+		.cpu_time = task->se.sum_exec_runtime,
+	};
+
+	struct ts_thread *thread = thread_at(member->slot);
+
+	if (thread)
+		bpf_probe_read_kernel(thread->cpus_allowed, sizeof(thread->cpus_allowed), &task->cpus_mask);
+	bpf_probe_read_kernel(record.name, sizeof(record.name), task->comm);
+	/* A new program's files must be opened while they are there, and an end may be the last. */
+	int is_urgent = kind == TS_EXECUTED || kind == TS_THREAD_ENDED;
+
+	if (bpf_ringbuf_output(&ts_events, &record, sizeof(record),
+			       is_urgent ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP))
+		COUNT(events_lost);
+}
