@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from support import PROGRAMS, ROOT, Profiler, cannot_run_here, tausample
 
+pytest_plugins = ["daemons"]
+
 
 def pytest_collection_modifyitems(items):
     """Together, so that the other worker waits once."""

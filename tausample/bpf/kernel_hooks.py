@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -54,10 +55,15 @@ class KernelHooks:
         """Adds to the choice's warnings."""
         if self._request.times_kernel:
             self._time_kernel()
+        # A program goes on a tracepoint only once, so each further field takes a copy.
+        copies, fields = [self._programs], Counter[int]()
         for number, each in enumerate(choice.tracepoints):
+            if fields[each.id] == len(copies):
+                copies.append(self._copy(["ts_tracepoint"]))
             attributes = Attributes(each.id, type=perf_events.TYPE_TRACEPOINT)
             cookie = number | each.field_offset << 16 | each.field_size << 32
-            self._link("ts_tracepoint", attributes, cookie)
+            self._link("ts_tracepoint", attributes, cookie, programs=copies[fields[each.id]])
+            fields[each.id] += 1
         refused = self._time_functions(choice.functions)
         if refused and len(refused) == len(choice.functions):
             if not has_kprobes():
@@ -87,13 +93,20 @@ class KernelHooks:
         )
 
     def _link(
-        self, program: str, attributes: Attributes, cookie: int, cpu: int | None = None
+        self,
+        program: str,
+        attributes: Attributes,
+        cookie: int,
+        cpu: int | None = None,
+        programs: libbpf.Object | None = None,
     ) -> None:
         """A tracepoint's or kprobe's program runs on every CPU, whichever its event is on."""
         event = attributes.open(-1, self._cpus[0] if cpu is None else cpu)
         try:
             self._fds.append(
-                syscalls.link_to_event(self._programs.program_fd(program), event, cookie)
+                syscalls.link_to_event(
+                    (programs or self._programs).program_fd(program), event, cookie
+                )
             )
         finally:
             os.close(event)
@@ -116,15 +129,19 @@ class KernelHooks:
         for program, config in zip(_KPROBES, (_RETURN_PROBE, 0), strict=True):
             self._link(program, Attributes(config, type=kind, probe_path=function.encode()), number)
 
-    def _fentry(self, function: str, number: int) -> None:
-        """Such a program is verified for one function, so each gets a copy of its own."""
+    def _copy(self, programs: Sequence[str], function: str | None = None) -> libbpf.Object:
         copy = libbpf.Object()
         self._objects.append(copy)
         copy.share_maps_of(self._programs)
-        copy.load_only(_FENTRIES)
-        for program in _FENTRIES:
-            copy.set_target(program, function)
+        copy.load_only(programs)
+        for program in programs if function else ():
+            copy.set_target(program, function or "")
         copy.load()
+        return copy
+
+    def _fentry(self, function: str, number: int) -> None:
+        """Such a program is verified for one function, so each gets a copy of its own."""
+        copy = self._copy(_FENTRIES, function)
         for program in _FENTRIES:
             copy.attach(program, number)
 

@@ -44,7 +44,7 @@ class Connection:
         if credentials(self.channel.connection)[1]:
             raise TausampleError(
                 f"What listens at {path} is not root's, and so no daemon.",
-                f"Check {daemon.SOCKET_VARIABLE}.",
+                f"Check {daemon.SOCKET_VARIABLE}, and start tausample outside any container.",
             )
         greeting: protocol.Greeting = self._reply(protocol.Greeting, _TO_BE_GREETED)
         if protocol.VERSION not in greeting.versions:
