@@ -5,6 +5,7 @@ import sys
 import tempfile
 
 from benchmarks import (
+    daemon,
     io_cost,
     kernel_cost,
     many_probes,
@@ -29,6 +30,7 @@ BENCHMARKS = {
     "memory-cost": memory_cost.measure,
     "openmp-cost": openmp_cost.measure,
     "start-up": start_up.measure,
+    "daemon": daemon.measure,
     "size-and-report": size_and_report.measure,
     "unwind-tables": unwind_tables.measure,
     "whole-stacks": whole_stacks.measure,

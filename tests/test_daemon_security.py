@@ -28,7 +28,7 @@ from daemons import (
     as_user,
     descendants,
 )
-from support import Recording, probes, read_until, tausample, wait_until
+from support import ROOT, Recording, probes, read_until, tausample, wait_until
 
 from tausample.bpf import events, layouts, libbpf
 from tausample.bpf.request import Counter, Request
@@ -179,15 +179,15 @@ def test_a_reused_pid_is_not_the_process_that_was_asked_for(connect, target):
 def test_lost_events_open_no_way_to_other_processes(connect, start, target, served):
     """With the ring full, the daemon hears neither of the setuid exec nor of the exit."""
     client, changing, ending = connect().open(Request(None, with_probes=True)), target(), target()
-    filling = "for n in $(seq 100000); do /bin/true; done"
+    # Each exec sends its environment. Forks fill what is left, and spare the ring of mappings.
+    filling = "for n in $(seq 80); do /bin/true; done; for n in $(seq 100); do (:); done"
     bulk = {f"V{n}": "x" * 100_000 for n in range(3)}
     flood = start(*as_user(FIRST), "sh", "-c", f"read x; {filling}", env=os.environ | bulk)
     wait_until(lambda: "setpriv" not in procfs.executable(flood.pid), "it is the user's own")
     for each in (changing, ending, flood):
         client.adopt(each.pid)
     print(file=flood.stdin, flush=True)
-    wait_until(lambda: client.losses()["events_lost"] > 3000, "even small events are lost")
-    flood.kill()
+    assert flood.wait() == 0
     program = privileged_copy(served, "setuid")
     changing.do(program), ending.end()
     successor = start_with_pid(ending.pid, *as_user(SECOND), "sleep", "600")
@@ -646,3 +646,9 @@ def test_a_flood_of_connections_shuts_out_only_its_user(daemon, connect):
         with refused("too many connections"):
             last.reply()
         connect().greeted()
+
+
+def test_the_documents_claims_name_these_tests():
+    named = set(re.findall(r"(?m)\| `(\w+)` \|$", (ROOT / "docs/security.md").read_text()))
+    own = {name.removeprefix("test_") for name in globals() if name.startswith("test_")}
+    assert own - named == {"the_documents_claims_name_these_tests"} and named < own

@@ -57,16 +57,13 @@ def test_interrupts_are_timed(bpf, kernel_work):
 
 def test_a_tracepoint_counts_in_context_and_leaves_the_mounts(bpf, kernel_work):
     mounts, name = Path("/proc/self/mountinfo").read_text(), "syscalls:sys_enter_write"
-    recording = bpf.run(kernel_work, "writes", 800, options=["--tracepoint", f"{name}:count"])
+    fields = ["--tracepoint", f"{name}:count", "--tracepoint", f"{name}:fd"]
+    recording = bpf.run(kernel_work, "writes", 800, options=fields)
     assert recording.calls()["writing", name] == 800
-    (event,) = recording.profile.events.query("node > 0").itertuples()
-    assert (event.name, event.count, event.min, event.max, event.mean) == (
-        f"{name}:count",
-        800,
-        1,
-        8,
-        4.5,
-    )
+    event, other = recording.profile.events.query("node > 0").sort_values("name").itertuples()
+    assert (event.name, event.count) == (f"{name}:count", 800)
+    assert (event.min, event.max, event.mean) == (1, 8, 4.5)
+    assert (other.name, other.count, other.min) == (f"{name}:fd", 800, other.max)
     assert Path("/proc/self/mountinfo").read_text() == mounts
 
 

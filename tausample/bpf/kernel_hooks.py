@@ -61,7 +61,9 @@ class KernelHooks:
             if fields[each.id] == len(copies):
                 copies.append(self._copy(["ts_tracepoint"]))
             attributes = Attributes(each.id, type=perf_events.TYPE_TRACEPOINT)
-            cookie = number | each.field_offset << 16 | each.field_size << 32
+            cookie = (
+                number | each.field_offset << 16 | each.field_size << 32 | fields[each.id] << 48
+            )
             self._link("ts_tracepoint", attributes, cookie, programs=copies[fields[each.id]])
             fields[each.id] += 1
         refused = self._time_functions(choice.functions)

@@ -21,13 +21,10 @@ class KernelEvents:
         self._by_name: dict[str, int] = {}
 
     def timer_id(self, timer: int, tree: TimerTree) -> int:
-        """0 for a second field of a tracepoint, whose hits are counted already."""
         if timer not in self._timers:
             kind, number = kernel_names.split_timer(timer)
             if kind == KernelClass.TRACEPOINT:
                 name = self._traced[number].name
-                if any(each.name == name for each in self._traced[:number]):
-                    return 0
             elif kind == KernelClass.FUNCTION:
                 name = self._functions[number]
             else:

@@ -13,13 +13,24 @@ SECONDS = 600
 SCRIPT = """
 export PATH=/usr/bin:/bin HOME=/run TMPDIR=/run BCC_KERNEL_SOURCE={headers} PYTHONPATH={root}
 record() {{ {tausample} run -F 100 -o "share/$@"; }}
-cp share/{{kernel,files,crashes}} .
+cp share/{{kernel,files,crashes,served}} .
 uname -r
 # Reading the C library's DWARF would take much of the time.
 [ ! -d /usr/lib/debug ] || mount -t tmpfs none /usr/lib/debug
-record everything --probe kernel:write_all --metrics page-faults --kprobe vfs_write \\
-    --tracepoint syscalls:sys_enter_write:count -- \\
-    sh -c './kernel writes 1000; ./kernel pages 2000; ./kernel phases'
+# The first is an ordinary user's, who gets the right to read the checkout and nothing else.
+printf 'kprobes = ["vfs_*"]\\ntracepoints = ["syscalls:*"]' >policy
+coproc {tausample} daemon --policy policy 2>&1
+read -u $COPROC
+install -m 4755 -o 60002 /usr/bin/id setuid
+chmod 777 .
+setpriv --reuid=60001 --regid=60001 --clear-groups \\
+    --inh-caps=+dac_read_search --ambient-caps=+dac_read_search \\
+    {tausample} run -F 100 -o everything --probe kernel:write_all --metrics page-faults \\
+    --kprobe vfs_write --tracepoint syscalls:sys_enter_write:count -- \\
+    sh -c './kernel writes 1000; ./kernel pages 2000; ./kernel phases
+    ./setuid; echo hide work | ./served'
+kill $COPROC_PID
+cp -r everything share
 mount -t cgroup2 none /sys/fs/cgroup
 echo +memory >/sys/fs/cgroup/cgroup.subtree_control
 mkdir /sys/fs/cgroup/small && echo 8M >/sys/fs/cgroup/small/memory.max
@@ -39,13 +50,13 @@ pytestmark = pytest.mark.timeout(2 * SECONDS)
 
 
 @pytest.fixture(scope="session")
-def shares(kernel_work, build, tau_flags, open_folder):
+def shares(kernel_work, served, build, tau_flags, open_folder):
     others = [build(source, *tau_flags["cflags"]) for source in ("files.c", "crashes.c")]
 
     def boot(version):
         folder, share = guest.prepare(KERNELS[version]), open_folder / version
         share.mkdir()
-        for program in (kernel_work, *others):
+        for program in (kernel_work, served.path, *others):
             shutil.copy(program, share)
         paths = {
             "headers": folder / "headers",
@@ -76,6 +87,12 @@ def test_samples_have_whole_stacks(recorded):
     assert recording.info["backend"] == "bpf" and recording.info["samples"]["lost"] == 0
     stacks = recording.through("compute")
     assert stacks.total() > 20 and all("main" in stack for stack in stacks)
+
+
+def test_the_daemon_drops_a_setuid_program_and_one_that_hides(recorded):
+    recording = recorded("everything")
+    assert recording.warning("setuid or unreadable: 2.") and not recording.through("in_kernel")
+    assert "/run/setuid" not in set(recording.profile.threads["executable"])
 
 
 def test_a_sleep_is_blocked_time_with_its_stack(recorded):

@@ -111,18 +111,22 @@ TIMED_FUNCTION(kprobe_end, "kprobe", leave)
 TIMED_FUNCTION(fentry, "fentry", enter)
 TIMED_FUNCTION(fentry_end, "fexit", leave)
 
-/* The cookie's 16-bit parts, from the lowest: the tracepoint's number; a field's offset and size. */
+/*
+ * The cookie's 16-bit parts, from the lowest: the tracepoint's number; a field's offset and size; and
+ * how many of its fields come earlier. Only the first counts the hit.
+ */
 SECTION("tracepoint") int ts_tracepoint(void *context)
 {
 	struct member *member = measured_member();
 
 	if (!member)
 		return 0;
-	u64 cookie = bpf_get_attach_cookie(context), size = cookie >> 32, record = (u64)context;
+	u64 cookie = bpf_get_attach_cookie(context), size = cookie >> 32 & 0xffff, record = (u64)context;
 	u32 timer = KERNEL_TIMER(TS_CLASS_TRACEPOINT, cookie);
 	struct moment now = read_clock(member);
 
-	count_kernel_call(member, timer, now);
+	if (!(cookie >> 48))
+		count_kernel_call(member, timer, now);
 	OPAQUE(size);
 	if (!size || size > sizeof(u64) || !now.counts)
 		return 0;
