@@ -453,6 +453,9 @@ def test_the_rate_is_limited_on_time_and_on_counters(daemon, connect, start):
     daemon.reload("max_rate = 100")
     with refused("up to 100 samples a second"):
         connect().open(Request(9_000_000))
+    connect().open(Request(15_000_000))
+    with refused("100 samples a second over all recordings"):
+        connect().open(Request(15_000_000))
     client = connect().open(Request(1, PAGE_FAULTS, (PAGE_FAULTS,)))
     start(*as_user(FIRST), "sh", "-c", "while :; do /bin/true; done")
     wait_until(lambda: client.losses().get("clock_throttled"), "its period is made longer")

@@ -78,11 +78,14 @@ class Account:
 
     def begin_recording(self, target: int, rate: int) -> None:
         most = self._policy.max_recordings
-        self.row["target"], self.row["rate"], self.row["started"] = target, rate, time.time()
+        self.row["target"], self.row["started"] = target, time.time()
         self._claim("is_recording", 1, most, f"{counted(most, 'recording')} at a time")
+        most = self._policy.max_rate
+        self._claim("rate", rate, most, f"{most:,} samples a second over all recordings")
 
     def end_recording(self) -> None:
-        self.row["is_recording"] = self.row["map_bytes"] = self.row["probes"] = 0
+        for column in ("is_recording", "rate", "map_bytes", "probes"):
+            self.row[column] = 0
 
     def reserve_memory(self, size: int) -> None:
         most = self._policy.max_map_megabytes

@@ -1,0 +1,46 @@
+"""Single events with their times, as `--trace` records them."""
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tausample.profile.measurements import Measurements
+from tausample.tables import Table
+
+
+class Transfer(enum.IntEnum):
+    SEND = 0
+    RECEIVE = 1
+    PUT = 2
+    GET = 3
+
+
+class Gauge(NamedTuple):
+    name: str
+    unit: str  # "bytes", or empty
+
+
+@dataclass(frozen=True)
+class Track:
+    """One thread's events, each table in time order. Times are nanoseconds, as in Measurements."""
+
+    # Columns start, end and node: timers of every kind, and waits, whose node is a leaf of the
+    # tree. They nest properly, and an outer one comes before an inner one that starts with it.
+    spans: Table
+    # Columns time, node and weight (the nanoseconds that it stands for).
+    samples: Table
+    # Columns time, kind (a Transfer), peer (a rank), bytes, tag and communicator; -1 if not known.
+    # Between two ranks, the nth send with a tag and communicator goes with the nth such receive.
+    messages: Table
+    # Columns time, gauge (in Timeline.gauges) and value. A process's are on its main thread's track.
+    gauges: Table
+
+
+@dataclass(frozen=True)
+class Timeline:
+    profile: Measurements  # the tree that nodes are in, and the threads
+    traced: list[int]  # the threads that have a track
+    gauges: list[Gauge]
+    started: float  # time 0, in seconds since the epoch
+    track: Callable[[int], Track]  # reads it anew, so that only one need be in memory
