@@ -14,6 +14,7 @@ MPI also needs OMPI_MCA_btl=self,vader,tcp and OMPI_MCA_btl_tcp_if_include=lo.
 
 import contextlib
 import os
+import random
 import shutil
 import signal
 import subprocess
@@ -36,6 +37,7 @@ SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1
 ReturnToService=2
+FirstJobId={first_job}
 MailProg=/bin/true
 StateSaveLocation={folder}/state
 SlurmctldPidFile={folder}/slurmctld.pid
@@ -48,11 +50,12 @@ PartitionName=all Nodes=ALL Default=YES
 
 class Slurm:
     """`settings` are more lines for slurm.conf. The nodes are node1, node2 and so on: each has
-    that host name, and all see the same files and processes."""
+    that host name, and all see the same files and, unless `are_apart`, the same processes."""
 
-    def __init__(self, *settings, nodes=1):
+    def __init__(self, *settings, nodes=1, are_apart=False):
         self.nodes = [f"node{number + 1}" for number in range(nodes)]
         self._settings = settings
+        self._namespaces = ["--uts", *("--pid", "--fork", "--mount-proc") * are_apart]
         self._daemons = []
         self._network = None
 
@@ -66,7 +69,8 @@ class Slurm:
             self._start("slurmctld", "slurmctld", "-D")
             wait_until(lambda: self._says("slurmctld", "Running as primary"), "slurmctld is up")
             for node in self.nodes:
-                named = ("unshare", "--uts", "sh", "-c", 'hostname "$0" && exec "$@"', node)
+                # The shell stays, to reap the steps.
+                named = ("unshare", *self._namespaces, "sh", "-c", 'hostname $0 && "$@"; :', node)
                 self._start(node, *named, "slurmd", "-D", "-N", node)
             wait_until(self._is_idle, "the nodes are up")
         except BaseException:
@@ -103,7 +107,9 @@ class Slurm:
             f"NodeName={node} NodeAddr=127.0.0.1 Port={6818 + number} CPUs=8"
             for number, node in enumerate(self.nodes)
         ]
-        lines = [*nodes, _SETTINGS.format(folder=self.folder), *self._settings, ""]
+        # Jobs are found by their numbers, so those of another Slurm on this machine must differ.
+        common = _SETTINGS.format(folder=self.folder, first_job=random.randrange(1, 60_000) * 1000)
+        lines = [*nodes, common, *self._settings, ""]
         (self.folder / "slurm.conf").write_text("\n".join(lines))
         # slurmd loads a cgroup plugin even if nothing uses it, and v2's would make cgroups at once.
         (self.folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
