@@ -4,7 +4,9 @@ import os
 import platform
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from tausample.bpf.events import Mapped
 from tausample.ranges import numbers_in
@@ -61,12 +63,76 @@ def run_queue_time(pid: int, tid: int) -> int | None:
 
 
 def is_blocked(tid: int) -> bool:
-    return _stat(f"/proc/{tid}/stat")[:1] not in ([], [b"R"], [b"Z"])
+    return state(tid) not in ("", "R", "Z")
+
+
+def state(tid: int) -> str:
+    """The letter that `ps` shows; none if the thread is gone."""
+    return b"".join(_stat(f"/proc/{tid}/stat")[:1]).decode()
+
+
+class Blocked(NamedTuple):
+    system_call: int  # negative outside one
+    sp: int
+    pc: int
+
+
+def blocked_at(tid: int) -> Blocked | None:
+    """None for a running thread, and without the right to trace it."""
+    words = read(f"/proc/{tid}/syscall").split()
+    return Blocked(int(words[0]), int(words[-2], 16), int(words[-1], 16)) if words[2:] else None
 
 
 def blocked_stack_pointer(tid: int) -> int | None:
-    words = read(f"/proc/{tid}/syscall").split()
-    return int(words[-2], 16) if len(words) > 2 else None
+    return place.sp if (place := blocked_at(tid)) else None
+
+
+def is_closed_to_us(tid: int) -> bool:
+    try:
+        os.close(os.open(f"/proc/{tid}/maps", os.O_RDONLY))
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
+
+
+def name(tid: int) -> str:
+    return decode(read(f"/proc/{tid}/comm").removesuffix(b"\n"))
+
+
+def parent(pid: int) -> int:
+    return int(b"".join(_stat(f"/proc/{pid}/stat")[1:2]) or 0)
+
+
+def ancestors(pid: int) -> list[int]:
+    found: list[int] = []
+    while (pid := parent(pid)) and pid not in found:
+        found.append(pid)
+    return found
+
+
+def pids() -> list[int]:
+    return _numbers_in("/proc")
+
+
+def tids(pid: int) -> list[int]:
+    """The main thread comes first."""
+    return sorted(_numbers_in(f"/proc/{pid}/task"), key=lambda tid: tid != pid)
+
+
+def live_thread(pid: int) -> int | None:
+    """One through which to read the process, whose main thread may have exited."""
+    return next(filter(is_running, tids(pid)), None)
+
+
+def arguments(tid: int) -> list[str]:
+    """Empty for a kernel thread, and in the middle of an exec."""
+    text = decode(read(f"/proc/{tid}/cmdline"))
+    return text.rstrip("\0").split("\0") if text else []
+
+
+def environment(tid: int) -> dict[str, str]:
+    entries = (entry.partition("=") for entry in decode(read(f"/proc/{tid}/environ")).split("\0"))
+    return {name: value for name, _, value in entries}
 
 
 def is_running(tid: int) -> bool:
@@ -95,26 +161,31 @@ def _numbers_in(folder: str) -> list[int]:
 
 def outer_tids(pid: int) -> dict[int, int]:
     """For a process in another PID namespace: our id for each thread, by its own."""
-    ids = (
-        fields(f"/proc/{tid}/status").get("NSpid", "") for tid in _numbers_in(f"/proc/{pid}/task")
-    )
+    ids = (fields(f"/proc/{tid}/status").get("NSpid", "") for tid in tids(pid))
     return {int(each.split()[-1]): int(each.split()[0]) for each in ids if each}
+
+
+def _listed_children(pid: int) -> list[int]:
+    lists = (read(f"/proc/{pid}/task/{tid}/children") for tid in tids(pid))
+    return sorted(int(child) for each in lists for child in each.split())
+
+
+def _children_finder() -> Callable[[int], list[int]]:
+    """Not every kernel lists them, and then every process has to be read."""
+    if os.path.exists("/proc/thread-self/children"):
+        return _listed_children
+    children = defaultdict(list)
+    for pid in pids():
+        children[parent(pid)].append(pid)
+    return lambda pid: children.pop(pid, [])
 
 
 def thread_tree(root: int) -> list[tuple[int, int, int]]:
     """The pid, tid and parent pid of each thread at or under a process, parents first."""
-    children = defaultdict(list)
-    for pid in _numbers_in("/proc"):
-        if (status := _stat(f"/proc/{pid}/stat")) and pid != os.getpid():
-            children[int(status[1])].append(pid)
-    processes = [(root, 0)]
+    children_of, processes = _children_finder(), [(root, 0)] * bool(root)
     for pid, _ in processes:
-        processes += [(child, pid) for child in children.pop(pid, ())]
-    return [
-        (pid, tid, parent)
-        for pid, parent in processes
-        for tid in sorted(_numbers_in(f"/proc/{pid}/task"), key=lambda tid: tid != pid)
-    ]
+        processes += [(child, pid) for child in children_of(pid) if child != os.getpid()]
+    return [(pid, tid, parent) for pid, parent in processes for tid in tids(pid)]
 
 
 def _cpu_list(text: bytes) -> set[int]:

@@ -1,0 +1,53 @@
+"""The options with which `record` and `stacks` name running processes."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tausample.cli.options import F, together
+
+if TYPE_CHECKING:
+    from tausample.sampler.groups import Group
+
+
+def _job_number(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    if not (text.isascii() and text.isdecimal() and len(text) <= 10 and int(text)):
+        raise click.BadParameter(
+            f"'{text}' is not a job's number. For a task of an array, `squeue -o '%i %A'` shows it."
+        )
+    return int(text)
+
+
+def target_options(function: F) -> F:
+    return together(
+        [
+            click.option(
+                "-p", "--pid", type=int, metavar="PID", help="A process and its descendants."
+            ),
+            click.option(
+                "--job",
+                callback=_job_number,
+                metavar="SLURM_JOB_ID",
+                help="All of a Slurm job on this node.",
+            ),
+            click.option(
+                "--cgroup",
+                type=click.Path(path_type=Path, readable=False),
+                metavar="PATH",
+                help="All of a cgroup and of those beneath it.",
+            ),
+        ]
+    )(function)
+
+
+def chosen_target(pid: int | None, job: int | None, cgroup: Path | None) -> "int | Group":
+    if [pid, job, cgroup].count(None) != 2:
+        raise click.UsageError("Give one of --pid, --job and --cgroup.")
+    from tausample.sampler import cgroups, jobs
+
+    if cgroup:
+        return cgroups.Cgroup(cgroup)
+    return jobs.SlurmJob(job) if job else pid or 0
