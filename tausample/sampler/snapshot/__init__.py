@@ -1,0 +1,1 @@
+"""Every thread's present stack, for `tausample stacks`."""
