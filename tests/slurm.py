@@ -22,7 +22,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support import cannot_run_here, wait_until
+from support import as_ordinary_user, cannot_run_here, wait_until
 
 _SETTINGS = """\
 ClusterName=test
@@ -46,6 +46,12 @@ SlurmdSpoolDir={folder}/%n
 TmpFS={folder}/%n.tmp
 PartitionName=all Nodes=ALL Default=YES
 """
+
+
+def as_job_owner():
+    """A prefix for srun: an ordinary user, unless their tasks could not read this checkout."""
+    prefix = as_ordinary_user()
+    return [] if any("dac_read_search" in word for word in prefix) else prefix
 
 
 class Slurm:

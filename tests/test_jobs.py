@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from slurm import Slurm
+from slurm import Slurm, as_job_owner
 from support import (
     NOBODY,
     ROOT,
@@ -148,6 +148,12 @@ def test_slurms_cgroups_tell_a_jobs_processes(layout, folder, cgroup, start, tas
     assert [each.pid for each in processes_in(f"job-{job}.tausample")] == [member.pid]
 
 
+def test_stacks_shows_a_cgroup(folder, cgroup, start, task):
+    member = start_in(start, cgroup / "inner", task, "never")
+    text = tausample("stacks", "--cgroup", cgroup).stdout
+    assert f"process {member.pid} (job_task" in text and "main (job_task.c:" in text
+
+
 def test_bad_targets_are_refused(folder, start, task):
     def refusal(*arguments, prefix=NO_SQUEUE):
         return tausample("record", *arguments, status=2, prefix=prefix).stderr
@@ -166,7 +172,7 @@ def test_bad_targets_are_refused(folder, start, task):
 
 
 @pytest.fixture(scope="module")
-def cluster(open_folder):
+def cluster():
     """Two nodes, with the recipe installed as docs/jobs.md says."""
     scripts = [
         f"{kind}={ROOT}/site/slurm/tausample-{kind.lower()}" for kind in ("Prolog", "Epilog")
@@ -176,7 +182,8 @@ def cluster(open_folder):
         command.write_text(f'#!/bin/sh\nPYTHONPATH={ROOT} exec {shlex.join(TAUSAMPLE)} "$@"\n')
         command.chmod(0o755)
         settings = f"TAUSAMPLE={command}\nSTATE={slurm.folder}/jobs\nPATIENCE=60\nFINISHING=60\n"
-        (slurm.folder / "tausample.conf").write_text(settings + "OPTIONS='-F 500'\n")
+        settings += f"OPTIONS='-F 500'\nTAUSAMPLE_SOCKET={slurm.folder}/no-daemon\n"
+        (slurm.folder / "tausample.conf").write_text(settings)
         yield slurm
 
 
@@ -187,13 +194,14 @@ def wait_until_idle(cluster):
 
 
 def test_the_nodes_of_a_job_make_one_recording(profiler, cluster, start, task):
-    user = profiler.prefix
+    user = profiler.prefix and as_job_owner()
     script = f"echo job $SLURM_JOB_ID; read _; srun -N2 -n2 {task} go; read _"
     job = start(*cluster.prefix, *user, "salloc", "-N2", "-n4", "sh", "-c", script)
     number = read_until(job.stdout, "job").split()[-1]
-    overlap = (*cluster.prefix, *user, "srun", "--overlap", f"--jobid={number}", "-N2", "-n4")
+    overlap = (*user, "srun", "--overlap", f"--jobid={number}")
     record = ("timeout", 100, *TAUSAMPLE, "record", "--job", number, "-o", "out")
-    recorder = start_recorder(start, *overlap, *record)
+    record += ("--backend", profiler.backend)
+    recorder = start_recorder(start, *cluster.prefix, *overlap, "-N2", "-n3", *record)
     read_until(recorder.stderr, "Ctrl-C stops")
     print(file=job.stdin, flush=True)
     wait_for_tasks("out", 2)
@@ -201,7 +209,7 @@ def test_the_nodes_of_a_job_make_one_recording(profiler, cluster, start, task):
     wait_until(
         lambda: cluster.run("squeue", "--noheader", "--steps").stdout.count("\n") < 2, "it ends"
     )
-    again = cluster.run(*overlap[len(cluster.prefix) :], *record, status=2)
+    again = cluster.run(*overlap, "-N1", "-n1", *record, status=2)
     assert "never overwritten" in again.stderr
     cluster.run("scancel", "--signal=TERM", f"{number}.0")
     recorder.wait()
@@ -234,8 +242,7 @@ def test_a_job_is_followed_from_step_to_step_until_it_is_gone(perf, start, task)
 
 
 def test_the_prolog_records_the_jobs_that_ask(cluster, folder, start, task):
-    user = as_ordinary_user()
-    if any("dac_read_search" in word for word in user):
+    if not (user := as_job_owner()):
         pytest.skip("other users cannot run this checkout")
     awkward = folder / "a $(touch made) 'b\" `touch made`;"
     awkward.mkdir()
@@ -253,7 +260,7 @@ def test_the_prolog_records_the_jobs_that_ask(cluster, folder, start, task):
     Path("go").touch()
     wait_until_idle(cluster)
     recording = Recording(path)
-    assert recording.info["hosts"] == cluster.nodes
+    assert recording.info["hosts"] == cluster.nodes and round(recording.info["frequency"]) == 500
     assert [file.status.ended for file in reader.read(path)] == ["stopped by SIGTERM"] * 2
     assert computing(recording, "rank") == {0, 1}
     assert {each.stat().st_uid for each in (path, *path.iterdir())} == {NOBODY}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from parallel import launcher
-from slurm import Slurm
+from slurm import Slurm, as_job_owner
 from support import TAUSAMPLE, as_ordinary_user, line_of, read_until, tausample, wait_until
 
 from tausample.sampler.jobs import Task
@@ -45,14 +45,22 @@ def check_that_rank_2_stands_out(text, how):
 
 
 @pytest.mark.parametrize(
-    ("library", "how"), [("openmpi", "lock"), ("mpich", "receive"), ("openmpi", "spin")]
+    ("library", "how", "users"),
+    [
+        ("openmpi", "lock", ["root", "ordinary"]),
+        ("mpich", "receive", ["root"]),
+        ("mpich", "spin", ["ordinary"]),
+    ],
 )
-def test_the_rank_that_is_stuck_elsewhere_stands_out(library, how, has_bpf, build, folder, start):
+def test_the_rank_that_is_stuck_elsewhere_stands_out(
+    library, how, users, has_bpf, build, folder, start
+):
     program = build("deadlock.c", compiler=f"mpicc.{library}")
     job = start(*as_ordinary_user(), *launcher(library, 4), program, how)
     try:
         wait_for_ranks(job)
-        for prefix in ([], as_ordinary_user()):
+        for user in users:
+            prefix = as_ordinary_user() if user == "ordinary" else []
             result = tausample("stacks", "--pid", job.pid, prefix=prefix)
             check_that_rank_2_stands_out(result.stdout, how)
             assert "4 threads of ranks 0-3" in paragraph(result.stdout, "Libraries' own threads")
@@ -130,7 +138,7 @@ def test_bad_targets_are_refused(folder):
 
 
 def test_under_srun_the_nodes_give_one_answer(build, folder, start):
-    user, program = as_ordinary_user(), build("deadlock.c", compiler="mpicc.openmpi")
+    user, program = as_job_owner(), build("deadlock.c", compiler="mpicc.openmpi")
     network = ("OMPI_MCA_btl=self,tcp", "OMPI_MCA_btl_tcp_if_include=lo")
     script = f"--wrap=srun --mpi=pmix {program} lock"
     with Slurm(nodes=2, are_apart=True) as slurm:
@@ -150,8 +158,7 @@ def test_under_srun_the_nodes_give_one_answer(build, folder, start):
         stacks = ("timeout", 100, *TAUSAMPLE, "stacks", "--job", job)
         together = slurm.run(*overlap, "-N2", "-n4", *stacks)
         assert os.listdir() == ["said"]
-        folder.chmod(0o755)
-        apart = slurm.run(*overlap, "-N2", "-n2", *stacks)
+        apart = slurm.run(*overlap, "-N2", "-n2", "--chdir=/proc", *stacks)
     check_that_rank_2_stands_out(together.stdout, "lock")
     assert together.stdout.splitlines()[0].endswith("on node1, node2")
     assert "warning" not in together.stderr

@@ -14,7 +14,7 @@ from tausample.sampler import procfs
 
 _IN_MODIFY, _IN_CREATE, _IN_DELETE = 0x2, 0x100, 0x200
 # inotify does not tell of a process that is born into a cgroup, so there is polling as well.
-_WATCHED_INTERVAL, POLLING_INTERVAL = 0.25, 0.02
+_WATCHED_INTERVAL, POLLING_INTERVAL = 0.25, 0.05
 
 
 class _Mount(NamedTuple):

@@ -18,7 +18,13 @@ _JOB_CGROUP = re.compile(
 )
 # For this long a new process may still be given the job's cgroup or environment.
 _SETTLING = 2.0
+_STARTING_INTERVAL = 0.015
 _FIRST_PATIENCE, _LAST_PATIENCE = 1.0, 30.0
+
+
+class _Unsettled(NamedTuple):
+    until: float
+    command: bytes | None  # when it was last examined
 
 
 class Task(NamedTuple):
@@ -57,19 +63,23 @@ class SlurmJob:
         self._watcher = cgroups.Watcher()
         self.wake_fd = self._watcher.fd
         self._cgroup: Path | None = None
-        self._first_seen: dict[int, float] = {}  # of every process on the node
-        self._unsettled: set[int] = set()
+        self._listed: set[int] = set()  # every process on the node
+        self._unsettled: dict[int, _Unsettled] = {}
         self._members: set[int] = set()
         self._daemons: set[int] = set()
-        self._last_pid = b""
+        self._last_pids: list[object] = [None]
+        self._found: set[int] = set()
         self._ask_at, self._patience = 0.0, _FIRST_PATIENCE
 
     @property
     def interval(self) -> float:
-        return self._watcher.interval if self._cgroup else cgroups.POLLING_INTERVAL
+        if self._cgroup:
+            return self._watcher.interval
+        is_step_starting = any(pid in self._unsettled for pid in self._daemons)
+        return _STARTING_INTERVAL if is_step_starting else cgroups.POLLING_INTERVAL
 
     def check(self) -> None:
-        if not (self.pids() or self._is_allocated_here()):
+        if not (self._is_running() or self._is_allocated_here()):
             raise TausampleError(
                 f"Job {self.number} is not running on this node.",
                 f"Run tausample on its nodes: srun --overlap --jobid {self.number} tausample ...",
@@ -81,17 +91,21 @@ class SlurmJob:
             self._search()
         in_cgroup = self._watcher.pids_under(self._cgroup)
         pids = in_cgroup if self._cgroup else self._members | self._daemons
-        if pids:
+        if pids != self._found:
+            self._found = pids
             self._ask_at, self._patience = 0.0, _FIRST_PATIENCE
         return pids
 
     def has_ended(self, waits: bool) -> bool:
         """Between two steps a node may have no sign of the job, and only Slurm knows."""
-        if waits or self.pids() or time.monotonic() < self._ask_at:
+        if waits or self._is_running() or time.monotonic() < self._ask_at:
             return False
         self._ask_at = time.monotonic() + self._patience
         self._patience = min(2 * self._patience, _LAST_PATIENCE)
         return not self._is_allocated_here()
+
+    def _is_running(self) -> bool:
+        return any(map(procfs.live_thread, self.pids()))
 
     def _is_allocated_here(self) -> bool:
         node = os.environ.get("SLURMD_NODENAME", "localhost")
@@ -104,23 +118,26 @@ class SlurmJob:
         return b"%d" % self.number in answer.split()
 
     def _search(self) -> None:
-        now, last_pid = time.monotonic(), b"".join(procfs.read("/proc/loadavg").split()[-1:])
-        # A pid is given out a moment before /proc lists it.
-        if last_pid != self._last_pid or self._unsettled or not last_pid:
+        now, last_pid = time.monotonic(), procfs.read("/proc/loadavg").split()[-1:]
+        # A pid is given out a moment before /proc lists it, so a change is worth two listings.
+        if any(last_pid != each for each in self._last_pids):
             present = set(procfs.pids()) - {os.getpid()}
-            self._unsettled = (self._unsettled & present) | (present - self._first_seen.keys())
-            self._first_seen = {pid: self._first_seen.get(pid, now) for pid in present}
-        self._last_pid = last_pid
-        self._members = set(filter(procfs.live_thread, self._members))
-        self._daemons = set(filter(procfs.live_thread, self._daemons))
-        for pid in sorted(self._unsettled | self._daemons):
-            self._examine(pid)
-        self._unsettled = {
-            pid
-            for pid in self._unsettled - self._members
-            if now - self._first_seen[pid] < _SETTLING
-            and time.time() - procfs.start_time(pid) < _SETTLING
-        }
+            for pid in present - self._listed:
+                age = time.time() - procfs.start_time(pid)
+                self._unsettled[pid] = _Unsettled(now + _SETTLING - age, None)
+            self._listed = present
+        self._last_pids = [self._last_pids[-1], last_pid]
+        self._members, self._daemons = (
+            {pid for pid in pids if os.path.exists(f"/proc/{pid}")}
+            for pids in (self._members, self._daemons)
+        )
+        for pid, (until, before) in sorted(self._unsettled.items()):
+            command = procfs.read(f"/proc/{pid}/cmdline")
+            if command != before or pid in self._daemons:
+                self._examine(pid)
+            self._unsettled[pid] = _Unsettled(until, command)
+            if now > until or pid in self._members:
+                del self._unsettled[pid]
 
     def _examine(self, pid: int) -> None:
         tid = procfs.live_thread(pid) or pid
@@ -136,12 +153,12 @@ class SlurmJob:
                 continue
             has_sluid = has_number and variables.get("SLURM_JOB_SLUID") == match["sluid"]
             if match["number"] == str(self.number) or (match["sluid"] and (is_daemon or has_sluid)):
-                self._cgroup = self._cgroup or cgroups.directory_of(match[0], controller)
+                directory = cgroups.directory_of(match[0], controller)
+                if directory and os.access(directory / "cgroup.procs", os.R_OK):
+                    self._cgroup = self._cgroup or directory
         parent = procfs.parent(pid)
+        is_script = "SLURM_SCRIPT_CONTEXT" in variables  # a prolog has the number too
         if is_daemon and parent not in self._daemons:
             self._daemons.add(pid)
-        # Prologs and epilogs have the number too.
-        elif parent in self._daemons | self._members or (
-            has_number and "SLURM_SCRIPT_CONTEXT" not in variables
-        ):
+        elif parent in self._daemons or parent in self._members or (has_number and not is_script):
             self._members.add(pid)
