@@ -183,6 +183,7 @@ def cluster():
         command.chmod(0o755)
         settings = f"TAUSAMPLE={command}\nSTATE={slurm.folder}/jobs\nPATIENCE=60\nFINISHING=60\n"
         settings += f"OPTIONS='-F 500'\nTAUSAMPLE_SOCKET={slurm.folder}/no-daemon\n"
+        settings += f"LOGGER='tee -a {slurm.folder}/messages'\n"
         (slurm.folder / "tausample.conf").write_text(settings)
         yield slurm
 
@@ -273,3 +274,5 @@ def test_the_prolog_writes_only_where_the_user_may_and_fails_no_job(comment, clu
     result = cluster.run(*as_ordinary_user(), "srun", f"--comment={comment}", "echo", "ran")
     wait_until_idle(cluster)
     assert result.stdout == "ran\n" and not list(folder.iterdir())
+    if comment == "tausample" and as_job_owner():
+        assert f"Cannot create {folder}/job-" in (cluster.folder / "messages").read_text()
