@@ -55,7 +55,8 @@ def check_that_rank_2_stands_out(text, how):
 def test_the_rank_that_is_stuck_elsewhere_stands_out(
     library, how, users, has_bpf, build, folder, start
 ):
-    program = build("deadlock.c", compiler=f"mpicc.{library}")
+    # Without optimisation, frames hang on a register that /proc does not show.
+    program = build("deadlock.c", *["-O0"] * (how == "lock"), compiler=f"mpicc.{library}")
     job = start(*as_ordinary_user(), *launcher(library, 4), program, how)
     try:
         wait_for_ranks(job)

@@ -123,7 +123,7 @@ class RemoteCore:
     def __init__(self, cpus: Sequence[int], request: Request, pid: int) -> None:
         line = self._line = _Line()
         try:
-            with _held(pid) as fds:
+            with _held(pid or os.getpid()) as fds:  # a job has no first process
                 message = protocol.Open(protocol.VERSION, list(cpus), request)
                 opened: protocol.Opened = line.connection.ask(message, protocol.Opened, fds)
             self._rings, self.slots_fd = map(os.dup, line.connection.channel.fds)

@@ -13,6 +13,7 @@ RANK_VARIABLES = (
     "ALPS_APP_PE",
     "SLURM_PROCID",
 )
+_JOB_AND_STEP = {"SLURM_JOB_ID", "SLURM_STEP_ID"}
 # Launchers also pass keys and tokens, so theirs are kept by name and not by prefix.
 _KEPT = re.compile(
     r"(OMP|GOMP|KMP|TAU)_\w+|PROFILEDIR|OMPI_COMM_WORLD_\w+|PMI_SIZE|PALS_(APID|LOCAL_RANKID)|ALPS_APP_ID"
@@ -31,6 +32,9 @@ def kept_environment(block: bytes, variables: list[str]) -> dict[str, str]:
 
 def find_rank(environment: dict[str, str], variables: list[str]) -> tuple[int, str] | None:
     for name in variables:
+        # A batch script, and all that it runs without srun, has a SLURM_PROCID but is no rank.
+        if name == "SLURM_PROCID" and environment.keys() & _JOB_AND_STEP == {"SLURM_JOB_ID"}:
+            continue
         if re.fullmatch(r"[0-9]{1,9}", value := environment.get(name, "").strip()):
             return int(value), name
     return None

@@ -114,7 +114,8 @@ def open_collector(
             ) from error
         collector.status.advice = advice
         collector.begin()
-        backend.adopt(pid)
+        if pid:
+            backend.adopt(pid)
         collector.take_batch()
         yield collector
 

@@ -326,6 +326,19 @@ static bool lacks_base(const struct ts_cursor *cursor, const struct ts_rule *rul
 	       !(cursor->known >> rule->cfa_register & 1);
 }
 
+/* The nearest row with nothing pushed yet: a call that fits the frame leads there. */
+static const struct ts_row *entry_row(const struct ts_region *region, const struct ts_row *row)
+{
+	for (; row > region->rows && row->rule && row[-1].rule; row--) {
+		const struct ts_rule *rule = &region->rules[row->rule];
+
+		if (rule->cfa_register == TS_SP && rule->cfa_offset == 8 &&
+		    rule->how[TS_FP_COLUMN] == TS_SAME)
+			break;
+	}
+	return row;
+}
+
 static int walk_from(struct ts_cursor cursor, u32 depth, bool on_trial)
 {
 	struct ts_walk *walk = state.walk;
@@ -350,7 +363,7 @@ static int walk_from(struct ts_cursor cursor, u32 depth, bool on_trial)
 
 		/* After a guess of BPF's, the register that a frame is based on may be unknown. */
 		if (!row || !row->rule || (!on_trial && lacks_base(&cursor, &region->rules[row->rule]))) {
-			u64 start = row ? region->table_base + row->address : region->start;
+			u64 start = row ? region->table_base + entry_row(region, row)->address : region->start;
 
 			return guess(&(struct unknown_frame){
 				&cursor, region, start > region->start ? start : region->start, depth});
