@@ -11,6 +11,7 @@ import click
 
 from tausample.cli.options import F, Number, together
 from tausample.errors import TausampleError
+from tausample.ranges import Ranges
 from tausample.sampler.options import (
     DEFAULT_FREQUENCY,
     GAUGES,
@@ -19,6 +20,15 @@ from tausample.sampler.options import (
     Throttle,
     counter_or_none,
 )
+
+
+def _cpu_list(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
+    try:
+        if text is not None:
+            Ranges(text)
+    except TausampleError as error:
+        raise click.BadParameter(str(error), context, option) from error
+    return text
 
 
 def recording_options(function: F) -> F:
@@ -130,6 +140,18 @@ def recording_options(function: F) -> F:
             ),
             click.option("--rank-env", metavar="VAR", help="The variable that holds the rank."),
             click.option(
+                "--collector-cpus",
+                callback=_cpu_list,
+                metavar="LIST",
+                help="Where the collector runs, as in 0,64.  [default: off the ranks' cores]",
+            ),
+            click.option(
+                "--spool",
+                type=click.Path(path_type=Path, readable=False),
+                metavar="DIR",
+                help="Write to this folder on each node, and copy to the recording at the end.",
+            ),
+            click.option(
                 "--backend",
                 type=click.Choice(["auto", "bpf", "perf"]),
                 default="auto",
@@ -228,6 +250,8 @@ def to_options(given: dict[str, Any], programs: Sequence[str]) -> Options:
         preloads=flag("preload", True),
         backend=given["backend"],
         rank_variable=given["rank_env"],
+        collector_cpus=given["collector_cpus"],
+        spool=given["spool"],
         warnings=(*tau.warnings, *(chosen.warnings if chosen else ())),
     )
     if options.by_call_site:

@@ -1,6 +1,7 @@
 """tausample run"""
 
 import dataclasses
+import os
 from pathlib import Path
 from typing import Any
 
@@ -40,11 +41,15 @@ def command(program: tuple[str, ...], wrappers: tuple[Path, ...], **given: Any) 
     \b
       tausample run -- ./app input
       tausample run --probe solve -- mpirun -np 4 ./app
+      srun tausample run -- ./app
     """
     from tausample.sampler import launch
+    from tausample.sampler.cluster import joining, steps
 
     if wrappers and not given["preload"]:
         raise click.UsageError("--wrappers are preloaded, which --no-preload forbids.")
     libraries = tuple(library for folder in wrappers for library in _wrappers_in(folder))
     options = dataclasses.replace(to_options(given, program), wrappers=libraries)
+    if step := steps.of_many_ranks(os.environ):
+        joining.run_rank(program, options, step, Console())
     return launch.run(program, options, Console())

@@ -1,10 +1,12 @@
 """Gives each process its rank and its number within the rank."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from tausample.recording.reader import CollectorFile
+from tausample.recording.schema import Header
 
 
 class Place(NamedTuple):
@@ -13,10 +15,31 @@ class Place(NamedTuple):
     is_launcher: bool
 
 
+def clock_lead(header: Header, reference: Header) -> float:
+    """In seconds. Clocks that cannot be told apart are likely closer than they can be measured."""
+    if header.host == reference.host or None in (header.clock_offset, reference.clock_offset):
+        return 0
+    lead = (header.clock_offset or 0) - (reference.clock_offset or 0)
+    uncertainty = (header.clock_uncertainty or 0) + (reference.clock_uncertainty or 0)
+    if header.ntp_error is not None and reference.ntp_error is not None:
+        is_explained = abs(lead) <= uncertainty + header.ntp_error + reference.ntp_error
+        if is_explained and header.ntp_error + reference.ntp_error < uncertainty:
+            return 0
+    return lead if abs(lead) > uncertainty else 0
+
+
 def start_offsets(files: Sequence[CollectorFile]) -> list[int]:
-    """How long after the first collector each began, in nanoseconds."""
-    first = min((file.header.started for file in files if file.header), default=0)
-    return [round((file.header.started - first) * 1e9) if file.header else 0 for file in files]
+    """How long after the first collector each began, in nanoseconds, on one clock."""
+    headers = [file.header for file in files if file.header]
+    if not headers:
+        return [0] * len(files)
+    reference = min(headers, key=lambda each: (each.clock_uncertainty or math.inf, each.host))
+    starts = [
+        file.header.started - clock_lead(file.header, reference) if file.header else None
+        for file in files
+    ]
+    first = min(start for start in starts if start is not None)
+    return [0 if start is None else round((start - first) * 1e9) for start in starts]
 
 
 def _deciding_variable(files: Sequence[CollectorFile]) -> str | None:
@@ -39,8 +62,12 @@ def number_processes(files: Sequence[CollectorFile]) -> tuple[dict[tuple[int, in
     )
     places: dict[tuple[int, int], Place] = {}
     in_rank: Counter[int] = Counter()
+    joined = {index for index, file in enumerate(files) if file.header and file.header.joined}
     for _, index, process_id in in_order:
         process = files[index].processes[process_id]
+        # In a batch script, srun itself has the script's SLURM_PROCID.
+        if variable == "SLURM_PROCID" and joined and index not in joined:
+            continue
         if variable and process.rank_variable == variable and process.rank is not None:
             places[index, process_id] = Place(process.rank, in_rank[process.rank], False)
             in_rank[process.rank] += 1

@@ -117,6 +117,11 @@ class Header:
     sample_source: str | None = None  # a counter, if `period` is in its events and not in time
     measures_waits: bool = False
     cores: list[int] = field(default_factory=list)  # for each CPU, the first one of its core
+    joined: bool = False  # the launcher started this collector, by way of the node's first rank
+    # In seconds: how far this clock is ahead of the file system's, give or take the second.
+    clock_offset: float | None = None
+    clock_uncertainty: float | None = None
+    ntp_error: float | None = None  # the most that it is off true time, if it is kept in step
 
 
 @dataclass

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /* Talks to the collector. Its sockets are abstract, because mpirun closes inherited descriptors. */
 #include "runtime.h"
+#include "remote.h"
 
 #include <errno.h>
 #include <linux/futex.h>
@@ -10,7 +11,6 @@
 #include <sys/time.h>
 #include <sys/un.h>
 
-#define VARIABLE "TAUSAMPLE_COLLECTOR="
 /* The number changes with arena.h, so that another release's runtime finds no collector. */
 #define ARENA_SOCKET "-timers-1"
 #define WAIT_SECONDS 10
@@ -66,8 +66,8 @@ static void find_collector(char **variables)
 	if (!variables || LOAD(has_looked))
 		return;
 	while (*variables && !name)
-		name = after_prefix(*variables++, VARIABLE);
-	for (size_t at = 0; name && name[at] && at + 1 < sizeof(collector); at++)
+		name = after_prefix(*variables++, COLLECTOR_VARIABLE);
+	for (size_t at = 0; name && name[at] && name[at] != ',' && at + 1 < sizeof(collector); at++)
 		collector[at] = name[at];
 	STORE(has_looked, true);
 }
@@ -218,6 +218,10 @@ __attribute__((constructor)) static void start(int argc, char **argv, char **var
 		variables = environ;
 	else if (!__register_atfork)
 		return;
+#ifndef LINKED_IN
+	else /* so this is no dlopen, and none of the program has run */
+		follow_launcher(argc, argv, variables);
+#endif
 	find_collector(variables);
 	count_start_up_objects();
 #ifndef LINKED_IN

@@ -1,6 +1,8 @@
 """Turns a backend's batches into a recording's slices."""
 
+import contextlib
 import os
+import signal
 import socket
 import time
 from collections import Counter
@@ -15,11 +17,13 @@ from tausample.printable import listed
 from tausample.recording import schema
 from tausample.recording.writer import SHORTEST_SLICE, Writer
 from tausample.runtime.ticks import Ticks
-from tausample.sampler import libraries, output, procfs, ranks, tau_settings
+from tausample.sampler import clocks, libraries, output, procfs, ranks, tau_settings
 from tausample.sampler.address_space import AddressSpace
+from tausample.sampler.affinity import Affinity
 from tausample.sampler.backend import Backend
 from tausample.sampler.call_reports import CallReports
 from tausample.sampler.choosing import Chooser
+from tausample.sampler.deadline import Deadline
 from tausample.sampler.deaths import Deaths
 from tausample.sampler.gauges import Gauges
 from tausample.sampler.in_process import InProcess, Services
@@ -37,6 +41,7 @@ from tausample.sampler.probes import Probes
 from tausample.sampler.processes import Process, Processes
 from tausample.sampler.runtime_timers import RuntimeTimers
 from tausample.sampler.samples import Samples
+from tausample.sampler.spool import Spool
 from tausample.sampler.stacks import Stacks
 from tausample.sampler.timer_tree import TimerTree
 from tausample.sampler.unwinding import Unwinding
@@ -47,10 +52,14 @@ from tausample.tables import Array
 LONGEST_SLICE = 1_000_000_000
 NAMING_INTERVAL = 180_000_000_000
 _MAX_NOTES = 100
+_NO_TIME_FOR_NAMES = (
+    "After SIGTERM there was no time to store all names. Reports find the rest while the binaries "
+    "are there, and `tausample symbolize` stores them."
+)
 
 
 class Collector:
-    """`command` is empty when attaching to `pid`."""
+    """`command` is empty when attaching to `pid`. With `joined`, ranks come to it one by one."""
 
     def __init__(
         self,
@@ -61,6 +70,7 @@ class Collector:
         command: Sequence[str],
         pid: int,
         show_progress: Callable[[str, float], None],
+        joined: bool = False,
     ) -> None:
         self.backend, self._show_progress = backend, show_progress
         self.options, self._ticks = options, Ticks()
@@ -81,12 +91,16 @@ class Collector:
             [each.name for each in plan.metrics.counters],
             plan.metrics.sums,
             options.sample_source if plan.metrics.source else None,
-            *(options.measures_waits, procfs.cores()),
+            *(options.measures_waits, procfs.cores(), joined),
         )
+        clocks.describe(header, directory)
         path = directory / f"{output.safe_name(host)}-{pid}{schema.SUFFIX}"
-        self._writer = Writer(path, header, as_calling_user)
+        self._spool = Spool(options.spool, path, header) if options.spool else None
+        self._writer = Writer(self._spool.path if self._spool else path, header, as_calling_user)
+        self._affinity = None if options.collector_cpus else Affinity(header.cores)
+        self.deadline = Deadline()
         self.processes = Processes(self._writer, self.origin, variables)
-        self.processes.held_pid = pid if command else None
+        self.processes.held_pids = {pid} if command else set()
         stacks = Stacks(self._writer)
         self._unwinding = Unwinding(backend.unwind_maps)
         self._waits, counter_count = Waits(), len(plan.metrics.counters)
@@ -185,6 +199,8 @@ class Collector:
             case events.Signalled() if thread := processes.threads.get(event.thread):
                 if log := self.in_process.log_of(thread):
                     event.context = log.context_at(self._ticks.at(event.time))
+                if event.number == signal.SIGTERM:
+                    self.deadline.warn(ends_recording=False)
                 self._deaths.add(event)
             case events.Waited():
                 self._perf.file_waits(event, self._waits)
@@ -247,7 +263,7 @@ class Collector:
         if self.links:
             self.links.leave_changing_files()
             for process in processes.changed:
-                self.links.cover(process)
+                (self.links.uncover if process.has_left else self.links.cover)(process)
         self.in_process.make_room()
         for process in processes.ended:
             self._leave_program(process)
@@ -281,12 +297,34 @@ class Collector:
         self.status.timer_notes = self._tree.warnings() + self.in_process.warnings()
         self._writer.write_status(self.status)
         if now - self._named_at > NAMING_INTERVAL:
-            self._naming.start()
-            self._named_at = now
+            self.start_naming()
         self._naming.advance()
         if self.links and not is_last:
             self._probe_readings.throttle()
             self.links.renew_orphans()
+        if self._affinity:
+            self._affinity.avoid(self.processes.by_pid.values())
+        self.deadline.forget_if_survived()
+
+    def start_naming(self) -> None:
+        self._naming.start()
+        self._named_at = time.monotonic_ns()
+
+    def advance_naming(self) -> bool:
+        """Whether what was started is stored."""
+        self._naming.advance()
+        return not self._naming.is_busy
+
+    def copy_spool(self) -> None:
+        """In case we are killed. A failure shows at the last copy."""
+        if self._spool:
+            with contextlib.suppress(OSError):
+                self._spool.copy()
+
+    def empty_spool(self) -> None:
+        spool, self._spool = self._spool, None
+        if spool:
+            spool.deliver()
 
     def stop(self, why: str) -> None:
         """Saves everything but the names, and then lets go of the kernel."""
@@ -298,15 +336,14 @@ class Collector:
             self.links.uncover_all()
 
     def _note_unused_settings(self) -> None:
-        chosen, processes = self.options.select_file, self.processes
-        for text in chosen.on_unused_entries() if chosen else ():
-            self.note(text)
-        environments = (thread.process.record.environment for thread in processes.threads.values())
+        threads = self.processes.threads.values()
+        environments = (thread.process.record.environment for thread in threads)
         inner = {
             name
             for environment in environments
             for name, value in environment.items()
-            if tau_settings.is_setting(name) and value != os.environ.get(name)
+            if tau_settings.is_setting(name)
+            and value not in (os.environ.get(name), self.options.metadata.get(name))
         }
         if inner:
             self.note(
@@ -328,18 +365,30 @@ class Collector:
         if file := libraries.first_untimed(files, self._is_preloaded):
             self.note(f"The MPI or OpenSHMEM calls of {file.path} were not timed. {why}")
 
-    def finish(self) -> None:
+    def _note_what_matched_nothing(self) -> None:
+        for text in self.links.probes.warnings() if self.links else ():
+            self.note(text)
+        used = {thread.process.record.rank_variable for thread in self.processes.threads.values()}
+        if self.options.rank_variable and self.options.rank_variable not in used:
+            self.note(f"No process had a rank in {self.options.rank_variable}.")
+        chosen = self.options.select_file
+        for text in chosen.on_unused_entries() if chosen else ():
+            self.note(text)
+
+    def finish(self, saw_the_program: bool = True) -> None:
+        """A launcher's collector may have seen none of it."""
         try:
-            for text in self.links.probes.warnings() if self.links else ():
-                self.note(text)
-            used = {
-                thread.process.record.rank_variable for thread in self.processes.threads.values()
-            }
-            if self.options.rank_variable and self.options.rank_variable not in used:
-                self.note(f"No process had a rank in {self.options.rank_variable}.")
+            if saw_the_program:
+                self._note_what_matched_nothing()
             self._note_unused_settings()
             self._note_untimed_libraries()
             self._writer.write_status(self.status)
-            self._naming.finish(self._show_progress)
+            self.copy_spool()
+            if not self._naming.finish(
+                self._show_progress, lambda: self.deadline.is_past_for_naming
+            ):
+                self.note(_NO_TIME_FOR_NAMES)
+                self._writer.write_status(self.status)
         finally:
             self._writer.close()
+            self.empty_spool()

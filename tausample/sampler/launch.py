@@ -4,14 +4,11 @@ The collector is a process of its own. So whatever happens to it, this one is le
 signals and the exit status, and the terminal's Ctrl-C and Ctrl-Z reach only the program's group.
 """
 
-import contextlib
 import errno
 import os
-import shutil
 import signal
 import socket
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -19,31 +16,25 @@ from typing import NoReturn
 from tausample import runtime
 from tausample.errors import TausampleError
 from tausample.sampler import output
+from tausample.sampler.cluster import invitation
+from tausample.sampler.cluster.roll import Roll
 from tausample.sampler.options import Messages, Options
-from tausample.sampler.user import as_calling_user, calling_user
-
-OWN_FAILURE, CANNOT_EXECUTE, NOT_FOUND = 125, 126, 127
-# The rest are faults of our own, or the terminal's business with this process.
-_FORWARDED = {
-    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGTSTP),
-    *(signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGVTALRM, signal.SIGPROF),
-    *(signal.SIGXCPU, signal.SIGURG, signal.SIGPWR, signal.SIGIO, signal.SIGWINCH),
-    *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
-}
-
-
-class LaunchError(TausampleError):
-    def __init__(self, program: str, code: int) -> None:
-        if code == errno.ENOENT and not os.path.exists(program):
-            cause, cure = "command not found", "Check its spelling and PATH."
-        elif code == errno.ENOENT and "/" not in program:
-            cause, cure = "command not found", f"For the one in this directory, write ./{program}."
-        elif code == errno.ENOENT:
-            cause, cure = "its interpreter is missing", "Check its #! line or its loader."
-        else:
-            cause, cure = os.strerror(code), "Give an executable file (chmod +x)."
-        super().__init__(f"Cannot run {program}: {cause}.", cure)
-        self.status = NOT_FOUND if code == errno.ENOENT else CANNOT_EXECUTE
+from tausample.sampler.program import (
+    CANNOT_EXECUTE,
+    FORWARDED,
+    NOT_FOUND,
+    OWN_FAILURE,
+    LaunchError,
+    RuntimeSockets,
+    execute,
+    find,
+    leave_the_programs_signals,
+    original_environment,
+    preloadable,
+    undo_pythons_signal_settings,
+    wait,
+)
+from tausample.sampler.user import calling_user
 
 
 @dataclass(frozen=True)
@@ -55,8 +46,8 @@ class HeldProgram:
     path: str
     gate: socket.socket  # send a byte to start it; it answers with an errno, or closes
     ended_fd: int  # gives the exit status; closes with none if the supervisor is killed
-    report_in: socket.socket
-    arena_requests: socket.socket
+    sockets: RuntimeSockets
+    address: runtime.Address
 
     def release(self) -> None:
         try:
@@ -68,41 +59,6 @@ class HeldProgram:
             raise LaunchError(self.command[0], code[0])
 
 
-def _find(program: str) -> str:
-    with as_calling_user():
-        folders = [""] if "/" in program else os.get_exec_path()
-        found = [
-            path for f in folders if program and os.path.exists(path := os.path.join(f, program))
-        ]
-        for path in found:
-            if os.path.isfile(path) and os.stat(path).st_mode & 0o111:
-                return path
-    code = errno.ENOENT if not found else errno.EISDIR if os.path.isdir(found[0]) else errno.EACCES
-    raise LaunchError(program, code)
-
-
-def _original_environment() -> dict[bytes, bytes]:
-    """Python adds LC_CTYPE to its own under the C locale."""
-    try:
-        entries = Path("/proc/self/environ").read_bytes().split(b"\0")
-    except OSError:
-        return dict(os.environb)
-    return {name: value for name, _, value in (e.partition(b"=") for e in entries) if name}
-
-
-@contextlib.contextmanager
-def _preloadable(libraries: list[Path]) -> Iterator[list[Path]]:
-    """LD_PRELOAD cannot quote a path, and under sudo the user may not be able to read ours."""
-    with as_calling_user():
-        is_readable = all(map(os.path.exists, libraries))
-    if is_readable and not set("".join(map(str, libraries))) & set(" :$"):
-        yield libraries
-        return
-    with tempfile.TemporaryDirectory(prefix="tausample-", dir="/tmp") as folder:
-        os.chmod(folder, 0o755)
-        yield [Path(shutil.copy(library, folder)) for library in libraries]
-
-
 def _exec_when_released(
     gate: socket.socket, path: str, command: Sequence[str], environment: dict[bytes, bytes]
 ) -> NoReturn:
@@ -112,12 +68,7 @@ def _exec_when_released(
             user.become()
             environment |= user.variables
         if gate.recv(1):
-            try:
-                os.execve(path, list(command), environment)
-            except OSError as error:
-                if error.errno != errno.ENOEXEC or b"\0" in Path(path).read_bytes()[:256]:
-                    raise
-                os.execve("/bin/sh", ["sh", path, *command[1:]], environment)  # as a shell does
+            execute(path, command, environment)
     except OSError as error:
         gate.send(bytes([error.errno or errno.EIO]))
         status = NOT_FOUND if error.errno == errno.ENOENT else CANNOT_EXECUTE
@@ -125,22 +76,16 @@ def _exec_when_released(
         os._exit(status)
 
 
-def _undo_pythons_signal_settings() -> None:
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
-
-
 def _collect(program: HeldProgram, options: Options, directory: Path, say: Messages) -> NoReturn:
     status = 1
     try:
-        os.setsid()
+        leave_the_programs_signals()
         from tausample.sampler import session
 
         session.record_launched(program, options, directory, say)
         status = 0
     except TausampleError as error:  # only raised before any of the program's code has run
+        Roll(directory).remove()
         output.discard(directory)
         say.failure(error)
         status = getattr(error, "status", OWN_FAILURE)
@@ -148,29 +93,6 @@ def _collect(program: HeldProgram, options: Options, directory: Path, say: Messa
         say.failure(error)
     finally:
         os._exit(status)
-
-
-def _stop_until_continued() -> None:
-    signal.raise_signal(signal.SIGTSTP)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTSTP])
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTSTP])
-
-
-def _wait(pid: int, should_forward: Callable[[signal.struct_siginfo], bool]) -> int:
-    """Passes signals on to a child until it ends. Returns its status as a shell would."""
-    while True:
-        ended, status = os.waitpid(pid, os.WNOHANG)
-        if ended:
-            code = os.waitstatus_to_exitcode(status)
-            return code if code >= 0 else 128 - code
-        received = signal.sigwaitinfo(_FORWARDED | {signal.SIGCHLD})
-        is_forwarded = received.si_signo != signal.SIGCHLD and should_forward(received)
-        if is_forwarded:
-            os.kill(pid, received.si_signo)
-        if received.si_signo == signal.SIGTSTP:
-            _stop_until_continued()
-            if is_forwarded:
-                os.kill(pid, signal.SIGCONT)
 
 
 def _let_go_of_standard_streams() -> None:
@@ -188,34 +110,22 @@ def _is_inherited(fd: int) -> bool:
         return False
 
 
-def _listen(name: str) -> socket.socket:
-    listener = socket.socket(socket.AF_UNIX)
-    listener.bind("\0" + name)
-    listener.listen(4096)
-    return listener
-
-
 def run(command: Sequence[str], options: Options, say: Messages) -> int:
     """Returns the program's exit status."""
-    path = _find(command[0])
-    with contextlib.ExitStack() as cleanup:
-        name = f"tausample-{os.urandom(12).hex()}"
-        wanted = [
-            runtime.LIBRARY,
-            *options.wrappers,
-            *[runtime.MEMORY_LIBRARY] * options.tracks_memory,
-        ]
-        libraries = cleanup.enter_context(_preloadable(wanted if options.preloads else []))
-        environment = runtime.program_environment(_original_environment(), libraries, name)
-        report_in, arena_requests = _listen(name), _listen(name + runtime.ARENA_SOCKET)
+    path = find(command[0])
+    with preloadable(options) as libraries:
+        sockets = RuntimeSockets()
         directory = output.create(options.output, command[0])
+        address, for_launchers = invitation.write(directory, sockets.name, command, options)
+        environment = runtime.program_environment(original_environment(), libraries, address)
+        environment |= for_launchers
         gate, childs_gate = socket.socketpair()
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED | {signal.SIGCHLD})
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED | {signal.SIGCHLD})
         on_child_exit = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
 
         if not (pid := os.fork()):
             gate.close()
-            _undo_pythons_signal_settings()
+            undo_pythons_signal_settings()
             signal.signal(signal.SIGCHLD, on_child_exit)
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             _exec_when_released(childs_gate, path, command, environment)
@@ -224,14 +134,19 @@ def run(command: Sequence[str], options: Options, say: Messages) -> int:
         ended_fd, tell_end = os.pipe()
         if not (collector := os.fork()):
             os.close(tell_end)
-            signal.pthread_sigmask(signal.SIG_SETMASK, [])
-            program = HeldProgram(pid, command, path, gate, ended_fd, report_in, arena_requests)
+            program = HeldProgram(pid, command, path, gate, ended_fd, sockets, address)
             _collect(program, options, directory, say)
         # With the collector gone, nobody must be left waiting on these.
         gate.close()
-        arena_requests.close()
-        report_in.close()
-        return _supervise(pid, collector, tell_end, say)
+        sockets.close()
+        try:
+            return _supervise(pid, collector, tell_end, say)
+        finally:
+            Roll(directory).remove()  # if the collector was killed
+
+
+def _as_in_a_shell(code: int) -> int:
+    return code if code >= 0 else 128 - code
 
 
 def _supervise(pid: int, collector: int, tell_end: int, say: Messages) -> int:
@@ -243,14 +158,16 @@ def _supervise(pid: int, collector: int, tell_end: int, say: Messages) -> int:
             typed.add(received.si_signo)
         return received.si_code <= 0 and received.si_pid != pid
 
-    status = _wait(pid, is_for_the_program)
+    status = _as_in_a_shell(wait(pid, is_for_the_program, collector))
     os.write(tell_end, bytes([status]))
     # What was meant for the program must not cut the recording's last step short.
-    while received := signal.sigtimedwait(_FORWARDED, 0):
+    while received := signal.sigtimedwait(FORWARDED - {signal.SIGTERM}, 0):
         is_for_the_program(received)
-    collector_status = _wait(
-        collector, lambda received: received.si_code > 0 and received.si_signo == signal.SIGINT
-    )
+
+    def is_ctrl_c(received: signal.struct_siginfo) -> bool:
+        return received.si_code > 0 and received.si_signo == signal.SIGINT
+
+    collector_status = _as_in_a_shell(wait(collector, is_ctrl_c, collector))
     if collector_status in (OWN_FAILURE, CANNOT_EXECUTE, NOT_FOUND):
         return collector_status
     if collector_status > 128:

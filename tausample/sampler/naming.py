@@ -11,6 +11,10 @@ from tausample.symbolize.batch import Batch, Request, Result
 _OVERWRITTEN = "it was overwritten during the recording, so its addresses have no names"
 
 
+class _OutOfTimeError(Exception):
+    pass
+
+
 class Naming:
     def __init__(self, stacks: Stacks, writer: Writer) -> None:
         self._stacks, self._writer = stacks, writer
@@ -38,11 +42,35 @@ class Naming:
         if self._batch and self._batch.advance():
             self._store(self._batch.results)
 
-    def finish(self, show_progress: Callable[[str, float], None]) -> None:
+    @property
+    def is_busy(self) -> bool:
+        return self._batch is not None
+
+    def finish(
+        self, show_progress: Callable[[str, float], None], is_late: Callable[[], bool]
+    ) -> bool:
+        """False if it has left some for whoever reads the recording."""
+
+        def on_progress(step: str, seconds: float) -> None:
+            if is_late():
+                raise _OutOfTimeError
+            show_progress(step, seconds)
+
         while self._batch or self._stacks.unnamed:
             self.start()
-            if self._batch:
-                self._store(self._batch.finish(show_progress))
+            assert self._batch
+            try:
+                self._store(self._batch.finish(on_progress))
+            except _OutOfTimeError:
+                done = {result.module for result in self._batch.results}
+                self._frames = {
+                    file: frames
+                    for file, frames in self._frames.items()
+                    if file.module in done or not file.binary
+                }
+                self._store(self._batch.results)
+                return False
+        return True
 
     def _store(self, results: list[Result]) -> None:
         by_module = {result.module: result for result in results}

@@ -59,6 +59,8 @@ class Options:
     wrappers: tuple[Path, ...] = ()  # libraries that `tausample wrap` has made
     backend: str = "auto"
     rank_variable: str | None = None
+    collector_cpus: str | None = None  # as in 0-3,7
+    spool: Path | None = None
     presentation: dict[str, int | str | bool] = field(default_factory=dict)
     metadata: dict[str, str] = field(default_factory=dict)
     profile_directory: Path | None = None

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from tausample.errors import TausampleError
@@ -14,14 +15,15 @@ def safe_name(text: str) -> str:
     return re.sub(r"[^\w.+-]", "_", text[:64], flags=re.ASCII).lstrip(".-") or "program"
 
 
-def create(requested: Path | None, program: str) -> Path:
+def create(requested: Path | None, program: str, make: Callable[[Path], None] = Path.mkdir) -> Path:
+    """`make` raises FileExistsError for a name that is taken."""
     stem = safe_name(os.path.basename(program))
     numbered = (f"{stem}-{number}" for number in itertools.count(2))
     defaults = (Path(f"{name}.tausample") for name in itertools.chain([stem], numbered))
     for path in [requested] if requested else defaults:
         try:
             with as_calling_user():
-                path.mkdir()
+                make(path)
             return path
         except FileExistsError:
             continue

@@ -149,10 +149,14 @@ class PerfBackend:
     def configure_timers(self, begin: int, starts_paused: bool, by_call_site: bool) -> None:
         """The collector drops the samples from a pause, and the runtime does the rest."""
 
+    def _threads_under(self, pid: int) -> list[tuple[int, int, int]]:
+        """A held process is only its thread; reading all of /proc for each rank would be slow."""
+        return [(pid, pid, 0)] if self._request.holds_root else procfs.thread_tree(pid)
+
     def adopt(self, pid: int) -> None:
         """An event is inherited only by later threads, so list them until no new one shows."""
         tried: set[int] = set()
-        while new := [thread for thread in procfs.thread_tree(pid) if thread[1] not in tried]:
+        while new := [thread for thread in self._threads_under(pid) if thread[1] not in tried]:
             for process, tid, parent in new:
                 tried.add(tid)
                 self._take_in()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from tausample import runtime
 from tausample.bpf import events
 from tausample.ranges import as_ranges
 from tausample.recording import schema
@@ -20,6 +21,7 @@ class Process:
     live_threads: dict[int, int] = field(default_factory=dict)  # id to tid
     last_with_tid: dict[int, "Thread"] = field(default_factory=dict)  # ended ones too
     is_held: bool = False  # it is still our own Python, waiting to exec the program
+    has_left: bool = False  # for another collector of this job; here it counts as a launcher
 
 
 @dataclass
@@ -34,7 +36,8 @@ class Processes:
         self.files = Files()
         self.threads: dict[int, Thread] = {}
         self.by_pid: dict[int, Process] = {}
-        self.held_pid: int | None = None
+        self.held_pids: set[int] = set()
+        self.address = runtime.Address("")  # the collector's own
         # The collector empties these after each batch.
         self.changed: set[Process] = set()
         self.ended: list[Process] = []
@@ -72,8 +75,10 @@ class Processes:
                 parent.record.environment,
                 parent.record.executable,
             )
-        if event.pid == self.held_pid:
-            process.is_held, self.held_pid = True, None
+            process.has_left = parent.has_left
+        if event.pid in self.held_pids:
+            process.is_held = True
+            self.held_pids.remove(event.pid)
         elif parent and not event.existed:
             process.space = AddressSpace(parent.space.mappings)
         else:
@@ -93,8 +98,13 @@ class Processes:
         if arguments:
             record.command = decode(arguments).rstrip("\0").split("\0")
         record.environment = ranks.kept_environment(environment, self._rank_variables)
+        if address := runtime.Address.among(environment):
+            is_of_this_job = address.invitation and address.invitation == self.address.invitation
+            process.has_left = bool(is_of_this_job) and address.name != self.address.name
+        if process.has_left:
+            record.rank = record.rank_variable = None
         # A helper that a rank starts with a clean environment still belongs to that rank.
-        if found := ranks.find_rank(record.environment, self._rank_variables):
+        elif found := ranks.find_rank(record.environment, self._rank_variables):
             record.rank, record.rank_variable = found
         self._writer.define(record)
 

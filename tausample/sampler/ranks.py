@@ -16,7 +16,7 @@ RANK_VARIABLES = (
 # Launchers also pass keys and tokens, so theirs are kept by name and not by prefix.
 _KEPT = re.compile(
     r"(OMP|GOMP|KMP|TAU)_\w+|PROFILEDIR|OMPI_COMM_WORLD_\w+|PMI_SIZE|PALS_(APID|LOCAL_RANKID)|ALPS_APP_ID"
-    r"|SLURM_(JOB_ID|STEP_ID|NTASKS|LOCALID|NODEID|CPUS_PER_TASK)"
+    r"|SLURM_(JOB_ID|STEP_ID|NTASKS|STEP_NUM_TASKS|LOCALID|NODEID|CPUS_PER_TASK)"
 )
 
 

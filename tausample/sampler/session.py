@@ -15,13 +15,17 @@ from pathlib import Path
 from tausample.bpf.core import Core
 from tausample.errors import TausampleError
 from tausample.printable import counted
-from tausample.sampler import closed_world
+from tausample.sampler import affinity, closed_world
 from tausample.sampler.backend import open_backend
+from tausample.sampler.cluster.roll import Roll
 from tausample.sampler.collector import Collector
+from tausample.sampler.deadline import NOTICE, Deadline
+from tausample.sampler.files import MappedFile
 from tausample.sampler.launch import HeldProgram
 from tausample.sampler.options import Messages, Options
 from tausample.sampler.plan import Plan
 from tausample.sampler.processes import Process
+from tausample.sampler.program import RuntimeSockets
 from tausample.symbolize import x86_64
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -39,6 +43,7 @@ class Loop:
     def __init__(self, collector: Collector) -> None:
         self._collector = collector
         self._handlers: dict[int, Callable[[], str | None]] = {}
+        self._checks: list[Callable[[], str | None]] = []
         self._poller = select.poll()
         # Edge-triggered: a ring counts as readable whenever it holds anything.
         self._wake_ups = select.epoll()
@@ -48,6 +53,13 @@ class Loop:
     def watch(self, fd: int, handler: Callable[[], str | None]) -> None:
         self._handlers[fd] = handler
         self._poller.register(fd, select.POLLIN)
+
+    def forget(self, fd: int) -> None:
+        self._poller.unregister(fd)
+
+    def check(self, handler: Callable[[], str | None]) -> None:
+        """After each batch, and so at least once a slice."""
+        self._checks.append(handler)
 
     def run(self, deadline: int | None, until_empty: bool) -> str:
         collector, wake_fd, rested_at = self._collector, self._wake_ups.fileno(), 0
@@ -63,6 +75,11 @@ class Loop:
             for fd in ready:
                 if fd != wake_fd and (reason := self._handlers[fd]()):
                     return reason
+            for handler in self._checks:
+                if reason := handler():
+                    return reason
+            if collector.deadline.is_past_for_recording:
+                return "the program went on after SIGTERM"
             now = time.monotonic_ns()
             rested_at = now + _REST if wake_fd in ready else 0
             if deadline and now >= deadline:
@@ -77,13 +94,15 @@ class Loop:
 
 
 @contextlib.contextmanager
-def _stop_signals() -> Iterator[int]:
+def _stop_signals(deadline: Deadline) -> Iterator[int]:
     """Gives a descriptor that holds the numbers of the signals that ask us to stop."""
     readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(writable)
     for number in _STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # nohup
             signal.signal(number, lambda *_: None)
+    for number in (signal.SIGTERM, NOTICE):
+        signal.signal(number, lambda *_: deadline.warn())
     try:
         yield readable
     finally:
@@ -93,8 +112,15 @@ def _stop_signals() -> Iterator[int]:
 
 @contextlib.contextmanager
 def open_collector(
-    options: Options, directory: Path, command: Sequence[str], pid: int, say: Messages
+    options: Options,
+    directory: Path,
+    command: Sequence[str],
+    pid: int,
+    say: Messages,
+    joined: bool = False,
 ) -> Iterator[Collector]:
+    if options.collector_cpus:
+        affinity.confine(options.collector_cpus)
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     signal.signal(signal.SIGIO, lambda *_: None)  # for leases; it only has to wake the loop
@@ -106,16 +132,22 @@ def open_collector(
         if isinstance(backend, Core):
             plan.complete(backend)
         try:
-            collector = Collector(backend, options, plan, directory, command, pid, say.progress)
+            collector = Collector(
+                backend, options, plan, directory, command, pid, say.progress, joined
+            )
         except OSError as error:
             raise TausampleError(
                 f"Cannot write to {directory}: {error.strerror}.", "Give -o another place."
             ) from error
         collector.status.advice = advice
-        collector.begin()
-        backend.adopt(pid)
-        collector.take_batch()
-        yield collector
+        try:
+            collector.begin()
+            backend.adopt(pid)
+            collector.take_batch()
+            yield collector
+        finally:
+            with contextlib.suppress(TausampleError):  # the stub says where the file is
+                collector.empty_spool()
 
 
 def _reason_to_stop(received: signal.Signals) -> str | None:
@@ -129,15 +161,27 @@ def record(
     until_empty: bool,
     on_ready: Callable[[], None] = lambda: None,
 ) -> None:
-    with contextlib.closing(loop), _stop_signals() as signals:
+    with contextlib.closing(loop), _stop_signals(collector.deadline) as signals:
         loop.watch(signals, lambda: _reason_to_stop(signal.Signals(os.read(signals, 1)[0])))
         on_ready()
         collector.stop(loop.run(deadline, until_empty))
 
 
+def _finish_job(collector: Collector, directory: Path, say: Messages) -> None:
+    """Waits for the collectors that the launcher has started, if any."""
+    roll = Roll(directory)
+    threads = collector.processes.threads.values()
+    has_ranks = any(
+        each.process.record.rank_variable not in (None, "SLURM_PROCID") for each in threads
+    )
+    collector.finish(saw_the_program=has_ranks or not roll.entries())
+    roll.wait_for_all(say.progress, lambda: collector.deadline.is_past_for_waiting)
+    roll.remove()
+
+
 def finish(collector: Collector, directory: Path, say: Messages) -> None:
     try:
-        collector.finish()
+        _finish_job(collector, directory, say)
     except KeyboardInterrupt:
         say.say(f"interrupted; {directory} is whole, and `tausample symbolize` can add its names.")
     else:
@@ -175,15 +219,40 @@ def _hand_out_arena(listener: socket.socket, collector: Collector) -> None:
             collector.in_process.serve(connection, process)
 
 
-def _probe_before_start(program: HeldProgram, collector: Collector, loop: Loop) -> None:
-    links, listener = collector.links, program.report_in
-    if links is None:
-        listener.close()  # with nobody listening, a new process does not wait
-        return
-    probes, first = links.probes, collector.processes.by_pid[program.pid]
-    # A static program cannot report in, but a probe made now survives its exec.
-    executable = collector.processes.files.at_path(program.path)
-    links.cover(first, [executable] if executable else [])
+def serve_runtime(
+    sockets: RuntimeSockets,
+    collector: Collector,
+    loop: Loop,
+    check: Callable[[Process], None] = lambda _: None,
+) -> None:
+    report_in, arena_requests = sockets.report_in, sockets.arena_requests
+    loop.watch(arena_requests.fileno(), lambda: _hand_out_arena(arena_requests, collector))
+    if collector.links:
+        loop.watch(report_in.fileno(), lambda: _answer_report_ins(report_in, collector, check))
+    else:
+        report_in.close()  # with nobody listening, a new process does not wait
+
+
+def probe_held(collector: Collector, process: Process, path: str) -> MappedFile | None:
+    """A static program cannot report in, but a probe made now survives its exec."""
+    if collector.links is None:
+        return None
+    executable = collector.processes.files.at_path(path)
+    collector.links.cover(process, [executable] if executable else [])
+    return executable
+
+
+def note_survivors(collector: Collector) -> None:
+    if left := sum(not each.has_left for each in collector.processes.by_pid.values()):
+        collector.note(f"It left {counted(left, 'process', 'processes')} running.")
+
+
+def _probe_before_start(program: HeldProgram, collector: Collector) -> Callable[[Process], None]:
+    """Returns a check for each process that reports in."""
+    if collector.links is None:
+        return lambda _: None
+    probes, first = collector.links.probes, collector.processes.by_pid[program.pid]
+    executable = probe_held(collector, first, program.path)
     if executable and closed_world.is_static(executable) and closed_world.is_closed([executable]):
         probes.insist_on_matches()
     unchecked = {first} if executable and executable.binary else set()
@@ -198,7 +267,7 @@ def _probe_before_start(program: HeldProgram, collector: Collector, loop: Loop) 
                 raise _RefusedError(error.cause, error.cure) from error
         unchecked.clear()
 
-    loop.watch(listener.fileno(), lambda: _answer_report_ins(listener, collector, check))
+    return check
 
 
 def record_launched(program: HeldProgram, options: Options, directory: Path, say: Messages) -> None:
@@ -214,24 +283,26 @@ def record_launched(program: HeldProgram, options: Options, directory: Path, say
 
         loop = Loop(collector)
         loop.watch(program.ended_fd, on_end)
-        loop.watch(
-            program.arena_requests.fileno(),
-            lambda: _hand_out_arena(program.arena_requests, collector),
-        )
-        _probe_before_start(program, collector, loop)
+        collector.processes.address = program.address
+        serve_runtime(program.sockets, collector, loop, _probe_before_start(program, collector))
         if options.needs_uprobes and not collector.links:  # worth knowing before a long run
             say.say(f"warning: {collector.status.advice}")
         collector.begin()  # preparing probes may have taken a while
         program.release()
         try:
             record(collector, loop, None, until_empty=False)
-            program.arena_requests.close()
-            program.report_in.close()
-            if left := len(collector.processes.by_pid):
-                collector.note(f"It left {counted(left, 'process', 'processes')} running.")
+            program.sockets.close()
+            note_survivors(collector)
             finish(collector, directory, say)
         except _RefusedError:
             raise
         except (TausampleError, OSError) as error:
-            cause = getattr(error, "strerror", None) or error
-            say.say(f"recording stopped ({cause}); {directory} holds what came before.")
+            tell_of_failure(error, collector, directory, say)
+
+
+def tell_of_failure(error: Exception, collector: Collector, directory: Path, say: Messages) -> None:
+    if collector.status.ended and isinstance(error, TausampleError):
+        say.failure(error)
+    else:
+        cause = getattr(error, "strerror", None) or error
+        say.say(f"recording stopped ({cause}); {directory} holds what came before.")

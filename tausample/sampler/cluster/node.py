@@ -1,0 +1,243 @@
+"""A node's collector: it takes in ranks as they come, and ends when they have."""
+
+import contextlib
+import itertools
+import os
+import socket
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from tausample import runtime
+from tausample.errors import TausampleError
+from tausample.sampler import affinity, output, procfs, program, session
+from tausample.sampler.cluster import invitation, meeting, roll, steps
+from tausample.sampler.cluster.meeting import LINGER_SECONDS, Job
+from tausample.sampler.collector import Collector
+from tausample.sampler.options import Messages
+from tausample.sampler.processes import Process
+
+# A rank speaks as soon as it has connected, but may have to wait for a CPU.
+_REQUEST_SECONDS = 5
+# When a stand-in's rank has failed: how long the others get to end too, and the most in all.
+_GRACE_SECONDS, _LONGEST_HOLD_SECONDS = 1, 6
+
+
+class _Caller(NamedTuple):
+    connection: socket.socket
+    pid: int
+    path: str
+    options: str
+
+    def answer(self, **message: object) -> None:
+        """Without an address or a status, it runs its program unrecorded."""
+        with self.connection, contextlib.suppress(OSError):
+            meeting.send(self.connection, **{"pid": self.pid, **message})
+
+
+def _accept(listener: socket.socket) -> _Caller | None:
+    connection, _ = listener.accept()
+    connection.settimeout(_REQUEST_SECONDS)
+    with contextlib.suppress(OSError, KeyError):
+        pid = meeting.trusted_peer(connection)
+        if pid is not None and (request := meeting.receive(connection)):
+            return _Caller(connection, pid, str(request["path"]), str(request["options"]))
+    connection.close()
+    return None
+
+
+def _callers(listener: socket.socket) -> Iterator[_Caller]:
+    """Until none has come for a while."""
+    give_up = time.monotonic() + LINGER_SECONDS
+    with contextlib.suppress(TimeoutError):
+        while (left := give_up - time.monotonic()) > 0:
+            listener.settimeout(left)
+            if caller := _accept(listener):
+                yield caller
+                give_up = time.monotonic() + LINGER_SECONDS
+
+
+class _Ranks:
+    def __init__(self, job: Job, collector: Collector, name: str, libraries: list[Path]) -> None:
+        self._job, self._collector, self._libraries = job, collector, list(map(str, libraries))
+        self._address = runtime.Address(name, socket.gethostname(), "", job.invitation)
+        collector.processes.address = self._address
+        self._options = steps.digest(invitation.as_text(job.options))
+        self._living: set[Process] = set()
+        self._daemons: set[str] = set()
+        self._has_named = False
+        self.count, self.last_came = 0, time.monotonic()
+
+    def _adopt(self, pid: int) -> Process | None:
+        collector, processes = self._collector, self._collector.processes
+        if pid not in processes.by_pid and pid:  # 0 is one in a PID namespace that we cannot see
+            processes.held_pids.add(pid)
+            try:
+                collector.backend.adopt(pid)
+            except TausampleError as error:
+                collector.note(f"A rank on {self._address.host} is not recorded. {error}")
+            collector.take_batch()
+            processes.held_pids.discard(pid)
+        return processes.by_pid.get(pid)
+
+    def take_in(self, caller: _Caller | None) -> None:
+        if caller is None:
+            return
+        process = self._adopt(caller.pid)
+        self.count += process not in self._living
+        self.last_came = time.monotonic()
+        if process is None:
+            caller.answer()
+            return
+        self._living.add(process)
+        if not self._job.step:  # orted forks, and leaves its child to go on
+            self._daemons.add(os.path.realpath(caller.path))
+        if caller.options != self._options:
+            self._collector.note(
+                "Ranks were given different options; a node's first holds for all."
+            )
+        session.probe_held(self._collector, process, caller.path)
+        address = self._address._replace(pid=str(caller.pid))
+        caller.answer(
+            address=address if address.invitation else address[:1], libraries=self._libraries
+        )
+
+    def why_all_have_ended(self) -> str | None:
+        ended = {process for process in self._living if not process.live_threads}
+        self._living -= ended
+        if self._daemons:
+            running = self._collector.processes.by_pid.values()
+            if any(each.record.executable in self._daemons for each in running):
+                return None
+        if ended and self._living and not self._has_named:
+            # If it crashed, Open MPI ends the job in a second or two and waits for nobody.
+            self._has_named = True
+            self._collector.start_naming()
+        expected = self._job.step.local_size if self._job.step else 1
+        is_one_due = self.count < expected and time.monotonic() < self.last_came + LINGER_SECONDS
+        return None if self._living or is_one_due else "the ranks ended"
+
+
+class _StandIn:
+    """The Slurm task that waits for us. If its rank fails, we save what there is and let it go."""
+
+    def __init__(self, line: socket.socket, collector: Collector, loop: session.Loop) -> None:
+        self._line, self._collector, self._loop = line, collector, loop
+        self._failed_at: float | None = None
+        self._is_saving = False
+        loop.watch(line.fileno(), self._hear_of_failure)
+        loop.check(self._let_go_in_time)
+
+    def _hear_of_failure(self) -> None:
+        self._loop.forget(self._line.fileno())
+        self._failed_at = time.monotonic()
+
+    def _let_go_in_time(self) -> None:
+        collector = self._collector
+        # After a SIGTERM to the task, the step is ending anyway.
+        if self._failed_at is None or collector.deadline.ends_recording:
+            return
+        waited = time.monotonic() - self._failed_at
+        if not self._is_saving and waited > _GRACE_SECONDS and collector.advance_naming():
+            self._is_saving = True
+            collector.write_slice()
+            collector.start_naming()
+        if (self._is_saving and collector.advance_naming()) or waited > _LONGEST_HOLD_SECONDS:
+            collector.copy_spool()
+            self._failed_at = None
+            self._line.shutdown(socket.SHUT_RDWR)
+
+
+def _conclude(job: Job, directory: Path, others_due_until: float, say: Messages) -> None:
+    """The last collector to finish prints the receipt."""
+    assert job.step
+    nodes = roll.Roll(directory)
+    while (finished := nodes.ranks_finished()) is not None:
+        if finished < job.step.size and time.monotonic() < others_due_until:
+            time.sleep(0.1)
+            continue
+        if nodes.claim_receipt(finished):
+            roll.drop_claim(job.step)
+            if finished >= job.step.size:
+                nodes.remove()
+            say.conclude(directory, job.options.profile_directory)
+        return
+
+
+def _refuse(callers: Iterator[_Caller], first: _Caller, job: Job) -> None:
+    """So that the node says it once. A rank that did not ask for tausample runs without it."""
+    answer = {} if job.directory else {"status": program.OWN_FAILURE}
+    first.answer(**answer)
+    others = (job.step.local_size if job.step else 1) - 1
+    for caller in itertools.islice(callers, others):
+        caller.answer(**answer)
+
+
+@contextlib.contextmanager
+def _enrolled(job: Job) -> Iterator[tuple[Path, roll.Roll]]:
+    """Leaves nothing behind if no node gets to record."""
+    directory, step = job.directory, job.step
+    try:
+        if directory is None:
+            assert step
+            directory = roll.agree_on_directory(job.options.output, job.command[0], step)
+        nodes = roll.Roll(directory)
+        nodes.enter()
+    except OSError as error:
+        raise TausampleError(f"Cannot write to {directory}: {error.strerror}.") from error
+    try:
+        yield directory, nodes
+    except TausampleError:
+        nodes.withdraw()
+        if step and not job.directory and not nodes.entries():
+            nodes.remove()
+            output.discard(directory)
+        raise
+
+
+def serve(listener: socket.socket, job: Job, stand_in: socket.socket | None, say: Messages) -> None:
+    affinity.move_to(procfs.usable_cpus(os.getpid()))  # it has inherited one rank's binding
+    callers = _callers(listener)
+    if (first := next(callers, None)) is None:
+        return
+    with contextlib.ExitStack() as cleanup:
+        try:
+            with contextlib.ExitStack() as attempt:
+                directory, nodes = attempt.enter_context(_enrolled(job))
+                libraries = attempt.enter_context(program.preloadable(job.options))
+                collector = attempt.enter_context(
+                    session.open_collector(
+                        job.options, directory, job.command, first.pid, say, True
+                    )
+                )
+                cleanup.push(attempt.pop_all())
+        except TausampleError as error:
+            if job.directory:
+                say.say(f"warning: the ranks on {socket.gethostname()} are not recorded. {error}")
+            else:
+                say.failure(error)
+            if job.step:
+                roll.drop_claim(job.step)
+            _refuse(callers, first, job)
+            return
+        sockets, loop = program.RuntimeSockets(), session.Loop(collector)
+        ranks = _Ranks(job, collector, sockets.name, libraries)
+        listener.settimeout(None)
+        session.serve_runtime(sockets, collector, loop)
+        loop.watch(listener.fileno(), lambda: ranks.take_in(_accept(listener)))
+        loop.check(ranks.why_all_have_ended)
+        if stand_in:
+            _StandIn(stand_in, collector, loop)
+        try:
+            session.record(collector, loop, None, False, on_ready=lambda: ranks.take_in(first))
+            listener.close()
+            sockets.close()
+            session.note_survivors(collector)
+            with nodes.finishing(ranks.count):
+                collector.finish()
+        except (TausampleError, OSError) as error:
+            listener.close()
+            session.tell_of_failure(error, collector, directory, say)
+    if not job.directory:
+        _conclude(job, directory, ranks.last_came + LINGER_SECONDS, say)

@@ -1,0 +1,51 @@
+"""--spool: the collector's file stays on the node, and a copy replaces a stub in the recording."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import tempfile
+from pathlib import Path
+
+from tausample.errors import TausampleError
+from tausample.recording import schema
+from tausample.recording.writer import Writer, replace_file
+from tausample.sampler.user import as_calling_user
+
+_BLOCK_BYTES = 1 << 20
+
+
+class Spool:
+    def __init__(self, folder: Path, destination: Path, header: schema.Header) -> None:
+        try:
+            with as_calling_user():
+                folder.mkdir(parents=True, exist_ok=True)
+                own = Path(tempfile.mkdtemp(prefix="tausample-", dir=folder)).absolute()
+        except OSError as error:
+            raise TausampleError(
+                f"Cannot write to the spool {folder}: {error.strerror}.",
+                "Give --spool a folder on the node that you may write to.",
+            ) from error
+        self.path, self._destination = own / destination.name, destination
+        copying = shlex.join(["cp", str(self.path), str(destination.absolute())])
+        self._cure = f"On {header.host}, run: {copying}"
+        note = f"{destination.name} is still in its spool, and copied at the end. If that is past: "
+        with contextlib.closing(Writer(destination, header, as_calling_user)) as stub:
+            stub.write_status(schema.Status(notes=[note + self._cure]))
+
+    def copy(self) -> None:
+        with as_calling_user(), self.path.open("rb") as file:
+            replace_file(self._destination, iter(lambda: file.read(_BLOCK_BYTES), b""))
+
+    def deliver(self) -> None:
+        """The original goes only once its copy is on the disk."""
+        try:
+            self.copy()
+        except OSError as error:
+            raise TausampleError(
+                f"Cannot copy the spool to {os.path.dirname(self._destination)}: {error.strerror}. "
+                f"Nothing is lost: {self.path.parent} is a recording itself.",
+                self._cure,
+            ) from error
+        with as_calling_user():
+            shutil.rmtree(self.path.parent, ignore_errors=True)
