@@ -67,6 +67,8 @@ static void find_collector(char **variables)
 		return;
 	while (*variables && !name)
 		name = after_prefix(*variables++, COLLECTOR_VARIABLE);
+	if (name && *name == NO_COLLECTOR)
+		name = NULL;
 	for (size_t at = 0; name && name[at] && name[at] != ',' && at + 1 < sizeof(collector); at++)
 		collector[at] = name[at];
 	STORE(has_looked, true);

@@ -211,14 +211,14 @@ void follow_launcher(int argc, char **argv, char **variables)
 	char *address = value_of(variables, COLLECTOR_VARIABLE), path[PATH_MAX];
 	struct invitation invitation;
 
-	if (!address || *address == ',' || argc < 1 || !*read_field(address, INVITATION, path, PATH_MAX))
+	if (!address || *address == NO_COLLECTOR || argc < 1 ||
+	    !*read_field(address, INVITATION, path, sizeof(path)))
 		return;
 	/* Without a base, the loader was run by name, and its own arguments are gone. */
 	if (!from_kernel(variables, AT_BASE))
 		return;
 	if (is_beyond_its_collector(address, variables)) {
-		/* With no name in it, neither Python nor a child of the program tries again. */
-		*address = ',';
+		*address = NO_COLLECTOR; /* so that neither Python nor a child tries again */
 		if (read_invitation(path, &invitation))
 			join(invitation.command, argc, argv, variables);
 	} else if (is_mpirun_without_agent(argv[0], variables) && read_invitation(path, &invitation) &&

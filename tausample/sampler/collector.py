@@ -98,7 +98,7 @@ class Collector:
         self._spool = Spool(options.spool, path, header) if options.spool else None
         self._writer = Writer(self._spool.path if self._spool else path, header, as_calling_user)
         self._affinity = None if options.collector_cpus else Affinity(header.cores)
-        self.deadline = Deadline()
+        self.deadline, self._is_joined = Deadline(), joined
         self.processes = Processes(self._writer, self.origin, variables)
         self.processes.held_pids = {pid} if command else set()
         stacks = Stacks(self._writer)
@@ -366,14 +366,16 @@ class Collector:
             self.note(f"The MPI or OpenSHMEM calls of {file.path} were not timed. {why}")
 
     def _note_what_matched_nothing(self) -> None:
-        for text in self.links.probes.warnings() if self.links else ():
-            self.note(text)
-        used = {thread.process.record.rank_variable for thread in self.processes.threads.values()}
-        if self.options.rank_variable and self.options.rank_variable not in used:
-            self.note(f"No process had a rank in {self.options.rank_variable}.")
-        chosen = self.options.select_file
-        for text in chosen.on_unused_entries() if chosen else ():
-            self.note(text)
+        records = [thread.process.record for thread in self.processes.threads.values()]
+        texts = self.links.probes.warnings() if self.links else []
+        variable, chosen = self.options.rank_variable, self.options.select_file
+        if variable and all(record.rank_variable != variable for record in records):
+            texts.append(f"No process had a rank in {variable}.")
+        texts += chosen.on_unused_entries() if chosen else ()
+        # Another node or step may run another program, in which it does match.
+        programs = sorted({os.path.basename(r.executable) for r in records if r.parent is None})
+        for text in texts:
+            self.note(f"In {listed(programs)}: {text}" if self._is_joined else text)
 
     def finish(self, saw_the_program: bool = True) -> None:
         """A launcher's collector may have seen none of it."""

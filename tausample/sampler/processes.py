@@ -102,7 +102,7 @@ class Processes:
             is_of_this_job = address.invitation and address.invitation == self.address.invitation
             process.has_left = bool(is_of_this_job) and address.name != self.address.name
         if process.has_left:
-            record.rank = record.rank_variable = None
+            record.rank, record.rank_variable, record.probed_since = None, None, []
         # A helper that a rank starts with a clean environment still belongs to that rank.
         elif found := ranks.find_rank(record.environment, self._rank_variables):
             record.rank, record.rank_variable = found

@@ -101,8 +101,7 @@ def _stop_signals(deadline: Deadline) -> Iterator[int]:
     for number in _STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # nohup
             signal.signal(number, lambda *_: None)
-    for number in (signal.SIGTERM, NOTICE):
-        signal.signal(number, lambda *_: deadline.warn())
+    signal.signal(signal.SIGTERM, lambda *_: deadline.warn())
     try:
         yield readable
     finally:
@@ -140,6 +139,7 @@ def open_collector(
                 f"Cannot write to {directory}: {error.strerror}.", "Give -o another place."
             ) from error
         collector.status.advice = advice
+        signal.signal(NOTICE, lambda *_: collector.deadline.warn())
         try:
             collector.begin()
             backend.adopt(pid)

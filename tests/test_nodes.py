@@ -1,0 +1,355 @@
+"""Jobs on several nodes, with `run` in front of the launcher and behind it."""
+
+import contextlib
+import json
+import os
+import re
+import shlex
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from hosts import Hosts
+from slurm import slurm  # noqa: F401
+from support import (
+    LIBRARIES,
+    NOBODY,
+    TAUSAMPLE,
+    Recording,
+    as_ordinary_user,
+    cannot_run_here,
+    read_until,
+    tausample,
+    wait_until,
+)
+
+from tausample.loaders import numbering
+from tausample.recording import reader
+from tausample.sampler.cluster import meeting, steps
+from tausample.sampler.options import Options
+
+RUN = [*TAUSAMPLE, "run"]
+PLACES = {0: "alpha", 1: "alpha", 2: "beta", 3: "beta"}
+
+
+@pytest.fixture(scope="module")
+def hosts(has_bpf, open_folder):
+    if os.geteuid() or not shutil.which("ip"):
+        cannot_run_here("needs root and iproute2")
+    (folder := open_folder / "hosts").mkdir()
+    pair = Hosts(folder)
+    try:
+        pair.start()
+        yield pair
+    finally:
+        pair.stop()
+
+
+@pytest.fixture(scope="module")
+def programs(build):
+    return {name: build("ranks.c", compiler=f"mpicc.{name}") for name in ("openmpi", "mpich")}
+
+
+def finished(*command, status=0, **options):
+    command = list(map(str, command))
+    options = {"stdin": subprocess.DEVNULL, "timeout": 120, **options}
+    result = subprocess.run(command, capture_output=True, text=True, **options)
+    assert status is None or result.returncode == status, result.stderr
+    assert "internal error" not in result.stderr
+    return result
+
+
+def hosts_of_ranks(path):
+    files = reader.read(path)
+    places, _ = numbering.number_processes(files)
+    return {
+        place.rank: files[index].header.host
+        for (index, _), place in places.items()
+        if not place.is_launcher
+    }
+
+
+def assert_is_finished(path, files):
+    """With its names, and with nothing left beside it."""
+    recorded = reader.read(path)
+    assert len(recorded) == len(os.listdir(path)) == files
+    assert all(file.status.ended and file.frames.keys() <= file.names.keys() for file in recorded)
+    assert not list(Path().glob(".tausample*"))
+
+
+def assert_has_every_call(path, result, probed=True):
+    recording = Recording(path)
+    assert re.findall(r"tausample: recorded (\d+) ranks", result.stderr) == ["4"]
+    for rank in range(4):
+        calls = recording.calls(rank=rank)
+        assert calls["MPI_Barrier",] == 1 and calls["solve",] == (rank + 1) * probed, result.stderr
+    assert not recording.info["probed_since"]
+    assert not [text for text in recording.complaints if "solve" in text and "In true" not in text]
+    return recording
+
+
+def test_behind_open_mpi_two_programs_on_two_hosts_make_one_profile(hosts, programs, folder):
+    first, second = programs["openmpi"], shutil.copy(programs["openmpi"], folder / "other")
+    each = ["-np", 2, "-x", "PROFILEDIR=profiles", *RUN, "--probe", "solve", "--"]
+    result = finished(
+        *hosts.on("alpha"), *hosts.mpirun("openmpi"), *each, first, ":", *each, second
+    )
+    (path,) = folder.glob("*.tausample")
+    assert_is_finished(path, files=2)
+    assert_has_every_call(path, result)
+    assert hosts_of_ranks(path) == PLACES
+    assert {f"profile.{rank}.0.0" for rank in PLACES} <= set(os.listdir("profiles"))
+
+
+def test_behind_mpich_a_clock_that_is_an_hour_ahead_lines_up(hosts, programs, folder):
+    if not (library := LIBRARIES / "faketime/libfaketime.so.1").exists():
+        cannot_run_here("needs libfaketime")
+    # Only beta's wall clock differs. The file system has the machine's, like a server.
+    ahead = "FAKETIME=+1h DONT_FAKE_MONOTONIC=1 NO_FAKE_STAT=1 FAKE_UTIME=0"
+    script = f'[ $(hostname) = beta ] && export LD_PRELOAD={library} {ahead}; exec "$@"'
+    each = ["sh", "-c", script, "-", *RUN, "-o", "out", "--spool", "spool", "--probe", "solve"]
+    before = time.time()
+    result = finished(
+        *hosts.on("alpha"), *hosts.mpirun("mpich"), "-np", 4, *each, programs["mpich"]
+    )
+    elapsed = time.time() - before
+    assert_is_finished("out", files=2)
+    assert_has_every_call("out", result)
+    assert hosts_of_ranks("out") == PLACES and os.listdir("spool") == []
+    alpha, beta = files = reader.read("out")
+    assert beta.header.started - alpha.header.started > 3600 - elapsed
+    for file, lead in ((alpha, 0), (beta, 3600)):
+        assert abs(file.header.clock_offset - lead) <= file.header.clock_uncertainty < elapsed
+    assert max(numbering.start_offsets(files)) < elapsed * 1e9
+
+
+def test_in_front_of_a_script_that_calls_open_mpi(hosts, programs, folder):
+    mpirun = shlex.join(map(str, [*hosts.mpirun("openmpi"), programs["openmpi"]]))
+    Path("select").write_text("BEGIN_INCLUDE_LIST\nsolve\nEND_INCLUDE_LIST\n")
+    options = ["-o", "a name, with $pecials", "--select-file", "select"]
+    result = finished(*hosts.on("alpha"), *RUN, *options, "sh", "-c", f"{mpirun}; exit 3", status=3)
+    assert_is_finished(options[1], files=2)
+    assert_has_every_call(options[1], result)
+    assert hosts_of_ranks(options[1]) == PLACES
+
+
+def test_in_front_of_mpich_ranks_that_also_descend_from_it_count_once(hosts, programs, folder):
+    rsh = hosts.script("enter", f'shift; exec {shlex.join(hosts.on("beta"))} sh -c "$*"')
+    mpirun = [*hosts.mpirun("mpich", rsh), "-np", 3, programs["mpich"], ":", "-np", 1]
+    result = finished(*hosts.on("alpha"), *RUN, "--probe", "solve", *mpirun, programs["mpich"])
+    assert_is_finished("mpirun.mpich.tausample", files=2)
+    recording = assert_has_every_call("mpirun.mpich.tausample", result)
+    assert hosts_of_ranks(recording.path) == PLACES
+    assert recording.info["timer_calls"]["solve"] == 10
+
+
+@pytest.mark.parametrize("library, lacking", [("openmpi", "sampler/cluster"), ("mpich", "runtime")])
+def test_a_host_that_lacks_tausample_still_runs_its_ranks(hosts, folder, library, lacking):
+    package = Path(steps.__file__).parents[2]
+    hide = f'mount -t tmpfs none {package / lacking} && eval "$*"'
+    rsh = hosts.script(
+        "bare",
+        f'shift; exec {shlex.join([*hosts.on("beta"), "unshare", "-m", "sh", "-c", hide, "-"])} "$@"',
+    )
+    mpirun = [*hosts.mpirun(library, rsh), "-np", 4, "hostname"]
+    result = finished(*hosts.on("alpha"), *RUN, "-o", "out", *mpirun)
+    assert sorted(result.stdout.split()) == list(PLACES.values())
+    assert_is_finished("out", files=1)
+
+
+def test_a_crash_under_mpich_is_recorded_before_it_returns(has_bpf, programs, folder):
+    mpirun = ["mpirun.mpich", "-iface", "lo", "-np", 4]
+    result = finished(*mpirun, *RUN, "-o", "out", programs["mpich"], "crash", status=None)
+    assert result.returncode and "SIGSEGV" in result.stderr
+    assert_is_finished("out", files=1)
+
+
+def test_behind_srun_an_ordinary_user_gets_one_collector(slurm, programs, folder):  # noqa: F811
+    srun = [*as_ordinary_user(), "srun", "-n4", "--mpi=pmi2"]
+    result = slurm.run("prlimit", "--memlock=0", *srun, *RUN, "--memory", programs["mpich"])
+    assert_is_finished("ranks.tausample", files=1)
+    recording = assert_has_every_call("ranks.tausample", result, probed=False)
+    assert recording.info["backend"] == "perf" and recording.path.stat().st_uid == NOBODY
+    assert "ranks.c" in tausample("report", recording.path, "--view", "memory").stdout
+
+
+def test_in_front_of_srun_in_an_allocation(slurm, has_bpf, programs, folder):  # noqa: F811
+    script = f"srun -n2 true && srun --mpi=pmi2 {programs['mpich']}"
+    result = slurm.run("salloc", "-n4", *RUN, "-o", "out", "--probe", "solve", "sh", "-c", script)
+    assert_is_finished("out", files=3)
+    assert_has_every_call("out", result)
+
+
+def test_a_batch_script_is_no_rank_and_its_steps_repeat_theirs(slurm, folder):  # noqa: F811
+    run = shlex.join([*RUN, "-o", "out", "sh", "-c", "srun sleep 0.2; srun sleep 0.2"])
+    slurm.run("sbatch", "-n2", "-o", "log", "--wrap", f"{run}; touch over")
+    wait_until(Path("over").exists, "the job has ended")
+    files = reader.read("out")
+    ranks = [
+        (place.rank, place.process, files[index].processes[process].command[-1])
+        for (index, process), place in numbering.number_processes(files)[0].items()
+        if not place.is_launcher
+    ]
+    assert sorted(ranks) == [(rank, step, "0.2") for rank in (0, 1) for step in (0, 1)]
+
+
+def test_a_running_job_is_reported_and_then_finished_by_sigterm(slurm, programs, folder, start):  # noqa: F811
+    srun = [*slurm.prefix, "srun", "-n4", "--mpi=pmi2", "-J", "endless"]
+    job = start(*srun, *RUN, "-o", "out", "-F", 1000, programs["mpich"], "wait")
+    pids = [read_until(job.stdout, "ready").split()[-1] for _ in range(4)]
+    parents = [Path(f"/proc/{pid}/stat").read_text().split()[3] for pid in pids]
+    assert sum("slurmstepd" in Path(f"/proc/{pid}/comm").read_text() for pid in parents) == 3
+    wait_until(lambda: Recording("out").through("solve"), "samples are on disk")
+    report = tausample("report", "out")
+    assert "solve" in report.stdout and "still running" in report.stdout + report.stderr
+    slurm.run("scancel", "-n", "endless")
+    assert "recorded 4 ranks" in job.communicate(timeout=30)[1]
+    assert_is_finished("out", files=1)
+
+
+def test_slurm_hears_at_once_of_a_crash_of_the_task_that_waits(slurm, folder):  # noqa: F811
+    script = '[ "$SLURM_TASK_PID" = $$ ] && exec sleep 600; kill -SEGV $$'
+    srun = ["srun", "-n2", "--kill-on-bad-exit"]
+    result = slurm.run(*srun, *RUN, "-o", "out", "sh", "-c", script, status=None)
+    assert "Segmentation fault" in result.stderr and result.returncode
+
+
+def as_rank(rank, size=2, local_size=2, job="7"):
+    """What Open MPI gives a rank, so that a test can start each when it likes."""
+    sizes = {"RANK": rank, "SIZE": size, "LOCAL_SIZE": local_size}
+    names = {f"OMPI_COMM_WORLD_{name}": str(value) for name, value in sizes.items()}
+    return os.environ | names | {"PMIX_NAMESPACE": f"{job}{Path.cwd()}"}
+
+
+def test_a_rank_becomes_its_program_and_a_late_one_joins_the_same_recording(profiler, start):
+    script = "echo $$; ls /proc/$$/fd; cat /proc/$$/task/$$/children; grep SigIgn /proc/$$/status"
+    command = ["sh", "-c", f"{script}; sleep 0.1; exit 9"]
+    plain = finished(*command, status=9).stdout.split()
+    first = start(*profiler.prefix, *RUN, *command, env=as_rank(0))
+    assert first.wait() == 9
+    second = start(*profiler.prefix, *RUN, *command, env=as_rank(1))
+    receipts = ""
+    for rank in (first, second):
+        said, messages = rank.communicate()
+        pid, *fds, _, _, ignored = said.split()
+        assert (int(pid), fds, ignored) == (rank.pid, plain[1:-3], plain[-1])
+        receipts += messages
+    assert os.listdir() == ["sh.tausample"] and "recorded 2 ranks" in receipts
+    assert set(hosts_of_ranks("sh.tausample")) == {0, 1}
+
+
+def test_another_jobs_recording_is_never_joined(bpf, start):
+    running = start(*RUN, "sh", "-c", "echo ready; read _", env=as_rank(0, local_size=1))
+    read_until(running.stdout, "ready")
+    before = os.listdir("sh.tausample")
+    ranks = [start(*RUN, "-o", "sh.tausample", "true", env=as_rank(n, job="8")) for n in (0, 1)]
+    messages = "".join(rank.communicate()[1] for rank in ranks)
+    assert [rank.returncode for rank in ranks] == [125, 125] and "never overwritten" in messages
+    ranks = [start(*RUN, "sh", "-c", ":", env=as_rank(n, job="9")) for n in (0, 1)]
+    assert "in sh-2.tausample" in "".join(rank.communicate()[1] for rank in ranks)
+    assert os.listdir("sh.tausample") == before
+    last = start(*RUN, "true", env=as_rank(1, local_size=1))
+    last.wait()
+    assert "ranks" in running.communicate("\n")[1] + last.communicate()[1]
+
+
+@contextlib.contextmanager
+def as_nobody():
+    """A socket's peer is whoever made it listen or connect."""
+    if os.geteuid():
+        cannot_run_here("needs root")
+    os.seteuid(NOBODY)
+    try:
+        yield
+    finally:
+        os.seteuid(0)
+
+
+def meeting_place():
+    return meeting.Job([], Options(), steps.innermost(as_rank(0))).socket_name
+
+
+def test_another_user_can_neither_pose_as_the_collector_nor_join_it(bpf, start):
+    name = meeting_place()
+    with socket.socket(socket.AF_UNIX) as poser, socket.socket(socket.AF_UNIX) as stranger:
+        poser.bind(f"\0{name}-0")
+        with as_nobody():
+            poser.listen()
+        first = start(*RUN, "sh", "-c", "echo ready; read _", env=as_rank(0))
+        read_until(first.stdout, "ready")
+        with poser.accept()[0] as caller:
+            assert caller.recv(100) == b""
+        with as_nobody():
+            stranger.connect(f"\0{name}-1")
+        with contextlib.suppress(ConnectionError):
+            stranger.send(json.dumps({"path": "/bin/sh", "options": ""}).encode() + b"\n")
+            assert stranger.recv(100) == b""
+        finished(*RUN, "sh", "-c", ":", env=as_rank(1))
+    assert "recorded 2 ranks, 2 processes" in first.communicate("\n")[1]
+
+
+def collector_pid():
+    listing = subprocess.check_output(["ss", "-xlpH", "src", f"@{meeting_place()}-0"], text=True)
+    return int(re.search(r"pid=(\d+)", listing)[1])
+
+
+@pytest.mark.parametrize("is_given", [False, True])
+def test_the_collector_leaves_its_ranks_core_unless_told_to_stay(bpf, start, is_given):
+    if len(cpus := os.sched_getaffinity(0)) < 2:
+        cannot_run_here("needs two CPUs")
+    own, options = min(cpus), ["--collector-cpus", min(cpus)] * is_given
+    bound = ["taskset", "-c", own, *RUN, *options, "sh", "-c", "echo ready; read _"]
+    ranks = [start(*bound, env=as_rank(number)) for number in (0, 1)]
+    for rank in ranks:
+        read_until(rank.stdout, "ready")
+    wait_until(lambda: reader.read("sh.tausample")[0].slices, "it has looked at its ranks")
+    pid = collector_pid()
+    wait_until(lambda: (own in os.sched_getaffinity(pid)) == is_given, "the collector has moved")
+    assert not is_given or os.sched_getaffinity(pid) == {own}
+    for rank in ranks:
+        rank.stdin.close()
+    assert "recorded 2 ranks" in "".join(rank.stderr.read() for rank in ranks)
+
+
+@pytest.mark.parametrize(
+    "option, value, said",
+    [
+        ("--collector-cpus", "a-b", "not a list such as"),
+        ("--collector-cpus", "99999", "none of the CPUs"),
+        ("--spool", "/dev/null/x", "Cannot write to the spool"),
+    ],
+)
+def test_bad_places_for_the_collector_are_refused(perf, option, value, said):
+    result = tausample("run", option, value, "touch", "ran", prefix=perf.prefix, status=125)
+    assert said in result.stderr and os.listdir() == []
+
+
+def test_a_spool_outlasts_a_failed_copy(perf, build, start):
+    script = f"{build('simple.c')}; echo ready; read _; exit 4"
+    run = start(*perf.prefix, *RUN, "-o", "out", "--spool", "spool", "sh", "-c", script)
+    read_until(run.stdout, "ready")
+    assert Recording("out").warning("still in its spool")
+    Path("out").chmod(0o555)
+    messages = run.communicate("\n")[1]
+    assert run.returncode == 4 and "Cannot copy the spool" in messages
+    Path("out").chmod(0o755)
+    subprocess.run(re.search(r"run: (cp .*)", messages)[1], shell=True, check=True)
+    assert Recording("out").through("inner") and Recording("out").info["exit_status"] == 4
+
+
+def test_after_sigterm_the_recording_ends_though_the_program_does_not(perf, start):
+    # The same code, with the seconds shortened.
+    hurried = "from tausample.sampler import deadline; deadline._RECORDING = deadline._NAMING = 0"
+    main = f"{hurried}; from tausample.cli.main import main; main()"
+    script = "trap '' TERM; echo ready; read _; exit 5"
+    run = start(*perf.prefix, TAUSAMPLE[0], "-c", main, "run", "-o", "out", "sh", "-c", script)
+    read_until(run.stdout, "ready")
+    run.send_signal(signal.SIGTERM)
+    read_until(run.stderr, "tausample report")
+    assert Recording("out").info["ended"] == "the program went on after SIGTERM"
+    run.communicate("\n")
+    assert run.returncode == 5
