@@ -16,7 +16,6 @@ import pytest
 from hosts import Hosts
 from slurm import slurm  # noqa: F401
 from support import (
-    LIBRARIES,
     NOBODY,
     TAUSAMPLE,
     Recording,
@@ -105,12 +104,10 @@ def test_behind_open_mpi_two_programs_on_two_hosts_make_one_profile(hosts, progr
     assert {f"profile.{rank}.0.0" for rank in PLACES} <= set(os.listdir("profiles"))
 
 
-def test_behind_mpich_a_clock_that_is_an_hour_ahead_lines_up(hosts, programs, folder):
-    if not (library := LIBRARIES / "faketime/libfaketime.so.1").exists():
-        cannot_run_here("needs libfaketime")
-    # Only beta's wall clock differs. The file system has the machine's, like a server.
-    ahead = "FAKETIME=+1h DONT_FAKE_MONOTONIC=1 NO_FAKE_STAT=1 FAKE_UTIME=0"
-    script = f'[ $(hostname) = beta ] && export LD_PRELOAD={library} {ahead}; exec "$@"'
+def test_behind_mpich_a_clock_that_is_an_hour_ahead_lines_up(hosts, programs, build, folder):
+    # Only beta's clock differs. The file system has the machine's, like a server.
+    library = build("clock_ahead.c", "-shared", "-fPIC")
+    script = f'[ $(hostname) = beta ] && export LD_PRELOAD={library}; exec "$@"'
     each = ["sh", "-c", script, "-", *RUN, "-o", "out", "--spool", "spool", "--probe", "solve"]
     before = time.time()
     result = finished(

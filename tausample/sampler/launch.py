@@ -9,7 +9,7 @@ import os
 import signal
 import socket
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -113,7 +113,9 @@ def _is_inherited(fd: int) -> bool:
 def run(command: Sequence[str], options: Options, say: Messages) -> int:
     """Returns the program's exit status."""
     path = find(command[0])
-    with preloadable(options) as libraries:
+    # srun's tasks find us through the runtime, and then start anew with what the options say.
+    preloads = options.preloads or os.path.basename(path) == "srun"
+    with preloadable(replace(options, preloads=preloads)) as libraries:
         sockets = RuntimeSockets()
         directory = output.create(options.output, command[0])
         address, for_launchers = invitation.write(directory, sockets.name, command, options)

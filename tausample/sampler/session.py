@@ -31,6 +31,10 @@ from tausample.symbolize import x86_64
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # After the backend has woken us, it cannot again for this long: a storm then comes in batches.
 _REST = 2_000_000
+_NO_TASKS = (
+    "No task of srun was recorded. If they are static, or the nodes lack this directory or "
+    "tausample, write `srun tausample run -- PROGRAM`."
+)
 
 
 class _RefusedError(TausampleError):
@@ -130,10 +134,9 @@ def open_collector(
     with contextlib.closing(backend), contextlib.closing(plan):
         if isinstance(backend, Core):
             plan.complete(backend)
+        progress = (lambda *_: None) if joined else say.progress  # not from every node
         try:
-            collector = Collector(
-                backend, options, plan, directory, command, pid, say.progress, joined
-            )
+            collector = Collector(backend, options, plan, directory, command, pid, progress, joined)
         except OSError as error:
             raise TausampleError(
                 f"Cannot write to {directory}: {error.strerror}.", "Give -o another place."
@@ -150,7 +153,9 @@ def open_collector(
                 collector.empty_spool()
 
 
-def _reason_to_stop(received: signal.Signals) -> str | None:
+def _reason_to_stop(received: signal.Signals, outlasts_sigterm: bool) -> str | None:
+    if received == signal.SIGTERM and outlasts_sigterm:
+        return None
     return f"stopped by {received.name}" if received in _STOP_SIGNALS else None
 
 
@@ -160,9 +165,15 @@ def record(
     deadline: int | None,
     until_empty: bool,
     on_ready: Callable[[], None] = lambda: None,
+    outlasts_sigterm: bool = False,
 ) -> None:
+    """With `outlasts_sigterm` it goes on for a while, to see how the program ends."""
+
+    def on_signal() -> str | None:
+        return _reason_to_stop(signal.Signals(os.read(signals, 1)[0]), outlasts_sigterm)
+
     with contextlib.closing(loop), _stop_signals(collector.deadline) as signals:
-        loop.watch(signals, lambda: _reason_to_stop(signal.Signals(os.read(signals, 1)[0])))
+        loop.watch(signals, on_signal)
         on_ready()
         collector.stop(loop.run(deadline, until_empty))
 
@@ -170,13 +181,23 @@ def record(
 def _finish_job(collector: Collector, directory: Path, say: Messages) -> None:
     """Waits for the collectors that the launcher has started, if any."""
     roll = Roll(directory)
-    threads = collector.processes.threads.values()
-    has_ranks = any(
-        each.process.record.rank_variable not in (None, "SLURM_PROCID") for each in threads
-    )
-    collector.finish(saw_the_program=has_ranks or not roll.entries())
+    records = [thread.process.record for thread in collector.processes.threads.values()]
+    # In a batch script, every process has that one.
+    has_ranks = any(each.rank_variable not in (None, "SLURM_PROCID") for each in records)
+    has_nodes = bool(roll.entries())
+    programs = {os.path.basename(each.executable) for each in records}
+    if "srun" in programs and not (has_ranks or has_nodes):
+        collector.note(_NO_TASKS)
+    collector.finish(saw_the_program=has_ranks or not has_nodes)
     roll.wait_for_all(say.progress, lambda: collector.deadline.is_past_for_waiting)
     roll.remove()
+
+
+def conclude(collector: Collector, directory: Path, say: Messages) -> None:
+    if collector.deadline.is_past_for_naming:  # a receipt would look for the names
+        say.say(f"recorded {directory}; after SIGTERM there is no time for a receipt.")
+    else:
+        say.conclude(directory, collector.options.profile_directory)
 
 
 def finish(collector: Collector, directory: Path, say: Messages) -> None:
@@ -185,7 +206,7 @@ def finish(collector: Collector, directory: Path, say: Messages) -> None:
     except KeyboardInterrupt:
         say.say(f"interrupted; {directory} is whole, and `tausample symbolize` can add its names.")
     else:
-        say.conclude(directory, collector.options.profile_directory)
+        conclude(collector, directory, say)
 
 
 @contextlib.contextmanager

@@ -33,7 +33,7 @@ class _Caller(NamedTuple):
     def answer(self, **message: object) -> None:
         """Without an address or a status, it runs its program unrecorded."""
         with self.connection, contextlib.suppress(OSError):
-            meeting.send(self.connection, **{"pid": self.pid, **message})
+            meeting.send(self.connection, **message)
 
 
 def _accept(listener: socket.socket) -> _Caller | None:
@@ -59,9 +59,10 @@ def _callers(listener: socket.socket) -> Iterator[_Caller]:
 
 
 class _Ranks:
-    def __init__(self, job: Job, collector: Collector, name: str, libraries: list[Path]) -> None:
+    def __init__(self, job: Job, collector: Collector, libraries: list[Path]) -> None:
         self._job, self._collector, self._libraries = job, collector, list(map(str, libraries))
-        self._address = runtime.Address(name, socket.gethostname(), "", job.invitation)
+        self.sockets = program.RuntimeSockets()
+        self._address = runtime.Address(self.sockets.name, socket.gethostname(), "", job.invitation)
         collector.processes.address = self._address
         self._options = steps.digest(invitation.as_text(job.options))
         self._living: set[Process] = set()
@@ -149,25 +150,26 @@ class _StandIn:
             self._line.shutdown(socket.SHUT_RDWR)
 
 
-def _conclude(job: Job, directory: Path, others_due_until: float, say: Messages) -> None:
-    """The last collector to finish prints the receipt."""
-    assert job.step
-    nodes = roll.Roll(directory)
+def _is_last_to_finish(nodes: roll.Roll, step: steps.Step, others_due_until: float) -> bool:
+    """If ranks are missing, the roll stays for any that come later."""
     while (finished := nodes.ranks_finished()) is not None:
-        if finished < job.step.size and time.monotonic() < others_due_until:
+        if finished < step.size and time.monotonic() < others_due_until:
             time.sleep(0.1)
             continue
-        if nodes.claim_receipt(finished):
-            roll.drop_claim(job.step)
-            if finished >= job.step.size:
-                nodes.remove()
-            say.conclude(directory, job.options.profile_directory)
-        return
+        if not nodes.claim_receipt(finished):
+            break
+        roll.drop_claim(step)
+        if finished >= step.size:
+            nodes.remove()
+        return True
+    return False
 
 
 def _refuse(callers: Iterator[_Caller], first: _Caller, job: Job) -> None:
     """So that the node says it once. A rank that did not ask for tausample runs without it."""
     answer = {} if job.directory else {"status": program.OWN_FAILURE}
+    if job.step:
+        roll.drop_claim(job.step)
     first.answer(**answer)
     others = (job.step.local_size if job.step else 1) - 1
     for caller in itertools.islice(callers, others):
@@ -177,23 +179,38 @@ def _refuse(callers: Iterator[_Caller], first: _Caller, job: Job) -> None:
 @contextlib.contextmanager
 def _enrolled(job: Job) -> Iterator[tuple[Path, roll.Roll]]:
     """Leaves nothing behind if no node gets to record."""
-    directory, step = job.directory, job.step
+    if not (directory := job.directory):
+        assert job.step
+        directory = roll.agree_on_directory(job.options.output, job.command[0], job.step)
+    nodes = roll.Roll(directory)
     try:
-        if directory is None:
-            assert step
-            directory = roll.agree_on_directory(job.options.output, job.command[0], step)
-        nodes = roll.Roll(directory)
         nodes.enter()
-    except OSError as error:
-        raise TausampleError(f"Cannot write to {directory}: {error.strerror}.") from error
-    try:
         yield directory, nodes
     except TausampleError:
         nodes.withdraw()
-        if step and not job.directory and not nodes.entries():
+        if not job.directory and not nodes.entries():
             nodes.remove()
             output.discard(directory)
         raise
+
+
+def _record(
+    listener: socket.socket,
+    first: _Caller,
+    stand_in: socket.socket | None,
+    ranks: _Ranks,
+    collector: Collector,
+) -> None:
+    loop = session.Loop(collector)
+    with listener, contextlib.closing(ranks.sockets):
+        listener.settimeout(None)
+        session.serve_runtime(ranks.sockets, collector, loop)
+        loop.watch(listener.fileno(), lambda: ranks.take_in(_accept(listener)))
+        loop.check(ranks.why_all_have_ended)
+        if stand_in:
+            _StandIn(stand_in, collector, loop)
+        session.record(collector, loop, None, False, lambda: ranks.take_in(first), bool(stand_in))
+    session.note_survivors(collector)
 
 
 def serve(listener: socket.socket, job: Job, stand_in: socket.socket | None, say: Messages) -> None:
@@ -201,43 +218,35 @@ def serve(listener: socket.socket, job: Job, stand_in: socket.socket | None, say
     callers = _callers(listener)
     if (first := next(callers, None)) is None:
         return
-    with contextlib.ExitStack() as cleanup:
+    try:
+        with contextlib.ExitStack() as attempt:
+            directory, nodes = attempt.enter_context(_enrolled(job))
+            libraries = attempt.enter_context(program.preloadable(job.options))
+            collector = attempt.enter_context(
+                session.open_collector(job.options, directory, job.command, first.pid, say, True)
+            )
+            cleanup = attempt.pop_all()
+    except TausampleError as error:
+        if job.directory:
+            say.say(f"warning: the ranks on {socket.gethostname()} are not recorded. {error}")
+        else:
+            say.failure(error)
+        _refuse(callers, first, job)
+        return
+    with cleanup:
+        is_first_node = not job.directory and len(nodes.entries()) == 1
+        if job.options.needs_uprobes and not collector.links and is_first_node:
+            say.say(f"warning: {collector.status.advice}")
+        ranks = _Ranks(job, collector, libraries)
         try:
-            with contextlib.ExitStack() as attempt:
-                directory, nodes = attempt.enter_context(_enrolled(job))
-                libraries = attempt.enter_context(program.preloadable(job.options))
-                collector = attempt.enter_context(
-                    session.open_collector(
-                        job.options, directory, job.command, first.pid, say, True
-                    )
-                )
-                cleanup.push(attempt.pop_all())
-        except TausampleError as error:
-            if job.directory:
-                say.say(f"warning: the ranks on {socket.gethostname()} are not recorded. {error}")
-            else:
-                say.failure(error)
-            if job.step:
-                roll.drop_claim(job.step)
-            _refuse(callers, first, job)
-            return
-        sockets, loop = program.RuntimeSockets(), session.Loop(collector)
-        ranks = _Ranks(job, collector, sockets.name, libraries)
-        listener.settimeout(None)
-        session.serve_runtime(sockets, collector, loop)
-        loop.watch(listener.fileno(), lambda: ranks.take_in(_accept(listener)))
-        loop.check(ranks.why_all_have_ended)
-        if stand_in:
-            _StandIn(stand_in, collector, loop)
-        try:
-            session.record(collector, loop, None, False, on_ready=lambda: ranks.take_in(first))
-            listener.close()
-            sockets.close()
-            session.note_survivors(collector)
-            with nodes.finishing(ranks.count):
+            _record(listener, first, stand_in, ranks, collector)
+            with nodes.showing_life():
                 collector.finish()
         except (TausampleError, OSError) as error:
-            listener.close()
             session.tell_of_failure(error, collector, directory, say)
-    if not job.directory:
-        _conclude(job, directory, ranks.last_came + LINGER_SECONDS, say)
+        finally:
+            nodes.sign_off(ranks.count)
+    if job.directory or not job.step:
+        return
+    if _is_last_to_finish(nodes, job.step, ranks.last_came + LINGER_SECONDS):
+        session.conclude(collector, directory, say)

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from tausample.errors import TausampleError
 from tausample.printable import counted
 from tausample.sampler import output
 from tausample.sampler.cluster.steps import Step
@@ -96,16 +97,22 @@ class Roll:
         return []
 
     def enter(self) -> None:
-        with as_calling_user():
-            self._own.touch()
+        try:
+            with as_calling_user():
+                self._own.touch()
+        except OSError as error:
+            raise TausampleError(
+                f"Cannot write to {self.folder.parent}: {error.strerror}.",
+                "Give -o a place that every node may write to.",
+            ) from error
 
     def withdraw(self) -> None:
         with contextlib.suppress(OSError), as_calling_user():
             self._own.unlink()
 
     @contextlib.contextmanager
-    def finishing(self, ranks: int) -> Iterator[None]:
-        """Meanwhile its file grows, as a sign of life. Afterwards its name has the ranks served."""
+    def showing_life(self) -> Iterator[None]:
+        """Meanwhile its file grows."""
         is_over = threading.Event()
 
         def beat(fd: int) -> None:
@@ -121,8 +128,10 @@ class Roll:
             yield
         finally:
             is_over.set()
-            with contextlib.suppress(OSError), as_calling_user():
-                self._own.rename(self._own.with_suffix(f".{ranks}{_DONE}"))
+
+    def sign_off(self, ranks: int) -> None:
+        with contextlib.suppress(OSError), as_calling_user():
+            self._own.rename(self._own.with_suffix(f".{ranks}{_DONE}"))
 
     def ranks_finished(self) -> int | None:
         """None while some collector has not, or once the job is concluded."""
