@@ -148,10 +148,8 @@ def test_in_front_of_mpich_ranks_that_also_descend_from_it_count_once(hosts, pro
 def test_a_host_that_lacks_tausample_still_runs_its_ranks(hosts, folder, library, lacking):
     package = Path(steps.__file__).parents[2]
     hide = f'mount -t tmpfs none {package / lacking} && eval "$*"'
-    rsh = hosts.script(
-        "bare",
-        f'shift; exec {shlex.join([*hosts.on("beta"), "unshare", "-m", "sh", "-c", hide, "-"])} "$@"',
-    )
+    bare = shlex.join([*hosts.on("beta"), "unshare", "-m", "sh", "-c", hide, "-"])
+    rsh = hosts.script("bare", f'shift; exec {bare} "$@"')
     mpirun = [*hosts.mpirun(library, rsh), "-np", 4, "hostname"]
     result = finished(*hosts.on("alpha"), *RUN, "-o", "out", *mpirun)
     assert sorted(result.stdout.split()) == list(PLACES.values())

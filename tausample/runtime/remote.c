@@ -16,6 +16,9 @@
 
 #define COUNT_OF(array) (sizeof(array) / sizeof(*(array)))
 #define MOST_WORDS 16
+#define MOST_BYTES (1 << 20)
+#define NUMBER_BYTES 24
+#define OWN_FILE "/proc/self/exe"
 #define SCRIPT_WORD 3 /* python -IS -c SCRIPT */
 
 /* The fields of runtime.Address. */
@@ -23,7 +26,7 @@ enum field { NAME, HOST, PID, INVITATION };
 
 /* Variables for Open MPI, an empty word, and the command. */
 struct invitation {
-	char *words[MOST_WORDS + 1], **command, **end;
+	char *words[MOST_WORDS + 1], **command;
 };
 
 static char *value_of(char **variables, const char *prefix)
@@ -73,55 +76,95 @@ static bool is_own_pid(const char *text)
 	return number && (long)number == system_call(SYS_getpid, 0, 0, 0, 0, 0);
 }
 
-static bool is_beyond_its_collector(const char *address, char **variables)
+static bool is_of_this_host(const char *address)
 {
 	struct utsname machine;
-	char text[sizeof(machine.nodename)];
+	char host[sizeof(machine.nodename)];
+
+	return system_call(SYS_uname, (long)&machine, 0, 0, 0, 0) ||
+	       is_same(machine.nodename, read_field(address, HOST, host, sizeof(host)));
+}
+
+/* A batch script is a task too, but no step: it may run long after `run -- sbatch`. */
+static bool is_task_of_srun(char **variables)
+{
+	return value_of(variables, "SLURM_STEP_NUM_TASKS=") &&
+	       is_own_pid(value_of(variables, "SLURM_TASK_PID="));
+}
+
+static bool is_beyond_its_collector(const char *address, char **variables)
+{
+	char text[NUMBER_BYTES];
 
 	if (!*read_field(address, HOST, text, sizeof(text)))
 		return true;
-	/* A batch script is a task too, but no step: it may run long after `run -- sbatch`. */
-	bool is_task = value_of(variables, "SLURM_STEP_NUM_TASKS=") &&
-		       is_own_pid(value_of(variables, "SLURM_TASK_PID="));
-
-	if ((is_task || value_of(variables, "MPI_LOCALNRANKS=") ||
-	     value_of(variables, "OMPI_COMM_WORLD_RANK=")) &&
-	    !system_call(SYS_uname, (long)&machine, 0, 0, 0, 0) && !is_same(machine.nodename, text))
-		return true;
-	return is_task && !is_own_pid(read_field(address, PID, text, sizeof(text)));
+	if (is_task_of_srun(variables))
+		return !is_own_pid(read_field(address, PID, text, sizeof(text))) || !is_of_this_host(address);
+	return (value_of(variables, "MPI_LOCALNRANKS=") || value_of(variables, "OMPI_COMM_WORLD_RANK=")) &&
+	       !is_of_this_host(address);
 }
 
-/* It holds a command, so it must be the user's own. */
-static bool read_invitation(const char *path, struct invitation *invitation)
+/* Only a file of the user's own: an invitation holds a command. Nulls follow the text. */
+static char *read_file(const char *path, long *size)
 {
 	long fd = system_call(SYS_open, (long)path, O_RDONLY | O_CLOEXEC | O_NONBLOCK, 0, 0, 0);
-	long start = -1;
+	char *text = NULL;
 	struct stat file;
 
 	if (fd < 0)
-		return false;
+		return NULL;
 	if (!system_call(SYS_fstat, fd, (long)&file, 0, 0, 0) &&
 	    file.st_uid == system_call(SYS_geteuid, 0, 0, 0, 0, 0))
-		start = system_call(SYS_mmap, 0, file.st_size + 1, PROT_READ | PROT_WRITE,
-				    MAP_PRIVATE | MAP_ANONYMOUS, -1);
-	if (start > 0 && system_call(SYS_read, fd, start, file.st_size, 0, 0) != file.st_size)
-		start = -1;
+		text = map_memory(MOST_BYTES + 1, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+	*size = text ? system_call(SYS_read, fd, (long)text, MOST_BYTES, 0, 0) : -1;
 	system_call(SYS_close, fd, 0, 0, 0, 0);
-	if (start < 0)
-		return false;
+	return *size < 0 ? NULL : text;
+}
+
+static char *after_word(char *word)
+{
+	while (*word++)
+		;
+	return word;
+}
+
+static bool read_invitation(const char *path, struct invitation *invitation)
+{
+	long size;
+	char *text = read_file(path, &size), **end = invitation->words;
+
 	invitation->command = NULL;
-	invitation->end = invitation->words;
-	for (char *at = (char *)start; at < (char *)start + file.st_size; at++) {
-		if (invitation->end == invitation->words + MOST_WORDS)
+	for (char *word = text; text && word < text + size; word = after_word(word)) {
+		if (end == invitation->words + MOST_WORDS)
 			return false;
-		*invitation->end++ = *at ? at : NULL;
-		if (!*at)
-			invitation->command = invitation->end;
-		while (*at)
-			at++;
+		*end++ = *word ? word : NULL;
+		if (!*word)
+			invitation->command = end;
 	}
-	*invitation->end = NULL;
-	return invitation->command && invitation->end - invitation->command > SCRIPT_WORD;
+	*end = NULL;
+	return invitation->command && end - invitation->command > SCRIPT_WORD;
+}
+
+/* A launcher's daemon that has joined may still give its ranks the address that mpirun had. */
+static char *parents_entry(const char *invitation)
+{
+	char path[PATH_MAX], *at = path + NUMBER_BYTES, *text;
+	long size;
+
+	__builtin_memcpy(at, "/environ", sizeof("/environ"));
+	for (long pid = system_call(SYS_getppid, 0, 0, 0, 0, 0); pid; pid /= 10)
+		*--at = (char)('0' + pid % 10);
+	at -= sizeof("/proc/") - 1;
+	__builtin_memcpy(at, "/proc/", sizeof("/proc/") - 1);
+	text = read_file(at, &size);
+	for (char *entry = text; text && entry < text + size; entry = after_word(entry)) {
+		const char *address = after_prefix(entry, COLLECTOR_VARIABLE);
+
+		if (address && *address != NO_COLLECTOR && is_of_this_host(address) &&
+		    is_same(read_field(address, INVITATION, path, sizeof(path)), invitation))
+			return entry;
+	}
+	return NULL;
 }
 
 static size_t length_of(char **words)
@@ -151,6 +194,19 @@ static unsigned long from_kernel(char **variables, unsigned long type)
 	return entry->a_type == type ? entry->a_un.a_val : 0;
 }
 
+/* By the name that it was started under, unless that is a script's: argv is the interpreter's. */
+static const char *program_file(char **variables)
+{
+	const char *name = (const char *)from_kernel(variables, AT_EXECFN);
+	struct stat named, running;
+
+	if (!system_call(SYS_stat, (long)name, (long)&named, 0, 0, 0) &&
+	    !system_call(SYS_stat, (long)OWN_FILE, (long)&running, 0, 0, 0) &&
+	    named.st_dev == running.st_dev && named.st_ino == running.st_ino)
+		return name;
+	return OWN_FILE;
+}
+
 /* After exec it would be too late to find that this node lacks Python's libraries. */
 static bool can_start(char **command, char **variables)
 {
@@ -174,7 +230,7 @@ static void join(char **command, int argc, char **argv, char **variables)
 {
 	char running[PATH_MAX], *words[MOST_WORDS + 3 + argc];
 	char *program[] = {running, (char *)from_kernel(variables, AT_EXECFN), NULL};
-	long length = system_call(SYS_readlink, (long)"/proc/self/exe", (long)running, PATH_MAX - 1, 0, 0);
+	long length = system_call(SYS_readlink, (long)OWN_FILE, (long)running, PATH_MAX - 1, 0, 0);
 
 	if (length <= 0 || !program[1] || !can_start(command, variables))
 		return;
@@ -198,12 +254,16 @@ static bool is_mpirun_without_agent(const char *name, char **variables)
 	return false;
 }
 
-static void restart_with(char **added, char **argv, char **variables)
+/* The new variables replace the one that begins with `dropped`, if that is given. */
+static void restart_with(char **added, const char *dropped, char **argv, char **variables)
 {
-	char *all[length_of(variables) + MOST_WORDS + 1];
+	char *all[length_of(variables) + MOST_WORDS + 1], **end = all;
 
-	extend(extend(all, variables), added);
-	system_call(SYS_execve, (long)from_kernel(variables, AT_EXECFN), (long)argv, (long)all, 0, 0);
+	for (char **each = variables; *each; each++)
+		if (!dropped || !after_prefix(*each, dropped))
+			*end++ = *each;
+	extend(end, added);
+	system_call(SYS_execve, (long)program_file(variables), (long)argv, (long)all, 0, 0);
 }
 
 void follow_launcher(int argc, char **argv, char **variables)
@@ -218,11 +278,15 @@ void follow_launcher(int argc, char **argv, char **variables)
 	if (!from_kernel(variables, AT_BASE))
 		return;
 	if (is_beyond_its_collector(address, variables)) {
+		char *inherited[] = {is_task_of_srun(variables) ? NULL : parents_entry(path), NULL};
+
+		if (inherited[0])
+			restart_with(inherited, COLLECTOR_VARIABLE, argv, variables);
 		*address = NO_COLLECTOR; /* so that neither Python nor a child tries again */
 		if (read_invitation(path, &invitation))
 			join(invitation.command, argc, argv, variables);
 	} else if (is_mpirun_without_agent(argv[0], variables) && read_invitation(path, &invitation) &&
 		   invitation.words[0]) {
-		restart_with(invitation.words, argv, variables);
+		restart_with(invitation.words, NULL, argv, variables);
 	}
 }

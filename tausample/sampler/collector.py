@@ -91,7 +91,8 @@ class Collector:
             [each.name for each in plan.metrics.counters],
             plan.metrics.sums,
             options.sample_source if plan.metrics.source else None,
-            *(options.measures_waits, procfs.cores(), joined),
+            *(options.measures_waits, procfs.cores()),
+            joined=joined,
         )
         clocks.describe(header, directory)
         path = directory / f"{output.safe_name(host)}-{pid}{schema.SUFFIX}"

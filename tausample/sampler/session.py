@@ -313,7 +313,8 @@ def record_launched(program: HeldProgram, options: Options, directory: Path, say
         try:
             record(collector, loop, None, until_empty=False)
             program.sockets.close()
-            note_survivors(collector)
+            if not Roll(directory).entries():  # or ssh and srun are still waiting for those
+                note_survivors(collector)
             finish(collector, directory, say)
         except _RefusedError:
             raise
