@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 ADDRESSES = {"alpha": "192.0.2.1", "beta": "192.0.2.2"}
-_KEPT = ("PATH", "PYTHONPATH", "OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM")
+_KEPT = ("HOME", "PATH", "PYTHONPATH", "OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM")
 
 
 class Hosts:

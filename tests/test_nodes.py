@@ -87,7 +87,7 @@ def assert_has_every_call(path, result, probed=True):
         calls = recording.calls(rank=rank)
         assert calls["MPI_Barrier",] == 1 and calls["solve",] == (rank + 1) * probed, result.stderr
     assert not recording.info["probed_since"]
-    assert not [text for text in recording.complaints if "solve" in text and "In true" not in text]
+    assert not [text for text in recording.complaints if "solve" in text]
     return recording
 
 
@@ -172,10 +172,11 @@ def test_behind_srun_an_ordinary_user_gets_one_collector(slurm, programs, folder
     assert "ranks.c" in tausample("report", recording.path, "--view", "memory").stdout
 
 
-def test_in_front_of_srun_in_an_allocation(slurm, has_bpf, programs, folder):  # noqa: F811
-    script = f"srun -n2 true && srun --mpi=pmi2 {programs['mpich']}"
-    result = slurm.run("salloc", "-n4", *RUN, "-o", "out", "--probe", "solve", "sh", "-c", script)
-    assert_is_finished("out", files=3)
+@pytest.mark.parametrize("launcher", ["srun --mpi=pmi2", "mpirun.mpich -iface lo"])
+def test_in_front_of_a_launcher_in_an_allocation(slurm, has_bpf, programs, folder, launcher):  # noqa: F811
+    command = ["--probe", "solve", *launcher.split(), programs["mpich"]]
+    result = slurm.run("salloc", "-n4", *RUN, "-o", "out", *command)
+    assert_is_finished("out", files=2)
     assert_has_every_call("out", result)
 
 
@@ -336,15 +337,27 @@ def test_a_spool_outlasts_a_failed_copy(perf, build, start):
     assert Recording("out").through("inner") and Recording("out").info["exit_status"] == 4
 
 
-def test_after_sigterm_the_recording_ends_though_the_program_does_not(perf, start):
+def test_after_sigterm_the_recording_ends_in_time_and_leaves_the_names(perf, build, start):
     # The same code, with the seconds shortened.
     hurried = "from tausample.sampler import deadline; deadline._RECORDING = deadline._NAMING = 0"
     main = f"{hurried}; from tausample.cli.main import main; main()"
-    script = "trap '' TERM; echo ready; read _; exit 5"
+    script = f"{build('simple.c')}; trap '' TERM; echo ready; read _; exit 5"
     run = start(*perf.prefix, TAUSAMPLE[0], "-c", main, "run", "-o", "out", "sh", "-c", script)
     read_until(run.stdout, "ready")
     run.send_signal(signal.SIGTERM)
-    read_until(run.stderr, "tausample report")
-    assert Recording("out").info["ended"] == "the program went on after SIGTERM"
+    read_until(run.stderr, "no time for a receipt")
+    recording = Recording("out")
+    assert recording.info["ended"] == "the program went on after SIGTERM"
+    assert recording.warning("no time to store all names") and recording.through("inner")
     run.communicate("\n")
     assert run.returncode == 5
+
+
+def test_which_slurm_environments_are_ranks():
+    allocation = {"SLURM_PROCID": "0", "SLURM_NTASKS": "7", "SLURM_NODEID": "2"}
+    step = allocation | {"SLURM_STEP_NUM_TASKS": "7", "SLURM_STEP_TASKS_PER_NODE": "3(x2),1"}
+    alone = allocation | {"SLURM_STEP_NUM_TASKS": "1", "SLURM_STEP_TASKS_PER_NODE": "1"}
+    assert steps.of_many_ranks(step)[1:] == (7, 1, True)
+    assert steps.of_many_ranks(step | {"SLURM_NODEID": "1"}).local_size == 3
+    for environment in (allocation, alone | {"SLURM_NODEID": "0"}, step | {"SLURM_PTY_PORT": "1"}):
+        assert steps.of_many_ranks(environment) is None

@@ -60,8 +60,10 @@ class Naming:
             self.start()
             assert self._batch
             try:
+                on_progress("naming addresses", 0)
                 self._store(self._batch.finish(on_progress))
             except _OutOfTimeError:
+                self._batch.cancel()
                 done = {result.module for result in self._batch.results}
                 self._frames = {
                     file: frames

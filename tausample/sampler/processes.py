@@ -97,10 +97,19 @@ class Processes:
         record = process.record
         if arguments:
             record.command = decode(arguments).rstrip("\0").split("\0")
-        record.environment = ranks.kept_environment(environment, self._rank_variables)
         if address := runtime.Address.among(environment):
             is_of_this_job = address.invitation and address.invitation == self.address.invitation
             process.has_left = bool(is_of_this_job) and address.name != self.address.name
+        self._find_rank(process, environment)
+
+    def describe_joined(self, process: Process) -> None:
+        """Before its exec: under the perf backend, a short rank is gone before it can be read."""
+        self._find_rank(process, procfs.read(f"/proc/{process.record.pid}/environ"))
+
+    def _find_rank(self, process: Process, environment: bytes) -> None:
+        record = process.record
+        if environment or not record.rank_variable:
+            record.environment = ranks.kept_environment(environment, self._rank_variables)
         if process.has_left:
             record.rank, record.rank_variable, record.probed_since = None, None, []
         # A helper that a rank starts with a clean environment still belongs to that rank.

@@ -186,7 +186,7 @@ def _finish_job(collector: Collector, directory: Path, say: Messages) -> None:
     has_ranks = any(each.rank_variable not in (None, "SLURM_PROCID") for each in records)
     has_nodes = bool(roll.entries())
     programs = {os.path.basename(each.executable) for each in records}
-    if "srun" in programs and not (has_ranks or has_nodes):
+    if "srun" in programs and collector.processes.address.name and not (has_ranks or has_nodes):
         collector.note(_NO_TASKS)
     collector.finish(saw_the_program=has_ranks or not has_nodes)
     roll.wait_for_all(say.progress, lambda: collector.deadline.is_past_for_waiting)

@@ -26,7 +26,10 @@ from tausample.sampler.user import as_calling_user
 _DAEMONS = {"OMPI_MCA_orte_launch_agent": "orted", "PRTE_MCA_prte_launch_agent": "prted"}
 # The same as in remote.c.
 _MPIRUNS = ("mpirun", "mpiexec", "orterun", "prterun", "oshrun", "shmemrun")
-_FOR_COLLECTORS = ("TAUSAMPLE_SOCKET", "TAUSAMPLE_DEBUG", "DEBUGINFOD_URLS")
+_FOR_COLLECTORS = (
+    *("PATH", "LD_LIBRARY_PATH", "DEBUGINFOD_URLS"),
+    *("TAUSAMPLE_SOCKET", "TAUSAMPLE_DEBUG"),
+)
 _SETTINGS = "settings.json"
 # Its arguments are the invitation, the running file, and the name and arguments given to exec.
 _JOINER = """\
@@ -47,7 +50,9 @@ class Invitation(NamedTuple):
     directory: Path
     command: list[str]
     options: Options
+    # A collector reads the command and the options where and as `run` did.
     variables: dict[str, str]
+    working_directory: str
 
 
 def _plain(value: object) -> object:
@@ -108,6 +113,7 @@ def write(
     settings = {
         "version": __version__,
         "command": command,
+        "working_directory": str(Path().absolute()),
         "options": json.loads(as_text(options)),
         "variables": {name: os.environ[name] for name in _FOR_COLLECTORS if name in os.environ},
     }
@@ -130,4 +136,5 @@ def read(path: Path) -> Invitation:
     if settings["version"] != __version__:
         raise TausampleError(f"it has tausample {__version__}, and not {settings['version']}.")
     options = _options_from(settings["options"])
-    return Invitation(path.parent.parent, settings["command"], options, settings["variables"])
+    place = settings["variables"], settings["working_directory"]
+    return Invitation(path.parent.parent, settings["command"], options, *place)

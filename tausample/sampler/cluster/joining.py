@@ -60,6 +60,8 @@ def _collect(
         program.leave_the_programs_signals()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         _close_all_but(*_launchers_streams(), *(s.fileno() for s in (listener, stand_in) if s))
+        with contextlib.suppress(OSError):
+            os.chdir(job.working_directory)
         from tausample.sampler.cluster import node
 
         node.serve(listener, job, stand_in, say)
@@ -209,7 +211,9 @@ def accept_invitation(
     path: Path, running: str, name: str, arguments: Sequence[str], say: Messages
 ) -> NoReturn:
     """`tausample run -- LAUNCHER`, in a rank or daemon that the runtime has sent here."""
-    directory, command, options, variables = invitation.read(path)
+    directory, command, options, variables, working_directory = invitation.read(path)
     os.environ.update(variables)
-    job = Job(command, options, steps.innermost(os.environ), directory, str(path))
+    job = Job(
+        command, options, steps.innermost(os.environ), directory, str(path), working_directory
+    )
     _become(*_as_it_was_started(running, name, arguments), job, say)

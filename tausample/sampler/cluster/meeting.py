@@ -26,6 +26,7 @@ class Job:
     # Given if `run` is in front of the launcher. It then prints the receipt.
     directory: Path | None = None
     invitation: str = ""
+    working_directory: str = os.curdir
 
     @property
     def socket_name(self) -> str:

@@ -92,6 +92,7 @@ class _Ranks:
             caller.answer()
             return
         self._living.add(process)
+        self._collector.processes.describe_joined(process)
         if not self._job.step:  # orted forks, and leaves its child to go on
             self._daemons.add(os.path.realpath(caller.path))
         if caller.options != self._options:
