@@ -31,7 +31,9 @@ from tausample.recording import reader
 from tausample.sampler.cluster import meeting, steps
 from tausample.sampler.options import Options
 
-RUN = [*TAUSAMPLE, "run"]
+SAMPLING = [*TAUSAMPLE, "run"]
+# Naming the samples' addresses would be most of what these tests take.
+RUN = [*SAMPLING, "--no-ebs", "--no-blocked"]
 PLACES = {0: "alpha", 1: "alpha", 2: "beta", 3: "beta"}
 
 
@@ -80,12 +82,12 @@ def assert_is_finished(path, files):
     assert not list(Path().glob(".tausample*"))
 
 
-def assert_has_every_call(path, result, probed=True):
+def assert_has_every_call(path, result):
     recording = Recording(path)
     assert re.findall(r"tausample: recorded (\d+) ranks", result.stderr) == ["4"]
     for rank in range(4):
         calls = recording.calls(rank=rank)
-        assert calls["MPI_Barrier",] == 1 and calls["solve",] == (rank + 1) * probed, result.stderr
+        assert calls["MPI_Barrier",] == 1 and calls["solve",] == rank + 1, result.stderr
     assert not recording.info["probed_since"]
     assert not [text for text in recording.complaints if "solve" in text]
     return recording
@@ -93,7 +95,7 @@ def assert_has_every_call(path, result, probed=True):
 
 def test_behind_open_mpi_two_programs_on_two_hosts_make_one_profile(hosts, programs, folder):
     first, second = programs["openmpi"], shutil.copy(programs["openmpi"], folder / "other")
-    each = ["-np", 2, "-x", "PROFILEDIR=profiles", *RUN, "--probe", "solve", "--"]
+    each = ["-np", 2, "-x", "PROFILEDIR=profiles", *SAMPLING, "--probe", "solve", "--"]
     result = finished(
         *hosts.on("alpha"), *hosts.mpirun("openmpi"), *each, first, ":", *each, second
     )
@@ -163,48 +165,56 @@ def test_a_crash_under_mpich_is_recorded_before_it_returns(has_bpf, programs, fo
     assert_is_finished("out", files=1)
 
 
-def test_behind_srun_an_ordinary_user_gets_one_collector(slurm, programs, folder):  # noqa: F811
-    srun = [*as_ordinary_user(), "srun", "-n4", "--mpi=pmi2"]
-    result = slurm.run("prlimit", "--memlock=0", *srun, *RUN, "--memory", programs["mpich"])
-    assert_is_finished("ranks.tausample", files=1)
-    recording = assert_has_every_call("ranks.tausample", result, probed=False)
-    assert recording.info["backend"] == "perf" and recording.path.stat().st_uid == NOBODY
-    assert "ranks.c" in tausample("report", recording.path, "--view", "memory").stdout
-
-
-@pytest.mark.parametrize("launcher", ["srun --mpi=pmi2", "mpirun.mpich -iface lo"])
-def test_in_front_of_a_launcher_in_an_allocation(slurm, has_bpf, programs, folder, launcher):  # noqa: F811
-    command = ["--probe", "solve", *launcher.split(), programs["mpich"]]
+def test_in_front_of_mpich_in_an_allocation(slurm, has_bpf, programs, folder):  # noqa: F811
+    command = ["--probe", "solve", "mpirun.mpich", "-iface", "lo", programs["mpich"]]
     result = slurm.run("salloc", "-n4", *RUN, "-o", "out", *command)
     assert_is_finished("out", files=2)
     assert_has_every_call("out", result)
 
 
-def test_a_batch_script_is_no_rank_and_its_steps_repeat_theirs(slurm, folder):  # noqa: F811
-    run = shlex.join([*RUN, "-o", "out", "sh", "-c", "srun sleep 0.2; srun sleep 0.2"])
-    slurm.run("sbatch", "-n2", "-o", "log", "--wrap", f"{run}; touch over")
+def test_in_front_of_two_sruns_in_a_batch_script(slurm, has_bpf, programs, folder):  # noqa: F811
+    script = f"export SLURM_MPI_TYPE=pmi2; srun {programs['mpich']}; srun true"
+    run = shlex.join([*RUN, "-o", "out", "--probe", "solve", "sh", "-c", script])
+    slurm.run("sbatch", "-n4", "-o", "log", "--wrap", f"{run}; touch over")
     wait_until(Path("over").exists, "the job has ended")
+    assert Recording("out").info["timer_calls"]["solve"] == 10
     files = reader.read("out")
-    ranks = [
-        (place.rank, place.process, files[index].processes[process].command[-1])
+    ranks = {
+        (place.rank, place.process): Path(files[index].processes[process].executable).name
         for (index, process), place in numbering.number_processes(files)[0].items()
         if not place.is_launcher
-    ]
-    assert sorted(ranks) == [(rank, step, "0.2") for rank in (0, 1) for step in (0, 1)]
+    }
+    assert ranks == {(rank, n): name for rank in PLACES for n, name in enumerate(["ranks", "true"])}
 
 
-def test_a_running_job_is_reported_and_then_finished_by_sigterm(slurm, programs, folder, start):  # noqa: F811
-    srun = [*slurm.prefix, "srun", "-n4", "--mpi=pmi2", "-J", "endless"]
-    job = start(*srun, *RUN, "-o", "out", "-F", 1000, programs["mpich"], "wait")
+def test_behind_srun_a_users_job_is_reported_as_it_runs_and_finished_by_sigterm(
+    slurm,  # noqa: F811
+    programs,
+    folder,
+    start,
+):
+    srun = [*slurm.prefix, "prlimit", "--memlock=0", *as_ordinary_user(), "srun", "--mpi=pmi2"]
+    job = start(*srun, "-n4", "-J", "long", *SAMPLING, "--memory", programs["mpich"], "wait")
     pids = [read_until(job.stdout, "ready").split()[-1] for _ in range(4)]
     parents = [Path(f"/proc/{pid}/stat").read_text().split()[3] for pid in pids]
     assert sum("slurmstepd" in Path(f"/proc/{pid}/comm").read_text() for pid in parents) == 3
-    wait_until(lambda: Recording("out").through("solve"), "samples are on disk")
-    report = tausample("report", "out")
+    path = Path("ranks.tausample")
+
+    def has_every_barrier():
+        (file,) = reader.read(path)
+        timers = {id for id, timer in file.timers.items() if timer.name == "MPI_Barrier"}
+        contexts = [id for id, (_, timer) in file.contexts.items() if timer in timers]
+        totals = file.whole("timers")
+        return sum(totals["calls"][totals["context"] == id].sum() for id in contexts) == 4
+
+    wait_until(has_every_barrier, "the calls are on disk")
+    report = tausample("report", path)
     assert "solve" in report.stdout and "still running" in report.stdout + report.stderr
-    slurm.run("scancel", "-n", "endless")
-    assert "recorded 4 ranks" in job.communicate(timeout=30)[1]
-    assert_is_finished("out", files=1)
+    slurm.run("scancel", "-n", "long")
+    assert job.communicate()[1].count("recorded 4 ranks") == 1
+    assert_is_finished(path, files=1)
+    assert Recording(path).info["backend"] == "perf" and path.stat().st_uid == NOBODY
+    assert "ranks.c" in tausample("report", path, "--view", "memory").stdout
 
 
 def test_slurm_hears_at_once_of_a_crash_of_the_task_that_waits(slurm, folder):  # noqa: F811
@@ -221,13 +231,13 @@ def as_rank(rank, size=2, local_size=2, job="7"):
     return os.environ | names | {"PMIX_NAMESPACE": f"{job}{Path.cwd()}"}
 
 
-def test_a_rank_becomes_its_program_and_a_late_one_joins_the_same_recording(profiler, start):
+def test_a_rank_becomes_its_program_and_a_late_one_joins_the_same_recording(perf, start):
     script = "echo $$; ls /proc/$$/fd; cat /proc/$$/task/$$/children; grep SigIgn /proc/$$/status"
     command = ["sh", "-c", f"{script}; sleep 0.1; exit 9"]
     plain = finished(*command, status=9).stdout.split()
-    first = start(*profiler.prefix, *RUN, *command, env=as_rank(0))
+    first = start(*perf.prefix, *RUN, *command, env=as_rank(0))
     assert first.wait() == 9
-    second = start(*profiler.prefix, *RUN, *command, env=as_rank(1))
+    second = start(*perf.prefix, *RUN, *command, env=as_rank(1))
     receipts = ""
     for rank in (first, second):
         said, messages = rank.communicate()
@@ -326,7 +336,7 @@ def test_bad_places_for_the_collector_are_refused(perf, option, value, said):
 
 def test_a_spool_outlasts_a_failed_copy(perf, build, start):
     script = f"{build('simple.c')}; echo ready; read _; exit 4"
-    run = start(*perf.prefix, *RUN, "-o", "out", "--spool", "spool", "sh", "-c", script)
+    run = start(*perf.prefix, *SAMPLING, "-o", "out", "--spool", "spool", "sh", "-c", script)
     read_until(run.stdout, "ready")
     assert Recording("out").warning("still in its spool")
     Path("out").chmod(0o555)
