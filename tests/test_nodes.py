@@ -103,6 +103,7 @@ def test_behind_open_mpi_two_programs_on_two_hosts_make_one_profile(hosts, progr
     assert_is_finished(path, files=2)
     assert_has_every_call(path, result)
     assert hosts_of_ranks(path) == PLACES
+    assert numbering.clock_lead(*(file.header for file in reader.read(path))) == 0
     assert {f"profile.{rank}.0.0" for rank in PLACES} <= set(os.listdir("profiles"))
 
 

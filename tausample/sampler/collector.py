@@ -95,7 +95,7 @@ class Collector:
             joined=joined,
         )
         clocks.describe(header, directory)
-        path = directory / f"{output.safe_name(host)}-{pid}{schema.SUFFIX}"
+        path = directory / output.file_name(pid)
         self._spool = Spool(options.spool, path, header) if options.spool else None
         self._writer = Writer(self._spool.path if self._spool else path, header, as_calling_user)
         self._affinity = None if options.collector_cpus else Affinity(header.cores)

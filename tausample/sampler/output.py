@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import re
+import socket
 from collections.abc import Callable
 from pathlib import Path
 
@@ -38,8 +39,13 @@ def create(requested: Path | None, program: str, make: Callable[[Path], None] = 
     )
 
 
-def discard(directory: Path) -> None:
+def file_name(pid: int) -> str:
+    return f"{safe_name(socket.gethostname())}-{pid}.tsr"
+
+
+def discard(directory: Path, files: str = "*.tsr") -> None:
+    """The directory stays if it holds anything else."""
     with contextlib.suppress(OSError), as_calling_user():
-        for file in directory.glob("*.tsr"):
+        for file in directory.glob(files):
             file.unlink()
         directory.rmdir()

@@ -178,7 +178,7 @@ def _refuse(callers: Iterator[_Caller], first: _Caller, job: Job) -> None:
 
 
 @contextlib.contextmanager
-def _enrolled(job: Job) -> Iterator[tuple[Path, roll.Roll]]:
+def _enrolled(job: Job, pid: int) -> Iterator[tuple[Path, roll.Roll]]:
     """Leaves nothing behind if no node gets to record."""
     if not (directory := job.directory):
         assert job.step
@@ -191,7 +191,7 @@ def _enrolled(job: Job) -> Iterator[tuple[Path, roll.Roll]]:
         nodes.withdraw()
         if not job.directory and not nodes.entries():
             nodes.remove()
-            output.discard(directory)
+        output.discard(directory, output.file_name(pid))
         raise
 
 
@@ -221,7 +221,7 @@ def serve(listener: socket.socket, job: Job, stand_in: socket.socket | None, say
         return
     try:
         with contextlib.ExitStack() as attempt:
-            directory, nodes = attempt.enter_context(_enrolled(job))
+            directory, nodes = attempt.enter_context(_enrolled(job, first.pid))
             libraries = attempt.enter_context(program.preloadable(job.options))
             collector = attempt.enter_context(
                 session.open_collector(job.options, directory, job.command, first.pid, say, True)
