@@ -98,7 +98,7 @@ def _explain(error: OSError) -> TausampleError:
 class Core:
     """The `bpf` backend."""
 
-    name = "bpf"
+    name, is_served = "bpf", False
     unwind_maps: unwind_maps.LocalUnwindMaps | None
     uprobes: uprobes.LocalUprobes | None
     slots_fd: int | None

@@ -117,7 +117,7 @@ def _held(pid: int) -> Iterator[list[int]]:
 
 
 class RemoteCore:
-    name = "bpf"
+    name, is_served = "bpf", True
     slots_fd: int | None
 
     def __init__(self, cpus: Sequence[int], request: Request, pid: int) -> None:

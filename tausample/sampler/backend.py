@@ -26,6 +26,7 @@ _KERNEL_ONLY = ("context-switches", "cs", "cpu-migrations", "migrations")
 
 class Backend(Protocol):
     name: str
+    is_served: bool  # by the daemon
     slots_fd: int | None
     kernel_choice: KernelChoice
 

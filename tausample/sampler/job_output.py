@@ -5,22 +5,19 @@ So a directory that holds files but no claim for this job is some other recordin
 """
 
 import contextlib
-import itertools
 import os
 import socket
 from pathlib import Path
 
-from tausample.errors import TausampleError
-from tausample.recording import schema
+from tausample.sampler import output
 from tausample.sampler.groups import NO_PID
-from tausample.sampler.output import safe_name
 from tausample.sampler.user import as_calling_user, calling_user
 
 _CLAIM = ".job-"
 
 
 def _host() -> str:
-    return safe_name(socket.gethostname())
+    return output.safe_name(socket.gethostname())
 
 
 def _jobs_among(names: list[str]) -> set[str]:
@@ -48,29 +45,17 @@ def _claim(path: Path, job: int) -> bool:
 
 
 def join(requested: Path | None, job: int) -> Path:
-    numbered = (f"job-{job}-{number}" for number in itertools.count(2))
-    defaults = (Path(f"{name}.tausample") for name in itertools.chain([f"job-{job}"], numbered))
-    for path in [requested] if requested else defaults:
-        try:
-            with as_calling_user():
-                if _claim(path, job):
-                    return path
-        except OSError as error:
-            raise TausampleError(
-                f"Cannot create {path}: {error.strerror}.",
-                "Give -o a new name inside a directory that you may write to.",
-            ) from error
-    raise TausampleError(
-        f"{requested} already exists, and is never overwritten: only the other nodes of the job "
-        "that it is of may add to it.",
-        "Give -o a new name, or remove it.",
-    )
+    def make(path: Path) -> None:
+        if not _claim(path, job):
+            raise FileExistsError
+
+    return output.create(requested, f"job-{job}", make)
 
 
 def leave(directory: Path) -> None:
     """Removes what this node has made."""
     with contextlib.suppress(OSError), as_calling_user():
-        (directory / f"{_host()}-{NO_PID}{schema.SUFFIX}").unlink(missing_ok=True)
+        (directory / output.file_name(NO_PID)).unlink(missing_ok=True)
         for claim in directory.glob(f"{_CLAIM}*@{_host()}"):
             claim.unlink()
         directory.rmdir()

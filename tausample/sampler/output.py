@@ -4,6 +4,8 @@ import contextlib
 import itertools
 import os
 import re
+import socket
+from collections.abc import Callable
 from pathlib import Path
 
 from tausample.errors import TausampleError
@@ -14,14 +16,15 @@ def safe_name(text: str) -> str:
     return re.sub(r"[^\w.+-]", "_", text[:64], flags=re.ASCII).lstrip(".-") or "program"
 
 
-def create(requested: Path | None, program: str) -> Path:
+def create(requested: Path | None, program: str, make: Callable[[Path], None] = Path.mkdir) -> Path:
+    """`make` raises FileExistsError for a name that is taken."""
     stem = safe_name(os.path.basename(program))
     numbered = (f"{stem}-{number}" for number in itertools.count(2))
     defaults = (Path(f"{name}.tausample") for name in itertools.chain([stem], numbered))
     for path in [requested] if requested else defaults:
         try:
             with as_calling_user():
-                path.mkdir()
+                make(path)
             return path
         except FileExistsError:
             continue
@@ -36,8 +39,13 @@ def create(requested: Path | None, program: str) -> Path:
     )
 
 
-def discard(directory: Path) -> None:
+def file_name(pid: int) -> str:
+    return f"{safe_name(socket.gethostname())}-{pid}.tsr"
+
+
+def discard(directory: Path, files: str = "*.tsr") -> None:
+    """The directory stays if it holds anything else."""
     with contextlib.suppress(OSError), as_calling_user():
-        for file in directory.glob("*.tsr"):
+        for file in directory.glob(files):
             file.unlink()
         directory.rmdir()

@@ -17,7 +17,7 @@ _JOB_AND_STEP = {"SLURM_JOB_ID", "SLURM_STEP_ID"}
 # Launchers also pass keys and tokens, so theirs are kept by name and not by prefix.
 _KEPT = re.compile(
     r"(OMP|GOMP|KMP|TAU)_\w+|PROFILEDIR|OMPI_COMM_WORLD_\w+|PMI_SIZE|PALS_(APID|LOCAL_RANKID)|ALPS_APP_ID"
-    r"|SLURM_(JOB_ID|STEP_ID|NTASKS|LOCALID|NODEID|CPUS_PER_TASK)"
+    r"|SLURM_(JOB_ID|STEP_ID|NTASKS|STEP_NUM_TASKS|LOCALID|NODEID|CPUS_PER_TASK)"
 )
 
 

@@ -14,18 +14,26 @@ from pathlib import Path
 
 from tausample.errors import TausampleError
 from tausample.printable import counted
-from tausample.sampler import closed_world
+from tausample.sampler import affinity, closed_world
 from tausample.sampler.backend import open_backend
+from tausample.sampler.cluster.roll import Roll
 from tausample.sampler.collector import Collector
+from tausample.sampler.deadline import NOTICE, Deadline
+from tausample.sampler.files import MappedFile
 from tausample.sampler.launch import HeldProgram
 from tausample.sampler.options import Messages, Options
 from tausample.sampler.plan import Plan
 from tausample.sampler.processes import Process
+from tausample.sampler.program import RuntimeSockets
 from tausample.symbolize import x86_64
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # After the backend has woken us, it cannot again for this long: a storm then comes in batches.
 _REST = 2_000_000
+_NO_TASKS = (
+    "No task of srun was recorded. If they are static, or the nodes lack this directory or "
+    "tausample, write `srun tausample run -- PROGRAM`."
+)
 
 
 class _RefusedError(TausampleError):
@@ -38,6 +46,7 @@ class Loop:
     def __init__(self, collector: Collector) -> None:
         self._collector = collector
         self._handlers: dict[int, Callable[[], str | None]] = {}
+        self._checks: list[Callable[[], str | None]] = []
         self._poller = select.poll()
         # Edge-triggered: a ring counts as readable whenever it holds anything.
         self._wake_ups = select.epoll()
@@ -47,6 +56,13 @@ class Loop:
     def watch(self, fd: int, handler: Callable[[], str | None]) -> None:
         self._handlers[fd] = handler
         self._poller.register(fd, select.POLLIN)
+
+    def forget(self, fd: int) -> None:
+        self._poller.unregister(fd)
+
+    def check(self, handler: Callable[[], str | None]) -> None:
+        """After each batch, and so at least once a slice."""
+        self._checks.append(handler)
 
     def run(self, deadline: int | None, until_empty: bool) -> str:
         collector, wake_fd, rested_at = self._collector, self._wake_ups.fileno(), 0
@@ -62,6 +78,11 @@ class Loop:
             for fd in ready:
                 if fd != wake_fd and (reason := self._handlers[fd]()):
                     return reason
+            for handler in self._checks:
+                if reason := handler():
+                    return reason
+            if collector.deadline.is_past_for_recording:
+                return "the program went on after SIGTERM"
             now = time.monotonic_ns()
             rested_at = now + _REST if wake_fd in ready else 0
             if failure := collector.backend.failure:
@@ -79,13 +100,14 @@ class Loop:
 
 
 @contextlib.contextmanager
-def _stop_signals() -> Iterator[int]:
+def _stop_signals(deadline: Deadline) -> Iterator[int]:
     """Gives a descriptor that holds the numbers of the signals that ask us to stop."""
     readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.set_wakeup_fd(writable)
     for number in _STOP_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # nohup
             signal.signal(number, lambda *_: None)
+    signal.signal(signal.SIGTERM, lambda *_: deadline.warn())
     try:
         yield readable
     finally:
@@ -95,8 +117,15 @@ def _stop_signals() -> Iterator[int]:
 
 @contextlib.contextmanager
 def open_collector(
-    options: Options, directory: Path, command: Sequence[str], pid: int, say: Messages
+    options: Options,
+    directory: Path,
+    command: Sequence[str],
+    pid: int,
+    say: Messages,
+    joined: bool = False,
 ) -> Iterator[Collector]:
+    if options.collector_cpus:
+        affinity.confine(options.collector_cpus)
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     signal.signal(signal.SIGIO, lambda *_: None)  # for leases; it only has to wake the loop
@@ -106,21 +135,29 @@ def open_collector(
         backend, advice = open_backend(options, plan.request, pid)
     with contextlib.closing(backend), contextlib.closing(plan):
         plan.complete(backend)
+        progress = (lambda *_: None) if joined else say.progress  # not from every node
         try:
-            collector = Collector(backend, options, plan, directory, command, pid, say.progress)
+            collector = Collector(backend, options, plan, directory, command, pid, progress, joined)
         except OSError as error:
             raise TausampleError(
                 f"Cannot write to {directory}: {error.strerror}.", "Give -o another place."
             ) from error
         collector.status.advice = advice
-        collector.begin()
-        if pid:
-            backend.adopt(pid)
-        collector.take_batch()
-        yield collector
+        signal.signal(NOTICE, lambda *_: collector.deadline.warn())
+        try:
+            collector.begin()
+            if pid:
+                backend.adopt(pid)
+            collector.take_batch()
+            yield collector
+        finally:
+            with contextlib.suppress(TausampleError):  # the stub says where the file is
+                collector.empty_spool()
 
 
-def _reason_to_stop(received: signal.Signals) -> str | None:
+def _reason_to_stop(received: signal.Signals, outlasts_sigterm: bool) -> str | None:
+    if received == signal.SIGTERM and outlasts_sigterm:
+        return None
     return f"stopped by {received.name}" if received in _STOP_SIGNALS else None
 
 
@@ -130,20 +167,48 @@ def record(
     deadline: int | None,
     until_empty: bool,
     on_ready: Callable[[], None] = lambda: None,
+    outlasts_sigterm: bool = False,
 ) -> None:
-    with contextlib.closing(loop), _stop_signals() as signals:
-        loop.watch(signals, lambda: _reason_to_stop(signal.Signals(os.read(signals, 1)[0])))
+    """With `outlasts_sigterm` it goes on for a while, to see how the program ends."""
+
+    def on_signal() -> str | None:
+        return _reason_to_stop(signal.Signals(os.read(signals, 1)[0]), outlasts_sigterm)
+
+    with contextlib.closing(loop), _stop_signals(collector.deadline) as signals:
+        loop.watch(signals, on_signal)
         on_ready()
         collector.stop(loop.run(deadline, until_empty))
 
 
+def _finish_job(collector: Collector, directory: Path, say: Messages) -> None:
+    """Waits for the collectors that the launcher has started, if any."""
+    roll = Roll(directory)
+    records = [thread.process.record for thread in collector.processes.threads.values()]
+    # In a batch script, every process has that one.
+    has_ranks = any(each.rank_variable not in (None, "SLURM_PROCID") for each in records)
+    has_nodes = bool(roll.entries())
+    programs = {os.path.basename(each.executable) for each in records}
+    if "srun" in programs and collector.processes.address.name and not (has_ranks or has_nodes):
+        collector.note(_NO_TASKS)
+    collector.finish(saw_the_program=has_ranks or not has_nodes)
+    roll.wait_for_all(say.progress, lambda: collector.deadline.is_past_for_waiting)
+    roll.remove()
+
+
+def conclude(collector: Collector, directory: Path, say: Messages) -> None:
+    if collector.deadline.is_past_for_naming:  # a receipt would look for the names
+        say.say(f"recorded {directory}; after SIGTERM there is no time for a receipt.")
+    else:
+        say.conclude(directory, collector.options.profile_directory)
+
+
 def finish(collector: Collector, directory: Path, say: Messages) -> None:
     try:
-        collector.finish()
+        _finish_job(collector, directory, say)
     except KeyboardInterrupt:
         say.say(f"interrupted; {directory} is whole, and `tausample symbolize` can add its names.")
     else:
-        say.conclude(directory, collector.options.profile_directory)
+        conclude(collector, directory, say)
 
 
 @contextlib.contextmanager
@@ -177,15 +242,40 @@ def _hand_out_arena(listener: socket.socket, collector: Collector) -> None:
             collector.in_process.serve(connection, process)
 
 
-def _probe_before_start(program: HeldProgram, collector: Collector, loop: Loop) -> None:
-    links, listener = collector.links, program.report_in
-    if links is None:
-        listener.close()  # with nobody listening, a new process does not wait
-        return
-    probes, first = links.probes, collector.processes.by_pid[program.pid]
-    # A static program cannot report in, but a probe made now survives its exec.
-    executable = collector.processes.files.at_path(program.path)
-    links.cover(first, [executable] if executable else [])
+def serve_runtime(
+    sockets: RuntimeSockets,
+    collector: Collector,
+    loop: Loop,
+    check: Callable[[Process], None] = lambda _: None,
+) -> None:
+    report_in, arena_requests = sockets.report_in, sockets.arena_requests
+    loop.watch(arena_requests.fileno(), lambda: _hand_out_arena(arena_requests, collector))
+    if collector.links:
+        loop.watch(report_in.fileno(), lambda: _answer_report_ins(report_in, collector, check))
+    else:
+        report_in.close()  # with nobody listening, a new process does not wait
+
+
+def probe_held(collector: Collector, process: Process, path: str) -> MappedFile | None:
+    """A static program cannot report in, but a probe made now survives its exec."""
+    if collector.links is None:
+        return None
+    executable = collector.processes.files.at_path(path)
+    collector.links.cover(process, [executable] if executable else [])
+    return executable
+
+
+def note_survivors(collector: Collector) -> None:
+    if left := sum(not each.has_left for each in collector.processes.by_pid.values()):
+        collector.note(f"It left {counted(left, 'process', 'processes')} running.")
+
+
+def _probe_before_start(program: HeldProgram, collector: Collector) -> Callable[[Process], None]:
+    """Returns a check for each process that reports in."""
+    if collector.links is None:
+        return lambda _: None
+    probes, first = collector.links.probes, collector.processes.by_pid[program.pid]
+    executable = probe_held(collector, first, program.path)
     if executable and closed_world.is_static(executable) and closed_world.is_closed([executable]):
         probes.insist_on_matches()
     unchecked = {first} if executable and executable.binary else set()
@@ -200,7 +290,7 @@ def _probe_before_start(program: HeldProgram, collector: Collector, loop: Loop) 
                 raise _RefusedError(error.cause, error.cure) from error
         unchecked.clear()
 
-    loop.watch(listener.fileno(), lambda: _answer_report_ins(listener, collector, check))
+    return check
 
 
 def record_launched(program: HeldProgram, options: Options, directory: Path, say: Messages) -> None:
@@ -216,24 +306,27 @@ def record_launched(program: HeldProgram, options: Options, directory: Path, say
 
         loop = Loop(collector)
         loop.watch(program.ended_fd, on_end)
-        loop.watch(
-            program.arena_requests.fileno(),
-            lambda: _hand_out_arena(program.arena_requests, collector),
-        )
-        _probe_before_start(program, collector, loop)
+        collector.processes.address = program.address
+        serve_runtime(program.sockets, collector, loop, _probe_before_start(program, collector))
         if options.needs_uprobes and not collector.links:  # worth knowing before a long run
             say.say(f"warning: {collector.status.advice}")
         collector.begin()  # preparing probes may have taken a while
         program.release()
         try:
             record(collector, loop, None, until_empty=False)
-            program.arena_requests.close()
-            program.report_in.close()
-            if left := len(collector.processes.by_pid):
-                collector.note(f"It left {counted(left, 'process', 'processes')} running.")
+            program.sockets.close()
+            if not Roll(directory).entries():  # or ssh and srun are still waiting for those
+                note_survivors(collector)
             finish(collector, directory, say)
         except _RefusedError:
             raise
         except (TausampleError, OSError) as error:
-            cause = getattr(error, "strerror", None) or error
-            say.say(f"recording stopped ({cause}); {directory} holds what came before.")
+            tell_of_failure(error, collector, directory, say)
+
+
+def tell_of_failure(error: Exception, collector: Collector, directory: Path, say: Messages) -> None:
+    if collector.status.ended and isinstance(error, TausampleError):
+        say.failure(error)
+    else:
+        cause = getattr(error, "strerror", None) or error
+        say.say(f"recording stopped ({cause}); {directory} holds what came before.")
