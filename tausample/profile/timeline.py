@@ -33,7 +33,7 @@ class Track:
     # Columns time, kind (a Transfer), peer (a rank), bytes, tag and communicator; -1 if not known.
     # Between two ranks, the nth send with a tag and communicator goes with the nth such receive.
     messages: Table
-    # Columns time, gauge (in Timeline.gauges) and value. A process's are on its main thread's track.
+    # Columns time, gauge (in Timeline.gauges) and value. A process's are on its main thread.
     gauges: Table
 
 

@@ -6,12 +6,12 @@ import resource
 import select
 import signal
 import socket
-import struct
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from tausample.daemon.channel import credentials
 from tausample.errors import TausampleError
 from tausample.printable import counted
 from tausample.sampler import affinity, closed_world
@@ -218,9 +218,8 @@ def _caller(
     """The next connection, and its process if that is one of ours. Hanging up lets it go on."""
     connection, _ = listener.accept()
     with connection:
-        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         collector.take_batch()  # its fork or exec is in the rings by now
-        yield connection, collector.processes.by_pid.get(struct.unpack("iII", credentials)[0])
+        yield connection, collector.processes.by_pid.get(credentials(connection)[0])
         with contextlib.suppress(OSError):
             connection.shutdown(socket.SHUT_RDWR)
 
