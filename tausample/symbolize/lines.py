@@ -7,13 +7,16 @@ import re
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from tausample.symbolize import cache
 from tausample.symbolize.binary import Binary
 from tausample.symbolize.elf import ElfFile, decode
 
 _POSITION = re.compile(r"(.*?):(\d+|\?)(?::\d+)?(?: \(discriminator \d+\))?")
 _UNKNOWN = "??"
+# Less DWARF than this converts in a few milliseconds.
+_LEAST_CACHED_BYTES = 128 << 10
 
 
 class SourceFrame(NamedTuple):
@@ -44,12 +47,38 @@ def _frame(function: str | None, file: str | None, line: int) -> SourceFrame:
     )
 
 
-def _read_with_symbolic(elf: ElfFile) -> Reader:
+def _cache_key(elf: ElfFile) -> str | None:
+    """The build id alone would not tell a debug file from a damaged or thinned copy of it."""
+    import symbolic
+
+    dwarf_bytes = sum(each.size for each in elf.sections if each.name.startswith(".debug_"))
+    if not elf.build_id or dwarf_bytes < _LEAST_CACHED_BYTES:
+        return None
+    found, converter = os.fstat(elf.fd), os.stat(symbolic.__file__)
+    identity = found.st_ino, found.st_size, found.st_ctime_ns, converter.st_mtime_ns
+    return "-".join([elf.build_id, *(f"{number:x}" for number in identity)])
+
+
+def _converted(elf: ElfFile) -> Any:
     from symbolic.debuginfo import Archive
+    from symbolic.exceptions import SymbolicError
+    from symbolic.symcache import SymCache
+
+    key = _cache_key(elf)
+    if key and (contents := cache.load(key)):
+        with contextlib.suppress(SymbolicError):
+            return SymCache.from_bytes(contents)
+    table = next(Archive.open(f"/proc/self/fd/{elf.fd}").iter_objects()).make_symcache()
+    if key:
+        cache.store(key, table.open_stream().read())
+    return table
+
+
+def _read_with_symbolic(elf: ElfFile) -> Reader:
     from symbolic.exceptions import SymbolicError
 
     try:
-        cache = next(Archive.open(f"/proc/self/fd/{elf.fd}").iter_objects()).make_symcache()
+        table = _converted(elf)
     except (SymbolicError, StopIteration):
         elf.problems.append("its debug information is damaged")
         return lambda address: []
@@ -57,7 +86,7 @@ def _read_with_symbolic(elf: ElfFile) -> Reader:
     base = elf.loads[0].address if elf.loads else 0
 
     def read(address: int) -> list[SourceFrame]:
-        found = cache.lookup(address - base) if address >= base else []
+        found = table.lookup(address - base) if address >= base else []
         return [_frame(each.symbol, each.full_path, each.line) for each in reversed(found)]
 
     return read
