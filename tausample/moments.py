@@ -30,7 +30,11 @@ def merge_by(table: Table, keys: Sequence[str]) -> Table:
     table = {name: table[name] for name in (*keys, *COLUMNS)}
     if not tables.length(table):
         return table
-    table, starts = tables.grouped(table, keys)
+    return merge_runs(*tables.grouped(table, keys), keys)
+
+
+def merge_runs(table: Table, starts: Array, keys: Sequence[str]) -> Table:
+    """For what `tables.grouped` gives."""
     counts, sums = (np.add.reduceat(table[name], starts) for name in ("count", "sum"))
     means = np.repeat(sums / counts, np.diff(starts, append=tables.length(table)))
     between = table["count"] * (table["sum"] / table["count"] - means) ** 2

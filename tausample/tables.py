@@ -1,6 +1,6 @@
 """Column tables in plain numpy, for code that must not import pandas."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,12 +9,19 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 Table: TypeAlias = dict[str, Array]
 
+# With fewer rows than this, a plain sort costs less than looking for a better way.
+_FEW_ROWS = 400
+# Keys are looked up in an array, and not sorted, if it needs no more than this for each row.
+_SLOTS_A_ROW = 8
+
 
 def length(table: Table) -> int:
     return len(next(iter(table.values()), ()))
 
 
 def take(table: Table, rows: Array) -> Table:
+    if rows.dtype == bool and len(rows) == length(table):
+        rows = np.flatnonzero(rows)  # once, and not for each column
     return {name: column[rows] for name, column in table.items()}
 
 
@@ -22,25 +29,132 @@ def concatenate(tables: Sequence[Table]) -> Table:
     return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
 
 
+def drained(tables: Sequence[Table]) -> Table:
+    """`concatenate` that empties its tables as it goes, and so needs little more memory."""
+    return {name: np.concatenate([table.pop(name) for table in tables]) for name in list(tables[0])}
+
+
+def is_in(column: Array, wanted: Collection[int]) -> Array:
+    """For a column of ids, none of them negative."""
+    highest = int(column.max(initial=0))
+    if highest > _SLOTS_A_ROW * len(column) + (1 << 16):
+        return np.isin(column, list(wanted))
+    marks = np.zeros(highest + 1, bool)
+    marks[[each for each in wanted if 0 <= each <= highest]] = True
+    return marks.take(column.astype(np.int64, copy=False))
+
+
+def packed(table: Table, keys: Sequence[str]) -> tuple[Array, int] | None:
+    """A number for each row that sorts as its keys do, and a bound on them; if they fit in one."""
+    numbers, bound = np.zeros(length(table), np.int64), 1
+    for column in (table[key] for key in keys):
+        if column.dtype.kind not in "iub" or not len(column):
+            return None
+        low, high = int(column.min()), int(column.max())
+        if (bound * (high - low + 1) * len(column)) >> 62 or max(high, -low) >> 62:
+            return None
+        if high > low:
+            if bound > 1:
+                numbers *= high - low + 1
+            np.add(numbers, column, out=numbers, dtype=np.int64, casting="unsafe")
+            if low:
+                numbers -= low
+            bound *= high - low + 1
+    return numbers, bound
+
+
+def _packed_if_many(table: Table, keys: Sequence[str]) -> tuple[Array, int] | None:
+    return packed(table, keys) if length(table) > _FEW_ROWS else None
+
+
+def _sorted(table: Table, keys: Sequence[str], numbers: Array | None) -> tuple[Array, Array]:
+    """A stable order of the rows, and the marks of those in it that start a value of `keys`."""
+    count = length(table)
+    if numbers is None:
+        order = np.lexsort([table[key] for key in reversed(keys)])
+        columns = [table[key][order] for key in keys]
+    else:  # numpy sorts values several times faster than it finds an order
+        bits = count.bit_length()
+        tagged = numbers << bits | np.arange(count)
+        tagged.sort()
+        order, columns = tagged & ((1 << bits) - 1), [tagged >> bits]
+    is_first = np.zeros(count, bool)
+    is_first[:1] = True
+    for column in columns:
+        is_first[1:] |= column[1:] != column[:-1]
+    return order, is_first
+
+
 def grouped(table: Table, keys: Sequence[str]) -> tuple[Table, Array]:
     """A table with rows, sorted by `keys`, and the row at which each value of them starts."""
-    table = take(table, np.lexsort([table[key] for key in reversed(keys)]))
-    is_first = np.zeros(length(table), bool)
-    is_first[0] = True
-    for key in keys:
-        is_first[1:] |= table[key][1:] != table[key][:-1]
-    return table, np.flatnonzero(is_first)
+    found = _packed_if_many(table, keys)
+    order, is_first = _sorted(table, keys, found[0] if found else None)
+    return take(table, order), np.flatnonzero(is_first)
 
 
-def sum_by(table: Table, keys: Sequence[str]) -> Table:
-    """One row for each distinct value of `keys`, in their order, with the other columns summed."""
+def groups(table: Table, keys: Sequence[str]) -> tuple[Array, Array]:
+    """Numbers the values of `keys` in their order. Gives each row's, and a row for each."""
+    found, count = _packed_if_many(table, keys), length(table)
+    if found and found[1] <= _SLOTS_A_ROW * count:
+        numbers, bound = found
+        is_used, slots = np.zeros(bound, bool), np.empty(bound, np.int64)
+        is_used[numbers] = True
+        used = np.flatnonzero(is_used)
+        slots[used] = np.arange(len(used))
+        group, examples = slots[numbers], np.empty(len(used), np.int64)
+        examples[group] = np.arange(count)
+        return group, examples
+    order, is_first = _sorted(table, keys, found[0] if found else None)
+    group = np.empty(count, np.int64)
+    group[order] = np.cumsum(is_first) - 1
+    return group, order[is_first]
+
+
+def sum_by(
+    table: Table, keys: Sequence[str], least: Container[str] = (), most: Container[str] = ()
+) -> Table:
+    """One row for each distinct value of `keys`, in their order, with the other columns summed.
+
+    Of the columns in `least` and `most`, the extreme is taken instead.
+    """
     if not length(table):
         return table
-    table, starts = grouped(table, keys)
-    return {
-        name: column[starts] if name in keys else np.add.reduceat(column, starts)
-        for name, column in table.items()
+    ways: dict[str, np.ufunc] = {
+        name: np.minimum if name in least else np.maximum if name in most else np.add
+        for name in table
+        if name not in keys
     }
+    if length(table) <= _FEW_ROWS or any(table[name].dtype != np.int64 for name in ways):
+        table, starts = grouped(table, keys)
+        return {
+            name: ways[name].reduceat(column, starts) if name in ways else column[starts]
+            for name, column in table.items()
+        }
+    group, examples = groups(table, keys)
+    sums = {}
+    for name, column in table.items():
+        is_sum = ways.get(name) is np.add
+        sums[name] = np.zeros(len(examples), np.int64) if is_sum else column[examples]
+        if name in ways:
+            ways[name].at(sums[name], group, column)
+    return sums
+
+
+def sum_of_all(
+    parts: Iterable[Table],
+    keys: Sequence[str],
+    least: Container[str] = (),
+    most: Container[str] = (),
+) -> Table:
+    """`sum_by` over tables that come one at a time, and are not all held."""
+    held: list[Table] = []
+    new_rows = 0
+    for part in parts:
+        held.append(part)
+        new_rows += length(part)
+        if new_rows > 4 * length(held[0]):
+            held, new_rows = [sum_by(concatenate(held), keys, least, most)], 0
+    return sum_by(concatenate(held), keys, least, most)
 
 
 def counter_columns(count: int) -> list[str]:

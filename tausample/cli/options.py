@@ -1,7 +1,8 @@
 """The options that several commands share."""
 
+import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -64,18 +65,53 @@ def selection_options(function: F) -> F:
     )(function)
 
 
-def load_selected(
-    source: Path, given: dict[str, Any], with_loops: bool = False
-) -> tuple["Measurements", "Measurements"]:
-    """The selection, and the whole that it is taken from."""
-    from tausample.loaders.sources import read_measurements
+def _selected(whole: "Measurements", given: dict[str, Any]) -> "Measurements":
     from tausample.profile import selection
 
-    whole = read_measurements(source, with_loops)
     chosen = selection.apply(whole, selection.Selection(**given))
     for warning in chosen.warnings:
         Console().say(f"warning: {warning}")
-    return chosen, whole
+    return chosen
+
+
+def load_selected(
+    source: Path, given: dict[str, Any], with_loops: bool = False
+) -> tuple["Measurements", "Measurements"]:
+    """The selection, and the whole that it is taken from. Of an MPI job, one rank returns."""
+    from tausample.cli import mpi_job
+
+    with mpi_job.crew() as crew:
+        from tausample.loaders.sources import read_measurements
+
+        whole = read_measurements(source, with_loops, crew)
+    return _selected(whole, given), whole
+
+
+@contextlib.contextmanager
+def streaming_selected(
+    source: Path, given: dict[str, Any], with_loops: bool = False, **detail: bool
+) -> Iterator[tuple["Measurements", "Measurements"]]:
+    """`load_selected` in bounded memory, for code that reaches rows through `profile.parts`."""
+    from tausample.cli import mpi_job
+
+    with mpi_job.crew() as crew:
+        from tausample.loaders import sources, streaming
+        from tausample.profile.selection import Selection
+
+        wanted = Selection(**given), streaming.Detail(**detail)
+        with sources.streamed(source, crew, *wanted, with_loops) as whole:
+            yield _selected(whole, given), whole
+
+
+def load_totals(source: Path, given: dict[str, Any], by_thread: bool = True) -> "Measurements":
+    """The selection, for an output with no time axis: rows may be summed over the slices.
+
+    Without `by_thread` they may be summed over the threads too, and metadata left out.
+    """
+    from tausample.profile import parts
+
+    with streaming_selected(source, given, events=by_thread, metadata=by_thread) as (chosen, _):
+        return parts.gathered(chosen, by_thread)
 
 
 source_argument = click.argument("source", type=click.Path(path_type=Path, readable=False))

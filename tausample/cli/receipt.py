@@ -18,6 +18,7 @@ from tausample.recording.schema import WHOLE_ENDS, End, end_text
 
 _LONGEST_NAME = 70
 _MOST_TIMERS = 5
+_MOST_HOSTS = 8
 
 Line = tuple[str, str]
 
@@ -34,6 +35,8 @@ def _short(function: str) -> str:
 
 def _job(facts: dict[str, Any]) -> str:
     parts = [counted(len(facts["ranks"]), "rank")] if facts["ranks"] else []
+    if len(facts["hosts"]) > 1:
+        parts.append(counted(len(facts["hosts"]), "host"))
     parts += [
         counted(facts["processes"], "process", "processes"),
         counted(facts["threads"], "thread"),
@@ -142,7 +145,7 @@ def _findings(summary: Summary, is_brief: bool) -> Iterator[Line]:
     of_crashes = deaths.warnings(summary.deaths)
     for text in (*facts["binding"], *facts["warnings"]):
         if text not in of_crashes:
-            yield "warning", text
+            yield "note" if text in summary.remarks else "warning", text
     yield from death_lines.lines(summary.deaths, is_brief)
 
 
@@ -169,7 +172,7 @@ def information(summary: Summary) -> str:
     lines = [
         ("recording", f"{facts['path']}, {facts['bytes']:,} bytes"),
         ("command", shlex.join(facts["command"]) if facts["command"] else attached),
-        ("hosts", ", ".join(facts["hosts"]) or "unknown"),
+        ("hosts", listed(facts["hosts"], _MOST_HOSTS) or "unknown"),
         ("started", f"{started:%Y-%m-%d %H:%M:%S %Z}" if started else "unknown"),
         ("ended", f"{facts['ended']}{status}" if facts["ended"] else "not finished"),
         ("job", _job(facts)),

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tausample.cli import options
+from tausample.cli import mpi_job, options
 from tausample.cli.console import terminal_width
 from tausample.printable import counted, printable
 
@@ -24,6 +24,7 @@ _OF_ONE_TOPIC = ("mpi", "matrix", "io", "memory")
 
 def _heading(data: "Measurements", whole: "Measurements", summary: "Summary") -> list[str]:
     from tausample.exporters.text_split import split_line
+    from tausample.profile.parts import time_covered
 
     threads = data.threads
     programs = threads["executable"].map(os.path.basename).value_counts().index
@@ -34,8 +35,8 @@ def _heading(data: "Measurements", whole: "Measurements", summary: "Summary") ->
     else:
         kind = "ranks and launchers" if threads["launcher"].any() else "ranks"
         who = f"mean of {summary.rank_count:,} {kind}"
-    spans = data.slices[data.rows["slice"]] / 1e9
-    when = f", {spans.min():.1f} to {spans.max():.1f} s" if len(spans) else ""
+    span = time_covered(data)
+    when = f", {span[0] / 1e9:.1f} to {span[1] / 1e9:.1f} s" if span else ""
     lines = [printable(f"{', '.join(programs[:3])}: {who}{when}")]
     if parts := split_line(summary):
         lines.append(f"Wall time: {parts}")
@@ -163,13 +164,16 @@ def command(
     from tausample.exporters import text, text_pprof, text_split
     from tausample.exporters.source import source_view
     from tausample.exporters.text_events import events_table
-    from tausample.profile import coarsen, derived, views
+    from tausample.profile import coarsen, derived, parts, views
 
     if subject and view != "callers":
         raise click.UsageError("--of goes with --view callers; the other views take --under.")
-    data, whole = options.load_selected(source, selected, loops and view != "source")
+    loops = loops and view != "source"
+    detail = {"events": True, "metadata": True} if style else {"slices": view == "time"}
+    opened = options.streaming_selected(source, selected, loops, **detail)
+    data, whole = click.get_current_context().with_resource(opened)
     if style:
-        print(*text_pprof.lines(data, sort), sep="\n")
+        print(*text_pprof.lines(parts.gathered(data, by_thread=True), sort), sep="\n")
         return
     if view in ("flat", "tree"):
         resolution = resolution or data.presentation.get("resolution")
@@ -178,8 +182,13 @@ def command(
     summary = views.Summary(data)
     metrics = [metric.name for metric in data.metrics]
     columns = [derived.parse(each, metrics) for each in expressions] or [*derived.usual(metrics)]
+    # mpirun gives its ranks a terminal, wherever its own output goes.
     layout = text.Layout(
-        terminal_width(), limit or None, _order(sort, data), min_percent / 100, columns
+        None if mpi_job.own_task() else terminal_width(),
+        limit or None,
+        _order(sort, data),
+        min_percent / 100,
+        columns,
     )
     heading = [text.fitted(line, layout.width) for line in _heading(data, whole, summary)]
     if view == "source":

@@ -10,44 +10,53 @@ from tausample.cpp_names import in_brief
 from tausample.exporters.names import function_name, site_name
 from tausample.exporters.text import Layout, fitted, milliseconds, plain_table
 from tausample.printable import printable
-from tausample.profile import idle, split
+from tausample.profile import idle, parts, split
 from tausample.profile.measurements import Measurements
 from tausample.profile.split import PARTS
 from tausample.profile.tree import SAMPLE, TIMER, Site
 from tausample.profile.views import Summary
-from tausample.tables import Table
+from tausample.tables import Array, Table
 
 _HEADINGS = [f"%{name.capitalize()}" for name in PARTS]
 _MARKS, _BAR_WIDTH = "#k.!", 20
 _MOST_SPANS = 20
 
 
-def _parts(table: Table) -> list[list[int]]:
+def _splits(table: Table) -> list[list[int]]:
     return [list(each) for each in zip(*(table[name].tolist() for name in PARTS), strict=True)]
 
 
-def _shares(parts: Sequence[float]) -> list[str]:
-    return [f"{100 * part / sum(parts):.1f}" if sum(parts) else "-" for part in parts]
+def _shares(times: Sequence[float]) -> list[str]:
+    return [f"{100 * part / sum(times):.1f}" if sum(times) else "-" for part in times]
 
 
-def _bar(parts: Sequence[int]) -> str:
-    edges = np.rint(np.cumsum([0, *parts]) * _BAR_WIDTH / max(sum(parts), 1)).astype(int)
+def _bar(times: Sequence[int]) -> str:
+    edges = np.rint(np.cumsum([0, *times]) * _BAR_WIDTH / max(sum(times), 1)).astype(int)
     return "".join(mark * width for mark, width in zip(_MARKS, np.diff(edges), strict=True))
 
 
 def split_line(summary: Summary) -> str:
     if not summary.data.has_waits:
         return ""
-    totals = split.split_by(summary.data, everything=summary.data.rows["thread"] * 0)
-    shares = zip(_shares(_parts(totals)[0]), PARTS, strict=True) if tables.length(totals) else ()
+    totals = split.split_along(summary.data, "node", np.zeros(len(summary.call_tree), np.int64))
+    shares = zip(_shares(_splits(totals)[0]), PARTS, strict=True) if tables.length(totals) else ()
     return ", ".join(f"{share}% {name}" for share, name in shares if share != "-")
 
 
-def _hot_spots(data: Measurements, spans: tables.Array) -> dict[int, Counter[str]]:
-    samples = tables.take(data.rows | {"span": spans}, data.tree.is_kind(SAMPLE)[data.rows["node"]])
-    sums = tables.sum_by(
-        {name: samples[name] for name in ("span", "node", "exclusive")}, ["span", "node"]
-    )
+def _used_slices(part: Measurements) -> Array:
+    return np.flatnonzero(np.bincount(part.rows["slice"]))
+
+
+def _sampled_by_span(part: Measurements, spans: Array) -> Table:
+    rows = {name: part.rows[name] for name in ("slice", "node", "exclusive")}
+    rows = tables.take(rows, part.tree.is_kind(SAMPLE)[rows["node"]])
+    return tables.sum_by({"span": spans[rows.pop("slice")]} | rows, ["span", "node"])
+
+
+def _hot_spots(data: Measurements, spans: Array) -> dict[int, Counter[str]]:
+    """`spans` are by slice."""
+    sampled = parts.each(data, _sampled_by_span, spans, by_slice=True)
+    sums = tables.sum_of_all(sampled, ["span", "node"])
     found: dict[int, Counter[str]] = defaultdict(Counter)
     for span, node, time in zip(*(column.tolist() for column in sums.values()), strict=True):
         found[span][in_brief(function_name(data.tree.sites[node]))] += time
@@ -68,19 +77,21 @@ def _caveats(data: Measurements, layout: Layout) -> Iterator[str]:
 
 def time_view(summary: Summary, layout: Layout) -> Iterator[str]:
     data = summary.data
-    if not tables.length(data.rows):
+    used = np.concatenate(list(parts.each(data, _used_slices, by_slice=True)))
+    if not len(used):
         return
-    edges, used = data.slices[data.rows["slice"]], np.unique(data.rows["slice"])
+    edges = data.slices[used]
     start, length = edges.min(), max(edges.max() - edges.min(), 1)
-    spans = (edges.mean(axis=1) - start) * min(_MOST_SPANS, len(used)) // length
-    totals, hot_spots, rows = split.split_by(data, span=spans), _hot_spots(data, spans), []
-    for span, parts in zip(totals["span"].tolist(), _parts(totals), strict=True):
-        hot, seconds = hot_spots[span], edges[spans == span] / 1e9
+    middles = data.slices.mean(axis=1) - start
+    spans = (middles * min(_MOST_SPANS, len(used)) // length).astype(np.int64)
+    totals, hot_spots, rows = split.split_along(data, "slice", spans), _hot_spots(data, spans), []
+    for span, times in zip(totals["key"].tolist(), _splits(totals), strict=True):
+        hot, seconds = hot_spots[span], edges[spans[used] == span] / 1e9
         names = ", ".join(
             f"{name} {time / hot.total():.0%}" for name, time in hot.most_common(3) if time
         )
         rows.append(
-            ([f"{seconds.min():.1f}", f"{seconds.max():.1f}", *_shares(parts), _bar(parts)], names)
+            ([f"{seconds.min():.1f}", f"{seconds.max():.1f}", *_shares(times), _bar(times)], names)
         )
     yield from (*_caveats(data, layout), "")
     yield from plain_table(
@@ -91,11 +102,15 @@ def time_view(summary: Summary, layout: Layout) -> Iterator[str]:
     )
 
 
+def _by_node(part: Measurements) -> Table:
+    own = part.by_thread()
+    return tables.sum_by(own | {"owner": np.zeros_like(own["owner"])}, ["owner", "node"])
+
+
 def _top_kernel_events(data: Measurements) -> dict[Site, Counter[str]]:
     """By timer: the kernel's timers directly under it, or else its sampled kernel functions."""
     tree, timers = data.tree, data.tree.timers(with_kernel=False).tolist()
-    own = data.by_thread()
-    totals = tree.totals(own | {"owner": np.zeros_like(own["owner"])})
+    totals = tree.totals(tables.sum_of_all(parts.each(data, _by_node), ["owner", "node"]))
     timed: dict[Site, Counter[str]] = defaultdict(Counter)
     sampled: dict[Site, Counter[str]] = defaultdict(Counter)
     for node, time in zip(totals["node"].tolist(), totals["inclusive"].tolist(), strict=True):
@@ -115,17 +130,17 @@ def _by_timer(summary: Summary, layout: Layout) -> Iterator[str]:
             for n in data.tree.timers(with_kernel=False)
         ]
     )
-    totals, sites = split.split_by(data, timer=keys[data.rows["node"]]), list(indices)
+    totals, sites = split.split_along(data, "node", keys), list(indices)
     events, rows = _top_kernel_events(data), []
-    for timer, parts in sorted(
-        zip(totals["timer"].tolist(), _parts(totals), strict=True), key=lambda each: -sum(each[1])
+    for timer, times in sorted(
+        zip(totals["key"].tolist(), _splits(totals), strict=True), key=lambda each: -sum(each[1])
     ):
         name = site_name(sites[timer], whole_paths=False)
         top = (
             f"{n} {milliseconds(time / summary.rank_count)}"
             for n, time in events[sites[timer]].most_common(3)
         )
-        cells = [milliseconds(sum(parts) / summary.rank_count), *_shares(parts)]
+        cells = [milliseconds(sum(times) / summary.rank_count), *_shares(times)]
         rows.append((cells, ": ".join(filter(None, [name, ", ".join(top)]))))
     yield from ("", "Each timer's own time")
     yield from plain_table(
@@ -137,12 +152,17 @@ def _by_timer(summary: Summary, layout: Layout) -> Iterator[str]:
     )
 
 
+def _time_by_rank(part: Measurements, ranks: Array, is_meant: Array) -> Array:
+    times = part.rows["exclusive"] * is_meant[part.rows["node"]]
+    return np.bincount(ranks[part.rows["thread"]], times, ranks.max() + 1)
+
+
 def _by_rank(summary: Summary, layout: Layout) -> Iterator[str]:
     """Noise is time that a thread wanted a CPU and something else had it, interrupts included."""
     data, word = summary.data, "rank" if summary.data.has_ranks else "process"
     ranks = np.zeros(len(idle.owners(data)), np.int64)
     ranks[data.threads.index] = data.threads["rank"]
-    totals = split.split_by(data, rank=ranks[data.rows["thread"]])
+    totals = split.split_along(data, "thread", ranks)
     is_interrupt = np.array(
         [
             s.kind == TIMER
@@ -151,17 +171,17 @@ def _by_rank(summary: Summary, layout: Layout) -> Iterator[str]:
             for s in data.tree.sites
         ]
     )
-    interrupts = np.bincount(
-        ranks[data.rows["thread"]], data.rows["exclusive"] * is_interrupt[data.rows["node"]]
-    )
-    rows, noise = [], {}
-    for rank, parts in zip(totals["rank"].tolist(), _parts(totals), strict=True):
-        threads = data.threads[data.threads["rank"] == rank]
-        noise[rank] = (parts[-1] + interrupts[rank]) / max(sum(parts), 1)
-        cells = [str(rank), milliseconds(sum(parts)), *_shares(parts), f"{100 * noise[rank]:.1f}"]
-        cells.append(f"{threads['migrations'].sum():.0f}")
-        allowed = " ".join(dict.fromkeys(threads["allowed_cpus"].dropna()))
-        rows.append((-noise[rank], cells, printable(f"{threads['host'].iloc[0]} {allowed}")))
+    interrupts = sum(parts.each(data, _time_by_rank, ranks, is_interrupt), np.zeros(1))
+    rows, noise, threads = [], {}, defaultdict(list)
+    for thread in data.threads[["rank", "host", "allowed_cpus", "migrations"]].itertuples(False):
+        threads[thread[0]].append(thread[1:])
+    for rank, times in zip(totals["key"].tolist(), _splits(totals), strict=True):
+        hosts, cpus, migrations = zip(*threads[rank], strict=True)
+        noise[rank] = (times[-1] + interrupts[rank]) / max(sum(times), 1)
+        cells = [str(rank), milliseconds(sum(times)), *_shares(times), f"{100 * noise[rank]:.1f}"]
+        cells.append(f"{np.nansum(migrations):.0f}")
+        allowed = " ".join(dict.fromkeys(each for each in cpus if isinstance(each, str)))
+        rows.append((-noise[rank], cells, printable(f"{hosts[0]} {allowed}")))
     yield from ("", f"Each {word}, the noisiest first")
     headings = [word.capitalize(), "msec", *_HEADINGS, "%Noise", "Migrations"]
     yield from plain_table(
@@ -178,7 +198,7 @@ def _by_rank(summary: Summary, layout: Layout) -> Iterator[str]:
 
 
 def kernel_view(summary: Summary, layout: Layout) -> Iterator[str]:
-    if not tables.length(summary.data.rows):
+    if not parts.time_covered(summary.data):
         return
     yield from _caveats(summary.data, layout)
     yield from _by_timer(summary, layout)

@@ -38,13 +38,23 @@ class CallSites:
         return False
 
     def rows(self, timers: Table) -> Table:
-        rows = []
-        columns = (timers[name].tolist() for name in ("thread", "context", "calls", "time"))
-        for thread, context, calls, time in zip(*columns, strict=True) if self._places else ():
-            if place := self._places.get(context):
-                rows.append((thread, *place[:2], calls, 0, time, time * place[2]))
-            if place := self._places.get(self._file.contexts.get(context, (0, 0))[0]):
-                rows.append((thread, *place[:2], 0, calls, -time, 0))
-        names = ("thread", "node", "caller", "calls", "subcalls", "exclusive", "inclusive")
-        table = dict(zip(names, np.array(rows, np.int64).reshape(-1, len(names)).T, strict=True))
-        return tables.sum_by(table, names[:3])
+        """`timers` has a column for the slice too."""
+        keys = ("slice", "thread", "node", "caller")
+        timers = timers if self._places else tables.take(timers, np.zeros(0, int))
+        group, examples = tables.groups(timers, ["context"])
+        contexts, parts = timers["context"][examples].tolist(), []
+        parents = [self._file.contexts.get(context, (0, 0))[0] for context in contexts]
+        for owners in (contexts, parents):
+            places = np.array([self._places.get(each, (-1, 0, 0)) for each in owners], np.int64)
+            nodes, callers, is_outermost = places.reshape(-1, 3).T
+            found = np.flatnonzero(nodes[group] >= 0)
+            own, calls, time = group[found], timers["calls"][found], timers["time"][found]
+            is_own = int(owners is contexts)
+            parts.append(
+                {name: timers[name][found] for name in keys[:2]}
+                | {"node": nodes[own], "caller": callers[own]}
+                | {"calls": calls * is_own, "subcalls": calls * (1 - is_own)}
+                | {"exclusive": time if is_own else -time}
+                | {"inclusive": time * is_outermost[own] * is_own}
+            )
+        return tables.sum_by(tables.concatenate(parts), keys)

@@ -1,11 +1,14 @@
 """What a reader of a recording must be told: losses, damage and estimates."""
 
+import functools
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from tausample.cpp_names import in_brief
 from tausample.loaders import deaths
-from tausample.printable import listed
+from tausample.printable import counted, listed
 from tausample.ranges import as_ranges
 from tausample.recording.reader import CollectorFile
 from tausample.recording.schema import UNKNOWN_CONTEXT
@@ -51,6 +54,7 @@ _LOSSES = {
     "values_not_finite": "Event values left out because they are NaN or beyond 1e138: {:,}.",
 }
 _ABORTS, _MOST_ABORTS = ("MPI_Abort", "shmem_global_exit"), 3
+_MOST_ALIKE = 3
 # Below this many periods, or share of the CPU time, a shortfall can be chance.
 _TELLING_PERIODS, _TELLING_SHARE = 30, 0.15
 
@@ -76,44 +80,112 @@ def cpu_seconds(files: Sequence[CollectorFile]) -> float | None:
     return None if None in times else sum(filter(None, times)) / 1e9
 
 
-def _unexplained(file: CollectorFile) -> Iterator[str]:
+@dataclass
+class Findings:
+    """What takes more than a file's outline to find."""
+
+    unexplained: tuple[float, float] | None  # CPU seconds in no sample, and in all
+    measured_nothing: bool
+    without_context: int
+    aborts: dict[str, set[int]]  # the ranks, by what was called and where
+    inlined: set[str | None]  # functions
+
+
+def findings(file: CollectorFile) -> Findings:
+    samples = file.whole("samples", "context", "count", "time")
+    scopes = (scope for each in file.names.values() for scope in each)
+    return Findings(
+        _unexplained(file, int(samples["time"].sum())),
+        _measured_nothing(file),
+        int(samples["count"][samples["context"] == UNKNOWN_CONTEXT].sum()),
+        _aborts(file),
+        {scope.function for scope in scopes if scope.kind == "inlined"},
+    )
+
+
+def _unexplained(file: CollectorFile, sampled: int) -> tuple[float, float] | None:
     cpu, header = cpu_seconds([file]), file.header
     if not (cpu and header and header.period) or header.sample_source or file.damaged_bytes:
-        return
+        return None
     paused = file.status.counters.get("samples_paused", 0) * header.period
-    missing = cpu - (int(file.whole("samples")["time"].sum()) + paused) / 1e9
-    if missing > max(_TELLING_SHARE * cpu, _TELLING_PERIODS * header.period / 1e9):
-        cause = " The perf backend misses most of a short thread; the bpf backend does not."
-        text = f"{missing:.2f} of {cpu:.2f} CPU s are in no sample."
-        yield text + cause if header.backend == "perf" else text
+    missing = cpu - (sampled + paused) / 1e9
+    is_telling = missing > max(_TELLING_SHARE * cpu, _TELLING_PERIODS * header.period / 1e9)
+    return (missing, cpu) if is_telling else None
 
 
-def _of_file(file: CollectorFile) -> Iterator[str]:
-    if file.damaged_bytes:
-        yield f"{file.path.name} is damaged or cut short: {file.damaged_bytes:,} bytes skipped."
-    if file.status.ended is None:
+def _of_damage(files: Sequence[CollectorFile]) -> Iterator[str]:
+    if damaged := [file for file in files if file.damaged_bytes]:
+        names = listed([file.path.name for file in damaged], _MOST_ALIKE)
+        verb, size = "are" if len(damaged) > 1 else "is", sum(f.damaged_bytes for f in damaged)
+        yield f"{names} {verb} damaged or cut short: {size:,} bytes skipped."
+    unfinished = [file for file in files if file.status.ended is None]
+    ends = [f"{end / 1e9:.1f}" for end in sorted(file.duration for file in unfinished)]
+    if len(unfinished) == 1:
         yield (
-            f"{file.path.name} stops at {file.duration / 1e9:.1f} s: its collector is still "
+            f"{unfinished[0].path.name} stops at {ends[0]} s: its collector is still "
             "running, or was killed or ran out of disk."
         )
-    yield from file.status.notes
-    yield from file.status.timer_notes
-    yield from _unexplained(file)
+    elif unfinished:
+        names = listed([file.path.name for file in unfinished], _MOST_ALIKE)
+        yield (
+            f"{names} stop at {' to '.join(dict.fromkeys([ends[0], ends[-1]]))} s: their "
+            "collectors are still running, or were killed or ran out of disk."
+        )
+
+
+def _of_shortfalls(files: Sequence[CollectorFile], found: Sequence[Findings]) -> Iterator[str]:
+    short = [
+        (f, each.unexplained) for f, each in zip(files, found, strict=True) if each.unexplained
+    ]
+    if short:
+        missing, cpu = map(sum, zip(*(seconds for _, seconds in short), strict=True))
+        hosts = listed(list(dict.fromkeys(_host(file) for file, _ in short)), _MOST_ALIKE)
+        where = f" on {hosts}" * (len(files) > 1)
+        is_perf = any(file.header and file.header.backend == "perf" for file, _ in short)
+        cause = " The perf backend misses most of a short thread; the bpf backend does not."
+        yield f"{missing:.2f} of {cpu:.2f} CPU s{where} are in no sample." + cause * is_perf
+
+
+def _of_file(file: CollectorFile, found: Findings) -> Iterator[str]:
     yield from deaths.on_what_is_missing(file)
     if file.header and (scaled := file.status.estimated_counters):
         names = listed([file.header.counters[index] for index in scaled])
         yield f"{names}: scaled estimates, because the processor ran out of counters."
-    yield from _of_pauses(file)
+    if found.measured_nothing:
+        yield "Nothing was measured: the program ended within the delay, or never resumed."
     for module, problems in file.problems.items():
         if module in file.modules:
             yield from (f"{file.modules[module].path}: {problem}." for problem in problems)
 
 
-def _of_timers(files: Sequence[CollectorFile]) -> Iterator[str]:
+def _host(file: CollectorFile) -> str:
+    return file.header.host if file.header else file.path.name
+
+
+def said_once(files: Sequence[CollectorFile], texts: Iterable[Iterable[str]]) -> Iterator[str]:
+    """Each file's texts. Where many differ only in numbers and hosts, the first's stand for all."""
+    alike: dict[str, dict[int, list[str]]] = {}
+    in_order: dict[str, str] = {}
+    for index, (file, own) in enumerate(zip(files, texts, strict=True)):
+        varying = re.compile(rf"\b{re.escape(_host(file))}\b|0x[0-9a-f]+|\d+([-.,]\d+)*")
+        for text in own:
+            form = in_order.setdefault(text, varying.sub("#", text))
+            alike.setdefault(form, {}).setdefault(index, []).append(text)
+    counts = Counter(in_order.values())
+    for text, form in in_order.items():
+        (first, shown), others = next(iter(alike[form].items())), len(alike[form]) - 1
+        if counts[form] <= max(_MOST_ALIKE, len(shown)) or text in shown[:-1]:
+            yield text
+        elif text == shown[-1]:
+            yield f"{text} (On {_host(files[first])}; the like on {counted(others, 'more node')}.)"
+
+
+def _of_timers(files: Sequence[CollectorFile], found: Sequence[Findings]) -> Iterator[str]:
     timers = [timer for file in files for timer in file.timers.values()]
     unreturned: Counter[str] = Counter()
+    brief = functools.cache(in_brief)
     for timer in timers:
-        unreturned[in_brief(timer.name) or "unnamed functions"] += timer.unreturned
+        unreturned[brief(timer.name) or "unnamed functions"] += timer.unreturned
     if total := unreturned.total() + sum(
         f.status.counters.get("timers_abandoned", 0) for f in files
     ):
@@ -124,54 +196,64 @@ def _of_timers(files: Sequence[CollectorFile]) -> Iterator[str]:
             "time is not exact."
         )
     probed = {t.name for t in timers if t.provider == "uprobe"}
-    scopes = (scope for file in files if probed for each in file.names.values() for scope in each)
-    if inlined := probed & {scope.function for scope in scopes if scope.kind == "inlined"}:
+    if inlined := {name for each in found for name in each.inlined if name in probed}:
         yield (
             f"{listed(sorted(map(in_brief, filter(None, inlined))))}: samples show "
             "inlined copies too, and a probe does not see their calls."
         )
 
 
-def _of_aborts(files: Sequence[CollectorFile]) -> Iterator[str]:
+def _aborts(file: CollectorFile) -> dict[str, set[int]]:
     """The launcher then kills the other ranks, and only those are among the deaths."""
-    for file in files:
-        aborts = {t.id for t in file.timers.values() if t.name in _ABORTS}
-        contexts = [context for context, (_, timer) in file.contexts.items() if timer in aborts]
-        for context in contexts[:_MOST_ABORTS]:
-            totals = file.whole("timers")
-            threads = map(file.threads.get, totals["thread"][totals["context"] == context].tolist())
-            processes = (file.processes.get(thread.process) for thread in threads if thread)
-            ranks = sorted({p.rank or 0 for p in processes if p})
-            scopes = file.names.get(file.call_sites.get(context, (0,))[0], [])
-            lines = [each for each in scopes if each.line and each.kind != "loop"]
-            place = f" at {lines[-1].file}:{lines[-1].line}" if lines else ""
-            if ranks:
-                name = file.timers[file.contexts[context][1]].name
-                yield f"{name} was called{place}, by rank {as_ranges(ranks)}."
+    found: dict[str, set[int]] = {}
+    aborts = {t.id for t in file.timers.values() if t.name in _ABORTS}
+    contexts = [context for context, (_, timer) in file.contexts.items() if timer in aborts]
+    for context in contexts[:_MOST_ABORTS]:
+        totals = file.whole("timers", "thread", "context")
+        threads = map(file.threads.get, totals["thread"][totals["context"] == context].tolist())
+        processes = (file.processes.get(thread.process) for thread in threads if thread)
+        scopes = file.names.get(file.call_sites.get(context, (0,))[0], [])
+        lines = [each for each in scopes if each.line and each.kind != "loop"]
+        place = f" at {lines[-1].file}:{lines[-1].line}" if lines else ""
+        if ranks := {p.rank or 0 for p in processes if p}:
+            name = file.timers[file.contexts[context][1]].name
+            found.setdefault(f"{name} was called{place}", set()).update(ranks)
+    return found
 
 
-def _of_pauses(file: CollectorFile) -> Iterator[str]:
+def _of_aborts(found: Sequence[Findings]) -> list[str]:
+    callers: dict[str, set[int]] = {}
+    for each in found:
+        for call, ranks in each.aborts.items():
+            callers.setdefault(call, set()).update(ranks)
+    return [f"{call}, by rank {as_ranges(ranks)}." for call, ranks in callers.items()]
+
+
+def _measured_nothing(file: CollectorFile) -> bool:
     lives = sum((thread.end or file.duration) - thread.start for thread in file.threads.values())
-    paused = int(file.whole("pauses")["time"].sum())
-    if paused > 0.99 * lives and not len(file.whole("samples")["time"]) + len(
-        file.whole("timers")["time"]
-    ):
-        yield "Nothing was measured: the program ended within the delay, or never resumed."
+    paused = int(file.whole("pauses", "time")["time"].sum())
+    has_rows = any(len(each.samples["time"]) + len(each.timers["time"]) for each in file.slices)
+    return paused > 0.99 * lives and not has_rows
 
 
-def caveats(files: Sequence[CollectorFile]) -> list[str]:
-    found = [text for file in files for text in _of_file(file)]
+def caveats(files: Sequence[CollectorFile], by_file: Sequence[Findings]) -> list[str]:
+    """Outlines of the files will do."""
+    found = [
+        *_of_damage(files),
+        *said_once(files, (file.status.notes + file.status.timer_notes for file in files)),
+        *_of_shortfalls(files, by_file),
+        *said_once(files, map(_of_file, files, by_file)),
+    ]
     for counter, text in _LOSSES.items():
         if count := sum(file.status.counters.get(counter, 0) for file in files):
             found.append(text.format(count))
-    tables = (file.whole("samples") for file in files)
-    if count := sum(int(t["count"][t["context"] == UNKNOWN_CONTEXT].sum()) for t in tables):
+    if count := sum(each.without_context for each in by_file):
         found.append(
             f"Samples under [context unknown], because timers changed faster than the perf backend "
             f"could follow: {count:,}."
         )
-    found += _of_aborts(files)
-    found += _of_timers(files)
+    found += _of_aborts(by_file)
+    found += _of_timers(files, by_file)
     if since := probed_since(files):
         found.append(
             f"{listed(list(since))}: probed since "

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tausample.cpp_names import in_brief
 from tausample.loaders import numbering
-from tausample.loaders.sites import Nodes, stack_sites
+from tausample.loaders.sites import Nodes
 from tausample.printable import counted, listed
 from tausample.profile.tree import ROOT, Site, Tree
 from tausample.ranges import as_ranges
@@ -61,9 +61,8 @@ def _module(site: Site) -> str:
     return os.path.basename(site.module or "")
 
 
-def _timers(file: CollectorFile, context: int) -> list[str]:
-    tree, names = Tree(), list[str]()
-    node = Nodes(file, tree, False, set()).timer(context)
+def _timers(nodes: Nodes, context: int) -> list[str]:
+    tree, node, names = nodes.tree, nodes.timer(context), list[str]()
     while node != ROOT:
         names.append(tree.sites[node].function or "[unnamed]")
         node = tree.parents[node]
@@ -86,28 +85,41 @@ def _passes_on(file: CollectorFile, record: schema.Death) -> bool:
     )
 
 
-def of_files(files: Sequence[CollectorFile]) -> list[Death]:
-    """Crashes first, and otherwise in the order of time."""
+def of_file(file: CollectorFile) -> list[Death]:
+    """As if it were the only file, and had no ranks."""
+    found = []
+    nodes = Nodes(file, Tree(), False, set())
+    for record in file.deaths.values():
+        process, thread = file.processes.get(record.id), file.threads.get(record.thread)
+        if process is None or thread is None:
+            continue
+        found.append(
+            Death(
+                *(0, record, record.time / 1e9, process, None),
+                is_main=process.parent is None,
+                thread=None if thread.tid == process.pid else f"{thread.tid} ({thread.name})",
+                sender=_sender(file, record),
+                is_crash=record.is_crash and not _passes_on(file, record),
+                timers=_timers(nodes, record.context),
+                stack=list(reversed(nodes.stack(record.stack))),
+            )
+        )
+    return found
+
+
+def of_job(files: Sequence[CollectorFile], by_file: Sequence[Sequence[Death]]) -> list[Death]:
+    """Crashes first, and otherwise in the order of time. Outlines of the files will do."""
+    if not any(by_file):
+        return []
     (places, has_ranks), offsets = numbering.number_processes(files), numbering.start_offsets(files)
     found = []
-    for index, file in enumerate(files):
-        for record in file.deaths.values():
-            process, thread = file.processes.get(record.id), file.threads.get(record.thread)
-            if process is None or thread is None:
-                continue
-            place = places[index, record.id]
+    for index, deaths in enumerate(by_file):
+        for death in deaths:
+            place = places[index, death.record.id]
             rank = place.rank if has_ranks and not place.is_launcher else None
-            found.append(
-                Death(
-                    *(index, record, (offsets[index] + record.time) / 1e9, process, rank),
-                    is_main=process.parent is None or (rank is not None and place.process == 0),
-                    thread=None if thread.tid == process.pid else f"{thread.tid} ({thread.name})",
-                    sender=_sender(file, record),
-                    is_crash=record.is_crash and not _passes_on(file, record),
-                    timers=_timers(file, record.context),
-                    stack=list(reversed(stack_sites(file, record.stack))),
-                )
-            )
+            time = (offsets[index] + death.record.time) / 1e9
+            is_main = death.is_main or (rank is not None and place.process == 0)
+            found.append(death._replace(file=index, time=time, rank=rank, is_main=is_main))
     return sorted(found, key=lambda death: (not death.is_crash, death.time))
 
 

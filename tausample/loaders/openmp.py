@@ -141,7 +141,7 @@ def _drop_untimed_levels(file: CollectorFile) -> None:
 
 def place_workers(file: CollectorFile) -> None:
     has_levels = any(timer == _NO_TIMER for _, timer in file.contexts.values())
-    if not has_levels and not any(openmp_code.is_runtime(file, frame) for frame in file.frames):
+    if not has_levels and not openmp_code.has_runtime(file):
         return
     placer = _Placer(file)
     workers = _timed_workers(file, placer)

@@ -35,6 +35,15 @@ def is_runtime(file: CollectorFile, frame: int) -> bool:
     return bool(_RUNTIME_FILE.match(module) or _RUNTIME_FUNCTION.match(function))
 
 
+def has_runtime(file: CollectorFile) -> bool:
+    """Asks about one frame of each function."""
+    examples = {
+        (module, scopes[0].function if (scopes := file.names.get(frame)) else None): frame
+        for frame, (module, _, _) in file.frames.items()
+    }
+    return any(is_runtime(file, frame) for frame in examples.values())
+
+
 def is_fork(file: CollectorFile, frame: int) -> bool:
     return bool(_FORK.match(_file_and_function(file, frame)[1]))
 

@@ -16,13 +16,14 @@ _LEAST_DEMAND, _BUSY_SHARE = 100_000_000, 0.25
 _TELLING_EXCESS = 0.3
 _MOST_WARNINGS = 3
 
+OffCpu = tuple[Counter[int], Counter[int]]  # blocked and preempted time, by thread
 
-def off_cpu_times(file: CollectorFile) -> tuple[Counter[int], Counter[int]]:
-    """Blocked and preempted time, by thread."""
-    waits = file.whole("waits")
+
+def off_cpu_times(file: CollectorFile) -> OffCpu:
+    waits = file.whole("waits", "cause", "thread", "time")
     columns = {"kind": waits["cause"] == schema.Cause.PREEMPTED, "thread": waits["thread"]}
     sums = tables.sum_by(columns | {"time": waits["time"]}, list(columns))
-    times: tuple[Counter[int], Counter[int]] = Counter(), Counter()
+    times: OffCpu = Counter(), Counter()
     for is_preempted, thread, time in zip(*(each.tolist() for each in sums.values()), strict=True):
         times[is_preempted][thread] = max(time, 0)
     return times
@@ -43,10 +44,10 @@ def _peak_demand(threads: Sequence[tuple[int, int, int]]) -> float:
 
 
 def shared_cores(
-    file: CollectorFile, places: Mapping[int, Place], has_ranks: bool
+    file: CollectorFile, preempted: Counter[int], places: Mapping[int, Place], has_ranks: bool
 ) -> Iterator[str]:
     """`places` are by process."""
-    preempted, cores = off_cpu_times(file)[1], file.header.cores if file.header else []
+    cores = file.header.cores if file.header else []
     busy: dict[int, tuple[int, int, int]] = {}
     allowed: dict[int, frozenset[int]] = {}
     for thread in file.threads.values():
@@ -80,15 +81,7 @@ def shared_cores(
         )
 
 
-def warnings(
-    files: Sequence[CollectorFile], places: Mapping[tuple[int, int], Place], has_ranks: bool
-) -> list[str]:
-    found = [
-        text
-        for index, file in enumerate(files)
-        for text in shared_cores(
-            file, {p: place for (i, p), place in places.items() if i == index}, has_ranks
-        )
-    ]
+def warnings(found: Sequence[str]) -> list[str]:
+    """From what `shared_cores` gave for each file."""
     cure = "Check the binding and the number of threads (mpirun --report-bindings, OMP_PLACES)."
     return [f"{listed(found, _MOST_WARNINGS)}. {cure}"] if found else []

@@ -5,24 +5,25 @@ import functools
 import os
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from tausample import moments, tables
-from tausample.loaders import deaths, late_names, numbering, placement
-from tausample.loaders.call_sites import CallSites
-from tausample.loaders.caveats import caveats
-from tausample.loaders.sites import Nodes
+from tausample import tables
+from tausample.crew import Crew
+from tausample.loaders import caveats, deaths, file_rows, missing_ranks, numbering
+from tausample.loaders.file_rows import FileRows
+from tausample.loaders.node_files import NodeFiles
 from tausample.printable import encodable
 from tausample.profile.measurements import EventName, Measurements, Metric
-from tausample.profile.tree import METRIC, ROOT, Site, Tree
-from tausample.recording import reader, schema
+from tausample.profile.tree import METRIC, Site, Tree
+from tausample.recording import schema
 from tausample.recording.reader import CollectorFile
 from tausample.tables import Array, Table
 
+R = TypeVar("R")
 _THREAD_COLUMNS = {
     **dict.fromkeys(("rank", "process", "number"), "int64"),
     "launcher": "bool",
@@ -35,26 +36,14 @@ _THREAD_COLUMNS = {
 }
 
 
-def _define_lost_threads(file: CollectorFile) -> None:
-    """Damage can take a definition and leave the counts that refer to it."""
-    used = {
-        thread for name in schema.SLICE_TABLES for thread in file.whole(name)["thread"].tolist()
-    }
-    for thread in used - file.threads.keys():
-        file.threads[thread] = schema.Thread(thread, 0, 0, "unknown", 0)
-    for process in {thread.process for thread in file.threads.values()} - file.processes.keys():
-        file.processes[process] = schema.Process(process, 0, None, file.duration)
-
-
-def _thread_rows(files: Sequence[CollectorFile]) -> tuple[dict[tuple[int, int], Any], bool]:
+def _thread_rows(
+    found: Sequence[FileRows], places: Mapping[tuple[int, int], numbering.Place]
+) -> dict[tuple[int, int], Any]:
     """By file index and thread id, in the order of rank, process and number."""
-    (places, has_ranks), rows = numbering.number_processes(files), {}
+    files, rows = [each.outline for each in found], {}
     for index, (file, offset) in enumerate(zip(files, numbering.start_offsets(files), strict=True)):
         counts: Counter[int] = Counter()
-        waited, has_waits = (
-            placement.off_cpu_times(file),
-            file.header and file.header.measures_waits,
-        )
+        waited, has_waits = found[index].off_cpu, file.header and file.header.measures_waits
         for thread in sorted(file.threads.values(), key=lambda each: each.id):
             process, place = file.processes[thread.process], places[index, thread.process]
             end = file.duration if thread.end is None else thread.end
@@ -68,7 +57,7 @@ def _thread_rows(files: Sequence[CollectorFile]) -> tuple[dict[tuple[int, int], 
                 *(thread.allowed_cpus, thread.used_cpus, thread.migrations),
             )
             counts[process.id] += 1
-    return dict(sorted(rows.items(), key=lambda item: item[1][:3])), has_ranks
+    return dict(sorted(rows.items(), key=lambda item: item[1][:3]))
 
 
 def _metadata(file: CollectorFile, thread: schema.Thread) -> Iterator[tuple[str, str]]:
@@ -120,137 +109,155 @@ def _metrics(files: Sequence[CollectorFile]) -> list[Metric]:
     for file in files:
         for name, terms in file.header.metrics.items() if file.header else ():
             is_scaled = any(index in file.status.estimated_counters for _, index in terms)
-            estimates[name] = estimates.get(name, False) or is_scaled or _counts_by_sampling(file)
+            estimates[name] = estimates.get(name) or is_scaled or file_rows.counts_by_sampling(file)
     return [Metric(*each) for each in estimates.items()]
 
 
-def _counts_by_sampling(file: CollectorFile) -> bool:
-    return bool(file.header and file.header.backend == "perf")
+def spans_of(file: CollectorFile, offset: int) -> Array:
+    """A file with no slice has an empty one."""
+    spans = [(piece.start, piece.end) for piece in file.slices] or [(0, 0)]
+    return np.array(spans, np.int64) + offset
 
 
-def _slice_rows(
-    piece: schema.Slice, file: CollectorFile, lives: Array, nodes: Nodes, metrics: list[Metric]
-) -> Table:
-    """`lives` has a row for each thread: its id, start and end."""
-    sums = file.header.metrics if file.header else {}
+class Renumbering(NamedTuple):
+    """From one file's numbers to the recording's."""
 
-    def rows(table: Table, node: Any, calls: Any, time: Any, counted: Any = 0) -> Table:
-        columns = {"thread": table["thread"], "node": node, "calls": calls, "exclusive": time}
-        for number, metric in enumerate(metrics):
-            terms = sums.get(metric.name, ())
-            total = sum(weight * table.get(f"counter_{index}", 0) for weight, index in terms)
-            columns[f"{METRIC}{number}"] = total * counted
-        zeros = np.zeros(tables.length(table), np.int64)
-        return {name: zeros + np.asarray(column, np.int64) for name, column in columns.items()}
+    threads: Array
+    nodes: Array
+    first_slice: int
 
-    def each(place: Callable[..., int], table: Table, *keys: str) -> list[int]:
-        return list(map(place, *(table[key].tolist() for key in keys)))
-
-    samples, timers, waits = piece.samples, piece.timers, piece.waits
-    sampled = each(nodes.sample, samples, "context", "stack", "end")
-    waited = each(nodes.wait, waits, "context", "stack", "end", "cause")
-    timed = each(nodes.timer, timers, "context")
-    callers = [max(nodes.tree.parents[node], ROOT) for node in timed]
-    lives = lives[(lives[:, 1] < piece.end) & (lives[:, 2] > piece.start)]
-    alive = np.minimum(lives[:, 2], piece.end) - np.maximum(lives[:, 1], piece.start)
-    # A row for the root holds what its whole thread counted, and comes off no caller.
-    has_caller = timers["context"] != schema.ROOT_CONTEXT
-    parts = [
-        rows(samples, sampled, samples["count"], samples["time"], 1),
-        rows(waits, waited, waits["count"], waits["time"]),
-        rows({"thread": lives[:, 0]}, ROOT, 0, alive),
-        rows(piece.pauses, ROOT, 0, -piece.pauses["time"]),
-        rows(timers, timed, timers["calls"], timers["time"], 1),
-        rows(timers, callers, 0, -timers["time"], -1 * has_caller),
-    ]
-    if metrics and _counts_by_sampling(file):
-        parts.append(rows(samples, each(nodes.timer, samples, "context"), 0, 0, 1))
-    return tables.concatenate(parts)
+    def of(self, table: Table) -> Table:
+        slices = {name: table[name] + self.first_slice for name in table if name.endswith("slice")}
+        moved = {"thread": self.threads[table["thread"]], "node": self.nodes[table["node"]]}
+        return table | slices | moved
 
 
-def _event_rows(
-    events: Table, file: CollectorFile, nodes: Nodes, names: dict[EventName, int]
-) -> Table:
-    @functools.cache
-    def index_of(event_id: int) -> int:
-        event = file.events.get(event_id) or schema.Event(0, "[lost to damage]", False)
-        is_throttled = event.throttled is not None
-        name = EventName(event.name, event.has_context, is_throttled, nodes.stack(event.stack))
-        return names.setdefault(name, len(names))
-
-    return {name: events[name] for name in ("thread", *moments.COLUMNS)} | {
-        "node": np.array(list(map(nodes.timer, events["context"].tolist())), np.int64),
-        "event": np.array(list(map(index_of, events["event"].tolist())), np.int64),
-    }
+def _read(
+    settings: tuple[list[Metric], set[str], bool],
+    then: Callable[[FileRows, int], R],
+    file: CollectorFile,
+    offset: int,
+) -> R:
+    return then(file_rows.read(file, *settings), offset)
 
 
-def read_measurements(source: str | os.PathLike[str], with_loops: bool = False) -> Measurements:
-    files = reader.read(source)
-    for file in files:
-        late_names.fill_in(file)
-        _define_lost_threads(file)
-    thread_rows, has_ranks = _thread_rows(files)
-    indices = {key: index for index, key in enumerate(thread_rows)}
-    tree, metrics = Tree(), _metrics(files)
-    spans: list[tuple[int, int]] = []
-    event_names: dict[EventName, int] = {}
-    callers: dict[Site, int] = {}
-    throttled = {t.name for file in files for t in file.timers.values() if t.throttled is not None}
-    parts: list[list[Table]] = []
-    for number, (file, offset) in enumerate(
-        zip(files, numbering.start_offsets(files), strict=True)
-    ):
-        nodes, ids = Nodes(file, tree, with_loops, throttled), sorted(file.threads)
-        threads, sites = [file.threads[each] for each in ids], CallSites(file, nodes, callers)
-        lives = np.array([(t.id, t.start, t.end or file.duration) for t in threads], np.int64)
-        renumbered = np.array([indices[number, each] for each in ids], np.int64)
-        # With no slice at all, an empty one gives the tables their columns.
-        for piece in file.slices or [
-            schema.Slice(0, 0, file.whole("samples"), file.whole("timers"))
-        ]:
-            found = [
-                _slice_rows(piece, file, lives.reshape(-1, 3), nodes, metrics),
-                _event_rows(piece.events, file, nodes, event_names),
-                sites.rows(piece.timers),
-            ]
-            for table in found:
-                table["thread"] = renumbered[np.searchsorted(ids, table["thread"])]
-                table["slice"] = np.full(tables.length(table), len(spans))
-            parts.append(found)
-            spans.append((offset + piece.start, offset + piece.end))
-    rows, events, call_sites = map(tables.concatenate, zip(*parts, strict=True))
-
-    thread_table = pd.DataFrame(list(thread_rows.values()), columns=list(_THREAD_COLUMNS))
+def _metadata_table(
+    files: Sequence[CollectorFile],
+    indices: Mapping[tuple[int, int], int],
+    died: Sequence[deaths.Death],
+) -> pd.DataFrame:
     described = [
         (index, name, value)
         for (number, thread), index in indices.items()
         for name, value in dict(_metadata(files[number], files[number].threads[thread])).items()
     ]
-    died = deaths.of_files(files)
     described += [
         (indices[death.file, death.record.thread], *pair)
         for death in died
         for pair in deaths.metadata(death)
     ]
-    header = next((file.header for file in files if file.header), None)
-    return Measurements(
-        tree,
-        thread_table.astype(_THREAD_COLUMNS).rename_axis("thread"),
-        pd.DataFrame(described, columns=["thread", "name", "value"]),
-        rows,
-        np.array(spans, np.int64).reshape(-1, 2),
-        has_ranks,
-        {
-            encodable(m.path): m.modified / 1e9
-            for file in files
-            for m in file.modules.values()
-            if m.modified
-        },
-        *(events, list(event_names), call_sites, list(callers)),
-        header.presentation if header else {},
-        metrics,
-        header.sample_source if header else None,
-        bool(header and header.measures_waits),
-        not header or bool(header.period and not header.sample_source),
-        (*deaths.warnings(died), *caveats(files)),
-    )
+    return pd.DataFrame(described, columns=["thread", "name", "value"])
+
+
+class Merger:
+    """Joins files' rows. They are added in their order, whoever has read them."""
+
+    def __init__(self, outlines: Sequence[CollectorFile], with_loops: bool) -> None:
+        timers = (timer for file in outlines for timer in file.timers.values())
+        throttled = {timer.name for timer in timers if timer.throttled is not None}
+        self._metrics = _metrics(outlines)
+        self._settings = self._metrics, throttled, with_loops
+        self._tree = Tree()
+        self._found: list[FileRows] = []
+        self._nodes: list[Array] = []
+        self._event_names: dict[EventName, int] = {}
+        self._callers: dict[Site, int] = {}
+
+    def visit(self, files: NodeFiles, then: Callable[[FileRows, int], R]) -> Iterator[R]:
+        """`then` gets each file's rows, and how long after the first collector it began."""
+        offsets = numbering.start_offsets(files.outlines)
+        return files.visit(functools.partial(_read, self._settings, then), offsets)
+
+    def add(self, found: FileRows) -> None:
+        def shared(known: dict[Any, int], own: Sequence[Any]) -> Array:
+            return np.array([known.setdefault(each, len(known)) for each in own], np.int64)
+
+        found.events["event"] = shared(self._event_names, found.event_names)[found.events["event"]]
+        callers = shared(self._callers, found.callers)
+        found.call_sites["caller"] = callers[found.call_sites["caller"]]
+        self._nodes.append(self._tree.graft(found.tree))
+        found.tree, found.event_names, found.callers = self._tree, [], []
+        self._found.append(found)
+
+    def _joined(self, renumberings: Sequence[Renumbering]) -> tuple[Table, Table, Table]:
+        """Rows, events and call sites. Each file's are let go of as they are copied."""
+        metrics = (f"{METRIC}{index}" for index in range(len(self._metrics)))
+        columns = ("thread", "node", "calls", "exclusive", *metrics, "slice")
+        rows, events, call_sites = [{name: np.zeros(0, np.int64) for name in columns}], [], []
+        for found, numbers in zip(self._found, renumberings, strict=True):
+            rows += map(numbers.of, found.rows)
+            events.append(numbers.of(found.events))
+            call_sites.append(numbers.of(found.call_sites))
+            found.rows, found.events, found.call_sites = [], {}, {}
+        return tables.drained(rows), tables.drained(events), tables.drained(call_sites)
+
+    def finish(self, with_metadata: bool) -> tuple[Measurements, list[Renumbering]]:
+        files = [each.outline for each in self._found]
+        places, has_ranks = numbering.number_processes(files)
+        thread_rows = _thread_rows(self._found, places)
+        indices = {key: index for index, key in enumerate(thread_rows)}
+        spans = list(map(spans_of, files, numbering.start_offsets(files)))
+        first_slices = np.cumsum([0, *map(len, spans)]).tolist()
+        renumberings = [
+            Renumbering(
+                np.array([indices[number, each] for each in sorted(file.threads)], np.int64),
+                self._nodes[number],
+                first_slices[number],
+            )
+            for number, file in enumerate(files)
+        ]
+        rows, events, call_sites = self._joined(renumberings)
+        thread_table = pd.DataFrame(list(thread_rows.values()), columns=list(_THREAD_COLUMNS))
+        died = deaths.of_job(files, [each.deaths for each in self._found])
+        header = next((file.header for file in files if file.header), None)
+        modules = (module for file in files for module in file.modules.values())
+        data = Measurements(
+            self._tree,
+            thread_table.astype(_THREAD_COLUMNS).rename_axis("thread"),
+            _metadata_table(files, indices, died) if with_metadata else _metadata_table([], {}, []),
+            rows,
+            np.concatenate(spans),
+            has_ranks,
+            {encodable(m.path): m.modified / 1e9 for m in modules if m.modified},
+            *(events, list(self._event_names), call_sites, list(self._callers)),
+            header.presentation if header else {},
+            self._metrics,
+            header.sample_source if header else None,
+            bool(header and header.measures_waits),
+            not header or bool(header.period and not header.sample_source),
+            (
+                *deaths.warnings(died),
+                *missing_ranks.find(files, places, has_ranks).warnings,
+                *caveats.caveats(files, [each.findings for each in self._found]),
+            ),
+        )
+        return data, renumberings
+
+
+def _in_order_of_time(found: FileRows, offset: int) -> FileRows:
+    rows = tables.concatenate(found.rows)
+    found.rows = [tables.take(rows, np.argsort(rows["slice"], kind="stable"))]
+    return found
+
+
+def load(files: NodeFiles, with_loops: bool) -> Measurements:
+    merger = Merger(files.outlines, with_loops)
+    for found in merger.visit(files, _in_order_of_time):
+        merger.add(found)
+    return merger.finish(with_metadata=True)[0]
+
+
+def read_measurements(
+    source: str | os.PathLike[str], with_loops: bool = False, crew: Crew | None = None
+) -> Measurements:
+    return load(NodeFiles(source, crew or Crew()), with_loops)

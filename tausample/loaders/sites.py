@@ -1,15 +1,29 @@
 """Turns one collector file's frames, stacks and contexts into nodes of the shared tree."""
 
 import functools
+from collections.abc import Sequence
+from typing import Any
 
 from tausample.loaders import openmp_code
 from tausample.loaders.walks import frames_of
 from tausample.printable import encodable
-from tausample.profile.tree import BLOCKED, PREEMPTED, ROOT, SAMPLE, TIMER, UNWIND, Site, Tree
+from tausample.profile.tree import (
+    BLOCKED,
+    PREEMPTED,
+    ROOT,
+    SAMPLE,
+    TIMER,
+    UNWIND,
+    WAITS,
+    Site,
+    Tree,
+)
 from tausample.recording import names, schema
 from tausample.recording.reader import CollectorFile
+from tausample.scopes import Scope
 
 _DAMAGED = "[lost to damage]"
+_REMEMBERED_FRAMES = 1 << 15
 _GROUPS = {"function": "user", "inlined": "inlined"}
 _CAUSES = {
     **{cause.value: cause.name.lower().replace("_", " ") for cause in schema.Cause},
@@ -19,21 +33,36 @@ _CAUSES = {
 }
 
 
-def frame_sites(file: CollectorFile, frame: int, with_loops: bool = False) -> list[Site]:
-    """The levels of one frame, outermost first."""
+def frame_sites(
+    file: CollectorFile, frame: int, with_loops: bool = False, kind: str = UNWIND
+) -> Sequence[Site]:
+    """The levels of one frame, outermost first. Only the last can be of the kind SAMPLE."""
     module_id, _, guessed = file.frames.get(frame, (0, 0, 0))
     module = file.modules.get(module_id)
-    if module is None:
-        return [Site(UNWIND, "note", _DAMAGED)]
-    if module.kind in ("overhead", "note"):
-        return [Site(UNWIND, "note", module.path)]
+    of_module = (module.kind, module.path) if module else ("note", _DAMAGED)
+    return _of_kind(kind, *of_module, guessed, with_loops, *file.names.get(frame, ()))
+
+
+@functools.lru_cache(_REMEMBERED_FRAMES)
+def _of_kind(kind: str, *frame: Any) -> Sequence[Site]:
+    """The nodes of a job have most of their frames in common."""
+    sites = _sites(*frame)
+    changed = 0 if kind in WAITS else len(sites) - (kind == SAMPLE)
+    return (*sites[:changed], *(site._replace(kind=kind) for site in sites[changed:]))
+
+
+def _sites(
+    module_kind: str, path: str, guessed: int, with_loops: bool, *scopes: Scope
+) -> list[Site]:
+    if module_kind in ("overhead", "note"):
+        return [Site(UNWIND, "note", path)]
     sites: list[Site] = []
-    path = encodable(module.path)
-    for kind, function, source, line, start in file.names.get(frame) or [names.NAMELESS]:
+    path = encodable(path)
+    for kind, function, source, line, start in scopes or [names.NAMELESS]:
         if kind == "inlined" and (source or "").endswith("/TAU.h"):
             continue  # our header's wrapper around a call into the runtime
         if kind != "loop":
-            group = "kernel" if module.kind == "kernel" else _GROUPS[kind]
+            group = "kernel" if module_kind == "kernel" else _GROUPS[kind]
             is_guessed = bool(guessed) and not sites
             sites.append(Site(UNWIND, group, function, source, line, path, start, is_guessed))
         elif with_loops:
@@ -60,11 +89,10 @@ class Nodes:
         self._throttled = throttled
         self._file, self.tree, self._with_loops = file, tree, with_loops
         self._timers = {schema.ROOT_CONTEXT: ROOT}
-        self._sites: dict[tuple[int, bool], list[Site]] = {}
         self._showing_loops: set[int] = set()
-        self._callers: dict[tuple[int, int], int] = {}
+        self._callers: dict[int, dict[int, int]] = {}  # by the node above a stack, and the stack
         self.stack = functools.cache(functools.partial(stack_sites, file))
-        self.sample, self.wait = functools.cache(self._sample), functools.cache(self._wait)
+        self._top = functools.cache(self._place_top)
 
     def timer(self, context: int) -> int:
         path: dict[int, int] = {}
@@ -123,49 +151,42 @@ class Nodes:
         name = " ".join(filter(None, [site.function, function or None]))
         return site._replace(function=name, file=own.file, line=own.line, module=own.module)
 
-    def _levels(self, frame: int, with_loops: bool) -> list[Site]:
-        if (frame, with_loops) not in self._sites:
-            self._sites[frame, with_loops] = frame_sites(self._file, frame, with_loops)
-        return self._sites[frame, with_loops]
-
-    def _under(self, node: int, sites: list[Site]) -> int:
+    def _under(self, node: int, sites: Sequence[Site]) -> int:
         for site in sites:
             node = self.tree.child(node, site)
         return node
 
     def _caller_node(self, top: int, stack: int, with_loops: bool, kind: str = UNWIND) -> int:
-        stacks, unseen = self._file.stacks, []
-        while stack and (top, stack) not in self._callers:
-            caller, frame = stacks.get(stack, (0, 0))
+        file, known, unseen = self._file, self._callers[top], []
+        while stack not in known:
+            caller, frame = file.stacks.get(stack, (0, 0))
             unseen.append((stack, frame))
             stack = caller if caller < stack else 0
-        node = self._callers.get((top, stack), top)
+        node = known[stack]
         for stack, frame in reversed(unseen):
-            sites = self._levels(frame, with_loops)
-            sites = sites if kind == UNWIND else [site._replace(kind=kind) for site in sites]
-            node = self._callers[top, stack] = self._under(node, sites)
+            node = known[stack] = self._under(node, frame_sites(file, frame, with_loops, kind))
         return node
 
-    def _wait(self, context: int, stack: int, end: int, cause: int) -> int:
-        timer, kind = self.timer(context), PREEMPTED if cause == schema.Cause.PREEMPTED else BLOCKED
-        top = self._under(
-            self.tree.context(timer), [Site(kind, "cause", _CAUSES.get(cause, "other"))]
-        )
-        if stack and end not in schema.WHOLE_ENDS:
-            top = self.tree.child(top, Site(kind, "note", f"[stack cut: {schema.end_text(end)}]"))
-        return self._caller_node(top, stack, self._with_loops or timer in self._showing_loops, kind)
-
-    def _sample(self, context: int, stack: int, end: int) -> int:
+    def _place_top(self, context: int, end: int, cause: int | None) -> tuple[int, bool, str]:
+        """The node above a stack, whether loops show there, and the kind of its callers."""
         timer = self.timer(context)
-        top, with_loops = (
-            self.tree.context(timer),
-            self._with_loops or timer in self._showing_loops,
-        )
+        top, kind = self.tree.context(timer), UNWIND
+        if cause is not None:
+            kind = PREEMPTED if cause == schema.Cause.PREEMPTED else BLOCKED
+            top = self.tree.child(top, Site(kind, "cause", _CAUSES.get(cause, "other")))
         if end not in schema.WHOLE_ENDS:
-            top = self.tree.child(top, Site(UNWIND, "note", f"[stack cut: {schema.end_text(end)}]"))
+            top = self.tree.child(top, Site(kind, "note", f"[stack cut: {schema.end_text(end)}]"))
+        self._callers.setdefault(top, {0: top})
+        return top, self._with_loops or timer in self._showing_loops, kind
+
+    def wait(self, context: int, stack: int, end: int, cause: int) -> int:
+        top, with_loops, kind = self._top(context, end if stack else schema.End.ROOT, cause)
+        return self._caller_node(top, stack, with_loops, kind)
+
+    def sample(self, context: int, stack: int, end: int) -> int:
+        top, with_loops, _ = self._top(context, end, None)
+        if not stack:
+            return self.tree.child(top, Site(SAMPLE, "note", "[kernel]"))
         caller, frame = self._file.stacks.get(stack, (0, 0))
-        *outer, leaf = (
-            self._levels(frame, with_loops) if stack else [Site(UNWIND, "note", "[kernel]")]
-        )
-        node = self._under(self._caller_node(top, caller, with_loops), outer)
-        return self.tree.child(node, leaf._replace(kind=SAMPLE))
+        above = self._caller_node(top, caller, with_loops)
+        return self._under(above, frame_sites(self._file, frame, with_loops, SAMPLE))

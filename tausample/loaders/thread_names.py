@@ -57,8 +57,8 @@ def name_by_start_routine(file: CollectorFile) -> None:
         return
     routine_of = functools.cache(functools.partial(_start_routine, file))
     seen: dict[int, Counter[str]] = defaultdict(Counter)
-    for thread, stack, time in whole_stacks(file):
-        if thread in unnamed and (routine := routine_of(stack)):
+    for thread, stack, time in whole_stacks(file, unnamed):
+        if routine := routine_of(stack):
             seen[thread][routine] += time
     # A tail call or a destructor of thread-local data can stand in its place for a while.
     for thread, times in seen.items():

@@ -1,6 +1,6 @@
 """A collector file's stacks as lists of frames, for the passes that read whole stacks."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from tausample import tables
 from tausample.recording import schema
@@ -18,10 +18,15 @@ def frames_of(file: CollectorFile, stack: int) -> Frames:
     return tuple(reversed(frames))
 
 
-def whole_stacks(file: CollectorFile) -> Iterator[tuple[int, int, int]]:
+def whole_stacks(
+    file: CollectorFile, threads: Collection[int] | None = None
+) -> Iterator[tuple[int, int, int]]:
     """Thread, stack and time, of the samples and waits whose walk reached the root."""
     keys = ["thread", "stack"]
-    for table in (file.whole("samples"), file.whole("waits")):
-        columns = {name: table[name] for name in (*keys, "time")}
-        sums = tables.sum_by(tables.take(columns, table["end"] == schema.End.ROOT), keys)
+    for name in ("samples", "waits"):
+        table = file.whole(name, *keys, "time", "end")
+        is_wanted = table.pop("end") == schema.End.ROOT
+        if threads is not None:
+            is_wanted &= tables.is_in(table["thread"], threads)
+        sums = tables.sum_by(tables.take(table, is_wanted), keys)
         yield from zip(*(column.tolist() for column in sums.values()), strict=True)

@@ -34,19 +34,25 @@ def _above(tree: Tree, node: int, kind: str) -> Iterator[Site]:
 
 
 def _upside_down(
-    summary: Summary, nodes: list[int], kind: str, least: float
-) -> list[tuple[int, bool, bool, Row]]:
-    """The paths above `nodes`, innermost first, with the values that came through each."""
-    tree, inverted, pairs = summary.call_tree, Tree(), []
-    for node in nodes:
-        place = ROOT
-        for site in _above(tree, node, kind):
-            place = inverted.child(place, site)
-            pairs.append((node, place))
-    rows = summary.regrouped(inverted.sites, np.array(pairs, np.int64).reshape(-1, 2))
-    return list(
-        Summary.depth_first(inverted, {n: r for n, r in rows.items() if r.inclusive >= least})
-    )
+    summary: Summary, wanted: list[tuple[list[int], str, float]]
+) -> Iterator[list[tuple[int, bool, bool, Row]]]:
+    """For each list of nodes, the paths of a kind above them, innermost first, with the values
+    that came through each if they are not too small. All are summed in one visit to the data."""
+    trees, sites, pairs = [], list[Site](), []
+    for nodes, kind, _ in wanted:
+        inverted = Tree()
+        for node in nodes:
+            place = ROOT
+            for site in _above(summary.call_tree, node, kind):
+                place = inverted.child(place, site)
+                pairs.append((node, len(sites) + place))
+        trees.append((inverted, len(sites)))
+        sites += inverted.sites
+    rows = summary.regrouped(sites, np.array(pairs, np.int64).reshape(-1, 2))
+    for (inverted, first), (_, _, least) in zip(trees, wanted, strict=True):
+        own = ((node, rows.get(first + node)) for node in range(len(inverted)))
+        shown = {node: row for node, row in own if row and row.inclusive >= least}
+        yield list(Summary.depth_first(inverted, shown))
 
 
 def reversed_view(
@@ -74,18 +80,9 @@ def reversed_view(
     def is_telling(row: Row) -> bool:
         return (row.exclusive if row.site.kind in WAITS else row.inclusive) >= max(least, 1)
 
-    return [
-        Reversed(
-            row,
-            _upside_down(
-                summary, nodes_of[row.site], TIMER, 0 if row.site.kind == TIMER else least
-            ),
-            _upside_down(
-                summary,
-                nodes_of[row.site],
-                row.site.kind if row.site.kind in WAITS else UNWIND,
-                least,
-            ),
-        )
-        for row in [row for row in ranked if names or is_telling(row)][:limit]
-    ]
+    shown, wanted = [row for row in ranked if names or is_telling(row)][:limit], []
+    for site in (row.site for row in shown):
+        wanted.append((nodes_of[site], TIMER, 0 if site.kind == TIMER else least))
+        wanted.append((nodes_of[site], site.kind if site.kind in WAITS else UNWIND, least))
+    paths = _upside_down(summary, wanted)
+    return [Reversed(row, next(paths), next(paths)) for row in shown]

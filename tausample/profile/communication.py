@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tausample import message_names, tables
-from tausample.profile import idle, views
+from tausample.profile import idle, parts, views
 from tausample.profile.measurements import Measurements
 from tausample.profile.tree import TIMER, Site
 from tausample.tables import Array, Table
@@ -63,6 +63,25 @@ def waiting(data: Measurements) -> Table:
     return tables.sum_by(rows | {"sum": rows["sum"] * 1e3}, ["rank", "peer"])
 
 
+def _call_totals(part: Measurements, owners: Array, merge: views.Merging) -> Table:
+    """Of the timers: other nodes only give a timer its row, so one stands for all of them."""
+    own, timers = part.by_thread(), part.tree.timers()
+    is_timer = timers[own["node"]] == own["node"]
+    own = {name: own[name] * is_timer for name in ("calls", "exclusive")} | {
+        "owner": own["owner"],
+        "node": timers[own["node"]],
+    }
+    totals = part.tree.totals(own | {"owner": owners[own["owner"]]})
+    return merge({name: totals[name] for name in ("owner", "node", "calls", "inclusive")})
+
+
+def _callers_times(part: Measurements, owners: Array, calls: Array) -> Table:
+    rows = part.by_thread()
+    is_caller = np.isin(rows["owner"], rows["owner"][calls[rows["node"]]])
+    rows = tables.take(rows, is_caller & part.tree.is_kind(TIMER)[rows["node"]])
+    return tables.sum_by({"rank": owners[rows["owner"]], "time": rows["exclusive"]}, ["rank"])
+
+
 class Calls:
     def __init__(self, data: Measurements) -> None:
         self._data, self._owners = data, idle.owners(data)
@@ -83,9 +102,9 @@ class Calls:
         return sorted(found, key=lambda call: -call.time.sum())
 
     def by_function(self) -> list[Call]:
-        data, own = self._data, self._data.by_thread()
-        totals = data.tree.totals(own | {"owner": self._owners[own["owner"]]})
-        sites, totals = views.flattened(data.tree, totals)
+        data = self._data
+        sites, merge = views.merging(data.tree, list(map(views.as_in_flat_view, data.tree.sites)))
+        totals = tables.concatenate(list(parts.each(data, _call_totals, self._owners, merge)))
         keys = {site: key for key, site in enumerate(sites)}
         sizes = _event_rows(
             data, [0 if message_names.is_size(n.text) else None for n in data.event_names]
@@ -104,9 +123,6 @@ class Calls:
 
     def wall_times(self) -> Array:
         """Of each rank's threads that make such calls."""
-        data = self._data
-        rows, kinds = data.by_thread(), np.array(list(map(is_call, data.tree.sites)))
-        is_caller = np.isin(rows["owner"], rows["owner"][kinds[rows["node"]]])
-        rows = tables.take(rows, is_caller & data.tree.is_kind(TIMER)[rows["node"]])
-        places = self.ranks.searchsorted(self._owners[rows["owner"]])
-        return np.bincount(places, rows["exclusive"], len(self.ranks))
+        calls = np.array(list(map(is_call, self._data.tree.sites)))
+        rows = tables.concatenate(list(parts.each(self._data, _callers_times, self._owners, calls)))
+        return np.bincount(self.ranks.searchsorted(rows["rank"]), rows["time"], len(self.ranks))

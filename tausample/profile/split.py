@@ -3,6 +3,7 @@
 import numpy as np
 
 from tausample import tables
+from tausample.profile import parts
 from tausample.profile.measurements import Measurements
 from tausample.profile.tree import SAMPLE, TIMER, WAITS, Tree
 from tausample.tables import Array, Table
@@ -28,11 +29,29 @@ def _weights(tree: Tree, has_clock_samples: bool) -> Array:
     return weights
 
 
+def _sums(data: Measurements, weights: Array, keys: Table) -> Table:
+    nodes, times = data.rows["node"], data.rows["exclusive"]
+    rows = np.flatnonzero(weights.any(axis=1)[nodes])
+    nodes, times = nodes[rows], times[rows]
+    columns = {name: times * weights[:, i][nodes] for i, name in enumerate(PARTS)}
+    return tables.sum_by(tables.take(keys, rows) | columns, list(keys))
+
+
+def _never_negative(sums: Table) -> Table:
+    return sums | {name: np.maximum(sums[name], 0) for name in PARTS}
+
+
 def split_by(data: Measurements, **keys: Array) -> Table:
     """A column of nanoseconds for each part, summed by keys that have a value for each row."""
-    weights = _weights(data.tree, data.has_clock_samples)[data.rows["node"]]
-    columns = {name: data.rows["exclusive"] * weights[:, i] for i, name in enumerate(PARTS)}
-    sums = tables.sum_by(
-        tables.take(keys | columns, np.flatnonzero(weights.any(axis=1))), list(keys)
-    )
-    return sums | {name: np.maximum(sums[name], 0) for name in PARTS}
+    return _never_negative(_sums(data, _weights(data.tree, data.has_clock_samples), keys))
+
+
+def _of_part(part: Measurements, weights: Array, column: str, keys: Array) -> Table:
+    return _sums(part, weights, {"key": keys[part.rows[column]]})
+
+
+def split_along(data: Measurements, column: str, keys: Array) -> Table:
+    """`split_by` for streamed data too. The column "key" has the `keys` that `column` indexes."""
+    weights = _weights(data.tree, data.has_clock_samples)
+    found = parts.each(data, _of_part, weights, column, keys, by_slice=column == "slice")
+    return _never_negative(tables.sum_of_all(found, ["key"]))

@@ -1,5 +1,6 @@
 """The call tree that all threads share: timers on top, sampled frames beneath their contexts."""
 
+import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -49,7 +50,30 @@ class Tree:
 
     def __init__(self) -> None:
         self.parents, self.sites = [-1], [APPLICATION]
-        self._children: dict[tuple[int, Site], int] = {}
+        self._known: dict[Hashable, Array] = {}
+
+    def __getstate__(self) -> tuple[list[int], list[int], list[tuple[object, ...]]]:
+        """Trees go between processes, and a Site is slow to pickle."""
+        distinct: dict[Site, int] = {}
+        indices = [distinct.setdefault(site, len(distinct)) for site in self.sites]
+        return self.parents, indices, list(map(tuple, distinct))
+
+    def __setstate__(self, state: tuple[list[int], list[int], list[tuple[object, ...]]]) -> None:
+        self.parents, indices, distinct = state
+        self.sites, self._known = (
+            list(map(list(map(Site._make, distinct)).__getitem__, indices)),
+            {},
+        )
+
+    @functools.cached_property
+    def _children(self) -> dict[tuple[int, Site], int]:
+        return {(parent, site): node for node, parent, site in self.below_root()}
+
+    def _by_node(self, key: Hashable, find: Callable[[], Sequence[object]]) -> Array:
+        """Worked out again only when the tree has grown."""
+        if len(self._known.get(key, ())) != len(self):
+            self._known[key] = np.array(find())
+        return self._known[key].copy()
 
     def __len__(self) -> int:
         return len(self.sites)
@@ -75,22 +99,36 @@ class Tree:
             moved.append(place(tree, moved[parent], site))
         return tree, np.array(moved)
 
+    def graft(self, other: "Tree") -> Array:
+        """Adds what only the other tree has. Gives each of its nodes' id in this one."""
+        moved = [ROOT]
+        for _, parent, site in other.below_root():
+            moved.append(self.child(moved[parent], site))
+        return np.array(moved)
+
     def depths(self) -> Array:
-        depths = [0]
-        for parent in self.parents[1:]:
-            depths.append(depths[parent] + 1)
-        return np.array(depths)
+        def find() -> list[int]:
+            depths = [0]
+            for parent in self.parents[1:]:
+                depths.append(depths[parent] + 1)
+            return depths
+
+        return self._by_node("depths", find)
 
     def is_kind(self, *kinds: str) -> Array:
-        return np.array([site.kind in kinds for site in self.sites])
+        return self._by_node(kinds, lambda: [site.kind in kinds for site in self.sites])
 
     def timers(self, with_kernel: bool = True) -> Array:
         """For each node, the innermost timer at or above it."""
-        timers = [ROOT]
-        for node, parent, site in self.below_root():
-            counts = site.kind == TIMER and (with_kernel or site.group != "kernel")
-            timers.append(node if counts else timers[parent])
-        return np.array(timers)
+
+        def find() -> list[int]:
+            timers = [ROOT]
+            for node, parent, site in self.below_root():
+                counts = site.kind == TIMER and (with_kernel or site.group != "kernel")
+                timers.append(node if counts else timers[parent])
+            return timers
+
+        return self._by_node(("timers", with_kernel), find)
 
     def outermost(self, keys: Sequence[Hashable]) -> Array:
         """Marks the nodes with no ancestor of the same key, so that recursion counts once."""

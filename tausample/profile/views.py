@@ -3,19 +3,22 @@
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
 
 from tausample import tables
-from tausample.profile import idle
+from tausample.profile import idle, parts
 from tausample.profile.measurements import Measurements
 from tausample.profile.tree import INCLUSIVE, METRIC, ROOT, TIMER, Site, Tree
 from tausample.tables import Array, Table
 
 K = TypeVar("K", bound=Hashable)
 VALUES = ("calls", "subcalls", "exclusive", "inclusive")
+_RANGED = ("exclusive", "inclusive")
+_LEAST, _MOST = ([f"{end} {name}" for name in _RANGED] for end in ("least", "most"))
+_ROWS_AT_ONCE = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -32,25 +35,43 @@ class Row:
     counts: dict[str, float]  # by the column of each metric, and by its inclusive twin
 
 
-def _as_in_flat_view(site: Site) -> Site:
+def as_in_flat_view(site: Site) -> Site:
     return site._replace(guessed=False) if site.guessed else site
+
+
+class Merging:
+    """Sums the nodes that have the same key."""
+
+    def __init__(self, tree: Tree, numbers: list[int]) -> None:
+        self._numbers, self._is_outermost = np.array(numbers), tree.outermost(numbers)
+        self._has_calls = self._is_outermost | tree.is_kind(TIMER)
+
+    def __call__(self, totals: Table) -> Table:
+        nodes = totals["node"]
+        is_outermost = self._is_outermost[nodes]
+        flat = totals | {
+            "node": self._numbers[nodes],
+            **{n: totals[n] * is_outermost for n in totals if n.startswith("inclusive")},
+            "calls": totals["calls"] * self._has_calls[nodes],
+        }
+        return tables.sum_by(flat, ["owner", "node"])
+
+
+def merging(tree: Tree, keys: Sequence[K]) -> tuple[list[K], Merging]:
+    """The node column of what is merged indexes the returned keys."""
+    indices: dict[K, int] = {}
+    numbers = [indices.setdefault(key, len(indices)) for key in keys]
+    return list(indices), Merging(tree, numbers)
 
 
 def merged(tree: Tree, totals: Table, keys: Sequence[K]) -> tuple[list[K], Table]:
     """Sums the nodes that have the same key. The node column then indexes the returned keys."""
-    indices: dict[K, int] = {}
-    numbers = [indices.setdefault(key, len(indices)) for key in keys]
-    nodes, is_outermost = totals["node"], tree.outermost(numbers)
-    flat = totals | {
-        "node": np.array(numbers)[nodes],
-        **{n: totals[n] * is_outermost[nodes] for n in totals if n.startswith("inclusive")},
-        "calls": totals["calls"] * (is_outermost | tree.is_kind(TIMER))[nodes],
-    }
-    return list(indices), tables.sum_by(flat, ["owner", "node"])
+    distinct, merge = merging(tree, keys)
+    return distinct, merge(totals)
 
 
 def flattened(
-    tree: Tree, totals: Table, key: Callable[[Site], Site] = _as_in_flat_view
+    tree: Tree, totals: Table, key: Callable[[Site], Site] = as_in_flat_view
 ) -> tuple[list[Site], Table]:
     return merged(tree, totals, list(map(key, tree.sites)))
 
@@ -65,14 +86,63 @@ def call_site_totals(
     rows = data.call_sites
     if not (always or data.presentation.get("call_sites")):
         rows = tables.take(rows, np.zeros(0, int))
+    group, examples = tables.groups(rows, ["node", "caller"])
+    first = np.full(len(examples), len(group))
+    np.minimum.at(first, group, np.arange(len(group)))
     pairs: dict[tuple[Site, Site], int] = {}
-    numbers = [
-        pairs.setdefault((data.tree.sites[node], data.callers[caller]), len(pairs))
-        for node, caller in zip(rows["node"].tolist(), rows["caller"].tolist(), strict=True)
-    ]
-    keys = {"owner": owners[rows["thread"]], "node": np.array(numbers, np.int64)}
+    numbers = np.zeros(len(first), np.int64)
+    for row in np.sort(first).tolist():
+        pair = data.tree.sites[rows["node"][row]], data.callers[rows["caller"][row]]
+        numbers[group[row]] = pairs.setdefault(pair, len(pairs))
+    keys = {"owner": owners[rows["thread"]], "node": numbers[group]}
     totals = tables.sum_by(keys | {name: rows[name] for name in VALUES}, list(keys))
     return list(pairs), totals | {"exclusive": np.maximum(totals["exclusive"], 0)}
+
+
+def _over_ranks(totals: Table) -> Table:
+    """By node: the sums, the extremes, and how many ranks have it."""
+    extremes = {f"{end} {name}": totals[name] for end in ("least", "most") for name in _RANGED}
+    columns = totals | extremes | {"owner": np.ones(tables.length(totals), np.int64)}
+    return tables.sum_by(columns, ["node"], _LEAST, _MOST)
+
+
+def _regrouped(pairs: Array, totals: Table) -> Table:
+    """`pairs` are in the order of their nodes."""
+    owners, found = totals["owner"], []
+    bounds = pairs[:, 0].searchsorted(np.arange(totals["node"].max(initial=0) + 2))
+    first = bounds[totals["node"]]
+    counts = bounds[totals["node"] + 1] - first
+    # Whole ranks at a time, because a row is repeated for each of its callers.
+    blocks = (np.cumsum(counts) // _ROWS_AT_ONCE)[owners.searchsorted(owners)]
+    for block in np.split(np.arange(len(owners)), np.flatnonzero(np.diff(blocks)) + 1):
+        own = counts[block]
+        chosen = np.repeat(first[block] - np.cumsum(own) + own, own) + np.arange(own.sum())
+        moved = tables.take(totals, np.repeat(block, own)) | {"node": pairs[chosen, 1]}
+        found.append(tables.sum_by(moved, ["owner", "node"]))
+    return tables.concatenate(found)
+
+
+def _rank_totals(part: Measurements, ranks: Array, is_idle: Array) -> Table:
+    own = part.by_thread()
+    own["calls"][(own["node"] == ROOT) & is_idle[own["owner"]]] = 0
+    return part.tree.totals(own | {"owner": ranks[own["owner"]]})
+
+
+def _statistics(part: Measurements, ranks: Array, is_idle: Array, change: parts.Change) -> Table:
+    return _over_ranks(change(_rank_totals(part, ranks, is_idle)))
+
+
+def _whole_amounts(part: Measurements, counts: Array) -> Array:
+    rows = tables.take(part.rows, counts[part.rows["node"]])
+    own = replace(part, rows=rows).by_thread()
+    return np.array([own[name].sum() for name in ("exclusive", *part.metric_columns)])
+
+
+def _is_counted_in_root(tree: Tree) -> Array:
+    marks = [True]
+    for _, parent, site in tree.below_root():
+        marks.append(marks[parent] and site.kind == TIMER)
+    return np.array(marks)
 
 
 class Summary:
@@ -82,60 +152,58 @@ class Summary:
         data, self.openmp_idle_time = idle.without_idle_workers(data)
         data, idle_threads = idle.without_waiting(data)
         self.call_tree, self.data, self.idle_threads = data.tree, data, len(idle_threads)
-        own, ranks = data.by_thread(), idle.owners(data)
-        own["calls"][(own["node"] == ROOT) & np.isin(own["owner"], idle_threads)] = 0
-        self.rank_count = max(len(np.unique(ranks[data.threads.index])), 1)
-        self._totals = self.call_tree.totals(own | {"owner": ranks[own["owner"]]})
-        roots = self._totals["inclusive"][self._totals["node"] == ROOT]
-        self.total = float(roots.sum()) / self.rank_count
+        self._ranks = idle.owners(data)
+        self._is_idle = np.zeros(len(self._ranks), bool)
+        self._is_idle[idle_threads] = True
+        self.rank_count = max(len(set(self._ranks[data.threads.index].tolist())), 1)
+        amounts = np.sum(list(parts.each(data, _whole_amounts, _is_counted_in_root(data.tree))), 0)
+        self.total, *counts = (amounts / self.rank_count).tolist()
+        self._whole_counts = [
+            (INCLUSIVE + name, count)
+            for name, count in zip(data.metric_columns, counts, strict=True)
+        ]
 
-    def _rows(self, sites: list[Site], totals: Table) -> dict[int, Row]:
-        if not tables.length(totals):
-            return {}
-        totals = tables.take(totals, np.argsort(totals["node"], kind="stable"))
-        nodes, starts, counts = np.unique(totals["node"], return_index=True, return_counts=True)
-        means = [
-            (np.add.reduceat(totals[name], starts) / self.rank_count).tolist() for name in VALUES
-        ]
+    @functools.cached_property
+    def _totals(self) -> Table:
+        return _rank_totals(self.data, self._ranks, self._is_idle)
+
+    def _changed_rows(self, sites: list[Site], change: parts.Change) -> dict[int, Row]:
+        """`change` gets each rank's totals at each node, and makes the nodes index `sites`."""
+        if not isinstance(self.data, parts.Streamed):
+            return self._rows(sites, _over_ranks(change(self._totals)))
+        found = parts.each(self.data, _statistics, self._ranks, self._is_idle, change)
+        return self._rows(sites, tables.sum_of_all(found, ["node"], _LEAST, _MOST))
+
+    def _rows(self, sites: list[Site], sums: Table) -> dict[int, Row]:
+        means = [(sums[name] / self.rank_count).tolist() for name in VALUES]
+        is_in_all = sums["owner"] == self.rank_count
         ranges = [
-            zip(
-                (np.minimum.reduceat(totals[name], starts) * (counts == self.rank_count)).tolist(),
-                np.maximum.reduceat(totals[name], starts).tolist(),
-                strict=True,
-            )
-            for name in ("exclusive", "inclusive")
+            zip((sums[least] * is_in_all).tolist(), sums[most].tolist(), strict=True)
+            for least, most in zip(_LEAST, _MOST, strict=True)
         ]
-        names = [name for name in totals if name.startswith((METRIC, INCLUSIVE))]
-        sums = [np.add.reduceat(totals[name], starts) / self.rank_count for name in names]
+        names = [name for name in sums if name.startswith((METRIC, INCLUSIVE))]
+        counts = np.reshape([sums[name] for name in names], (len(names), len(is_in_all)))
         counts_of = [
-            dict(zip(names, each, strict=True))
-            for each in np.reshape(sums, (len(names), len(nodes))).T.tolist()
+            dict(zip(names, each, strict=True)) for each in (counts.T / self.rank_count).tolist()
         ]
-        columns = zip(nodes.tolist(), *means, *ranges, counts_of, strict=True)
+        columns = zip(sums["node"].tolist(), *means, *ranges, counts_of, strict=True)
         return {node: Row(sites[node], *values) for node, *values in columns}
 
-    def flat(self, key: Callable[[Site], Site] = _as_in_flat_view) -> list[Row]:
+    def flat(self, key: Callable[[Site], Site] = as_in_flat_view) -> list[Row]:
         """A row for each key."""
-        return list(self._rows(*flattened(self.call_tree, self._totals, key)).values())
+        keys = list(map(key, self.call_tree.sites))
+        return list(self._changed_rows(*merging(self.call_tree, keys)).values())
 
     def call_sites(self) -> list[tuple[Row, Site]]:
         """Each with the line that made the calls."""
-        pairs, totals = call_site_totals(self.data, idle.owners(self.data))
-        rows = self._rows([timer for timer, _ in pairs], totals)
+        pairs, totals = call_site_totals(self.data, self._ranks)
+        rows = self._rows([timer for timer, _ in pairs], _over_ranks(totals))
         return [(row, pairs[index][1]) for index, row in rows.items()]
 
     def regrouped(self, sites: list[Site], pairs: Array) -> dict[int, Row]:
         """Adds the values of each pair's node to the row for its index in `sites`."""
-        totals = self._by_node
-        first, last = (totals["node"].searchsorted(pairs[:, 0], side) for side in ("left", "right"))
-        counts = last - first
-        rows = np.repeat(first - np.cumsum(counts) + counts, counts) + np.arange(counts.sum())
-        moved = tables.take(totals, rows) | {"node": np.repeat(pairs[:, 1], counts)}
-        return self._rows(sites, tables.sum_by(moved, ["owner", "node"]))
-
-    @functools.cached_property
-    def _by_node(self) -> Table:
-        return tables.take(self._totals, np.argsort(self._totals["node"], kind="stable"))
+        in_order = pairs[np.argsort(pairs[:, 0], kind="stable")]
+        return self._changed_rows(sites, functools.partial(_regrouped, in_order))
 
     def _is_shown(self, row: Row, least_share: float) -> bool:
         if row.site.kind == TIMER and row.site.group != "kernel":
@@ -144,17 +212,9 @@ class Summary:
         whole = (row.counts[name] >= least_share * total > 0 for name, total in self._whole_counts)
         return is_counted or row.inclusive >= least_share * self.total or any(whole)
 
-    @functools.cached_property
-    def _whole_counts(self) -> list[tuple[str, float]]:
-        is_root, names = self._totals["node"] == ROOT, self.data.metric_columns
-        return [
-            (INCLUSIVE + n, self._totals[INCLUSIVE + n][is_root].sum() / self.rank_count)
-            for n in names
-        ]
-
     def tree(self, least_share: float) -> Iterator[tuple[int, bool, bool, Row]]:
         """The program's timers are always there; the rest from `least_share` of a total."""
-        rows = self._rows(self.call_tree.sites, self._totals)
+        rows = self._changed_rows(self.call_tree.sites, dict)
         shown = {n: row for n, row in rows.items() if self._is_shown(row, least_share)}
         return self.depth_first(self.call_tree, shown)
 

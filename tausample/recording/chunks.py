@@ -1,6 +1,7 @@
 """The container: a versioned run of checksummed chunks, each JSON and columns."""
 
 import json
+import os
 import struct
 import zlib
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ import numpy as np
 from tausample import tables
 from tausample.errors import TausampleError
 from tausample.recording.schema import VERSION
-from tausample.tables import Table
+from tausample.tables import Array, Table
 
 HEADER, DEFINITIONS, SLICE, NAMES, STATUS = b"HEAD", b"DEFS", b"SLCE", b"NAME", b"STAT"
 MAGIC = b"TAUSMPL\n"
@@ -23,16 +24,41 @@ MAX_PAYLOAD_BYTES = 1 << 31
 _MARKER = b"\x89TSC"
 _FRAMING = struct.Struct("<4s4sII")
 _COLUMN_TYPES = ("u1", "u2", "u4", "u8", "i8", "f8")
+_MANY_ROWS = 1000
+
+
+def _column(planes: Array, kind: str) -> Array:
+    if planes.shape[1] < _MANY_ROWS:
+        return np.frombuffer(planes.T.tobytes(), "<" + kind)
+    values = np.zeros(planes.shape[::-1], np.uint8)
+    for index in np.flatnonzero(planes.max(axis=1)).tolist():  # most planes are all zeros
+        values[:, index] = planes[index]
+    return values.view("<" + kind)[:, 0]
 
 
 class Chunk(NamedTuple):
     kind: bytes
     raw: bytes  # with its framing
 
+    def document(self) -> dict[str, Any]:
+        """Without unpacking the tables. It raises what `decode` does."""
+        unpacker = zlib.decompressobj()
+        try:
+            size = unpacker.decompress(memoryview(self.raw)[_FRAMING.size :], 4)
+            text = unpacker.decompress(
+                unpacker.unconsumed_tail, int.from_bytes(size, "little") or 1
+            )
+        except zlib.error as error:
+            raise ValueError(error) from error
+        document: dict[str, Any] = json.loads(text)
+        return document
+
     def decode(self) -> tuple[dict[str, Any], dict[str, Table]]:
         """Raises ValueError, LookupError or TypeError if it is not what a writer makes."""
         try:
-            payload = zlib.decompressobj().decompress(self.raw[_FRAMING.size :], MAX_PAYLOAD_BYTES)
+            payload = zlib.decompressobj().decompress(
+                memoryview(self.raw)[_FRAMING.size :], MAX_PAYLOAD_BYTES
+            )
         except zlib.error as error:
             raise ValueError(error) from error
         offset = 4 + int.from_bytes(payload[:4], "little")
@@ -45,7 +71,7 @@ class Chunk(NamedTuple):
                     raise ValueError(f"bad column {column}")
                 size = int(kind[1])
                 planes = np.frombuffer(payload, np.uint8, rows * size, offset).reshape(size, rows)
-                decoded[name][column] = np.frombuffer(planes.T.tobytes(), "<" + kind)
+                decoded[name][column] = _column(planes, kind)
                 offset += rows * size
         return document, decoded
 
@@ -66,11 +92,22 @@ def encode(kind: bytes, document: dict[str, Any], **named_tables: Table) -> byte
     return _FRAMING.pack(_MARKER, kind, len(payload), checksum) + payload
 
 
-class ChunkFile:
-    """Yields the intact chunks of a file, and counts the bytes that are not."""
+class Extent(NamedTuple):
+    inode: int
+    size: int
 
-    def __init__(self, path: Path) -> None:
-        self._data = path.read_bytes()
+
+class ChunkFile:
+    """Yields the intact chunks of a file, and counts the bytes that are not.
+
+    With the `extent` of an earlier reading, it leaves out what has been appended since.
+    """
+
+    def __init__(self, path: Path, extent: Extent | None = None) -> None:
+        with path.open("rb") as file:
+            inode = os.fstat(file.fileno()).st_ino
+            self._data = file.read(extent.size if extent and extent.inode == inode else -1)
+        self.extent = Extent(inode, len(self._data))
         self.damaged_bytes = 0
         magic, version, complement = _PREAMBLE.unpack(self._data[:16].ljust(16, b"\0"))
         if magic == MAGIC and version ^ complement == 0xFFFFFFFF and version > VERSION:

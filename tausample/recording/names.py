@@ -28,9 +28,13 @@ def encode(names: dict[int, list[Scope]], problems: dict[int, list[str]]) -> byt
 def decode(document: dict[str, Any], scopes: Table) -> dict[int, list[Scope]]:
     strings = document["strings"]
     names: dict[int, list[Scope]] = {}
-    columns = (scopes[name].tolist() for name in schema.SCOPES)
-    for frame, kind, function, file, line, start in zip(*columns, strict=True):
-        names.setdefault(frame, []).append(
-            Scope(KINDS[kind], strings[function], strings[file], line, None if start < 0 else start)
-        )
+    columns = (scopes[name].tolist() for name in schema.SCOPES if name != "frame")
+    known: dict[tuple[int, ...], Scope] = {}  # many instructions share a line
+    for frame, row in zip(scopes["frame"].tolist(), zip(*columns, strict=True), strict=True):
+        if row not in known:
+            kind, function, file, line, start = row
+            known[row] = Scope(
+                KINDS[kind], strings[function], strings[file], line, None if start < 0 else start
+            )
+        names.setdefault(frame, []).append(known[row])
     return names

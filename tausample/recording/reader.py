@@ -1,10 +1,15 @@
 """Reads a recording, as far as it is intact."""
 
+import contextlib
 import dataclasses
+import functools
 import os
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
+
+import numpy as np
 
 from tausample import tables
 from tausample.errors import TausampleError
@@ -14,11 +19,18 @@ from tausample.tables import Table
 
 T = TypeVar("T")
 _NOT_A_RECORDING = "Give the directory that `tausample run` or `tausample record` made."
+_NO_ROWS = {name: schema.table_of(columns, []) for name, columns in schema.SLICE_TABLES.items()}
+_NO_SCOPES: list[Scope] = []
+
+
+@functools.cache
+def _fields_of(kind: type) -> set[str]:
+    return {each.name for each in dataclasses.fields(kind)}
 
 
 def _build(kind: type[T], fields: dict[str, Any]) -> T:
     """Fields that a later release added are skipped."""
-    known = {each.name for each in dataclasses.fields(kind)}  # type: ignore[arg-type]
+    known = _fields_of(kind)  # type: ignore[arg-type]
     return kind(**{name: value for name, value in fields.items() if name in known})
 
 
@@ -57,15 +69,37 @@ class CollectorFile:
     problems: dict[int, list[str]] = field(default_factory=dict)
     slices: list[schema.Slice] = field(default_factory=list)
     damaged_bytes: int = 0
+    extent: chunks.Extent | None = None
 
-    @property
+    @functools.cached_property
     def duration(self) -> int:
+        """Not to be asked before the last chunk is in."""
         return max((each.end for each in self.slices), default=0)
 
-    def whole(self, table: str) -> Table:
-        """One of the slices' tables, over the whole run."""
-        parts = [getattr(each, table) for each in self.slices]
-        return tables.concatenate(parts or [schema.table_of(schema.SLICE_TABLES[table], [])])
+    def whole(self, table: str, *columns: str) -> Table:
+        """One of the slices' tables, or some of its columns, over the whole run."""
+        parts = [getattr(each, table) for each in self.slices] or [_NO_ROWS[table]]
+        return {
+            name: np.concatenate([part[name] for part in parts]) for name in columns or parts[0]
+        }
+
+    def outline(self) -> "CollectorFile":
+        """Who ran, when, and how it ended: none of what grows with the samples."""
+        bulk = ("events", "frames", "stacks", "contexts", "call_sites", "names")
+        spans = [schema.Slice(each.start, each.end, **_NO_ROWS) for each in self.slices]
+        return dataclasses.replace(self, slices=spans, **{name: {} for name in bulk})  # type: ignore[arg-type]
+
+    def skim(self, chunk: chunks.Chunk) -> None:
+        """Leaves the slices without rows, and the frames' names empty."""
+        if chunk.kind == chunks.SLICE:
+            document = chunk.document()
+            self.slices.append(
+                schema.Slice(int(document["start"]), int(document["end"]), **_NO_ROWS)
+            )
+        elif chunk.kind == chunks.NAMES:
+            self.names |= dict.fromkeys(chunk.decode()[1]["scopes"]["frame"].tolist(), _NO_SCOPES)
+        else:
+            self.take_in(chunk)
 
     def take_in(self, chunk: chunks.Chunk) -> None:
         document, parts = chunk.decode()
@@ -87,36 +121,56 @@ class CollectorFile:
                 getattr(self, name).update(zip(ids, zip(*rest, strict=True), strict=True))
 
 
-def read_file(path: Path) -> CollectorFile:
-    file, source = CollectorFile(path), chunks.ChunkFile(path)
+@contextlib.contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise TausampleError(
+            f"Cannot read {error.filename or path}: {error.strerror}.", "Check its permissions."
+        ) from error
+
+
+def read_file(
+    path: Path, skims: bool = False, extent: chunks.Extent | None = None
+) -> CollectorFile:
+    with _explained(path):
+        source = chunks.ChunkFile(path, extent)
+    file = CollectorFile(path, extent=source.extent)
     for chunk in source:
         try:
-            file.take_in(chunk)
+            (file.skim if skims else file.take_in)(chunk)
         except (ValueError, LookupError, TypeError, AttributeError):
             file.damaged_bytes += len(chunk.raw)
     file.damaged_bytes += source.damaged_bytes
     return file
 
 
-def read(source: str | os.PathLike[str]) -> list[CollectorFile]:
+def sizes_of_files(source: str | os.PathLike[str]) -> dict[Path, int]:
     """`source` is a recording's directory, or one file from it."""
     path = Path(source)
-    try:
+    with _explained(path):
         if not path.exists():
             raise TausampleError(f"{path} does not exist.", _NOT_A_RECORDING)
         paths = sorted(path.iterdir()) if path.is_dir() else [path]
-        files = [read_file(each) for each in paths if _is_collector_file(each)]
-    except OSError as error:
-        raise TausampleError(
-            f"Cannot read {error.filename or path}: {error.strerror}.", "Check its permissions."
-        ) from error
-    if not files:
+        sizes = {each: each.stat().st_size for each in paths if _is_collector_file(each)}
+    if not sizes:
         raise TausampleError(f"{path} is not a tausample recording.", _NOT_A_RECORDING)
+    return sizes
+
+
+def insist_on_contents(source: str | os.PathLike[str], files: Sequence[CollectorFile]) -> None:
     if not any(file.header or file.slices for file in files):
         raise TausampleError(
-            f"Nothing in {path} is readable: it is empty, damaged or no recording.",
+            f"Nothing in {Path(source)} is readable: it is empty, damaged or no recording.",
             "Copy it again from where it was made, or record again.",
         )
+
+
+def read(source: str | os.PathLike[str]) -> list[CollectorFile]:
+    """All of it at once."""
+    files = list(map(read_file, sizes_of_files(source)))
+    insist_on_contents(source, files)
     return files
 
 

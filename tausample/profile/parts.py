@@ -1,0 +1,128 @@
+"""Measurements whose rows are too many to hold, and so are visited a part at a time.
+
+Each rank lies within one part. The functions here take ordinary Measurements too, as one part.
+What they are given may run in another process, so it must be fit to pickle.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from tausample import tables
+from tausample.profile.measurements import Measurements
+from tausample.profile.tree import Tree
+from tausample.tables import Array, Table
+
+R = TypeVar("R")
+Change = Callable[[Table], Table]
+# A row that sums several slices has the first in its column "slice", and the last in this one.
+LAST_SLICE = "last_slice"
+
+
+class Source(Protocol):
+    def map(self, function: Callable[[Table], R], by_slice: bool) -> Iterator[R]: ...
+
+
+def _moved(new_nodes: Array, rows: Table) -> Table:
+    return rows | {"node": new_nodes[rows["node"]]}
+
+
+@dataclass(frozen=True)
+class Streamed(Measurements):
+    """`rows` is empty. The other tables are here, but summed over time."""
+
+    source: Source = field(kw_only=True)
+    changes: tuple[Change, ...] = ()
+
+    def moved_to(self, tree: Tree, new_nodes: Array) -> Measurements:
+        return changed(super().moved_to(tree, new_nodes), functools.partial(_moved, new_nodes))
+
+    def where(self, is_kept: Callable[[Table], Array]) -> Measurements:
+        return changed(super().where(is_kept), functools.partial(_kept, is_kept))
+
+    def with_rows(self, rows: Table) -> Measurements:
+        given: dict[str, Any] = {f.name: getattr(self, f.name) for f in fields(Measurements)}
+        return Measurements(**given | {"rows": rows})
+
+
+def _kept(is_kept: Callable[[Table], Array], rows: Table) -> Table:
+    return tables.take(rows, is_kept(rows))
+
+
+def _is_marked(column: str, marks: Array, table: Table) -> Array:
+    found: Array = marks[table[column]]
+    return found
+
+
+def marked(column: str, marks: Array) -> Callable[[Table], Array]:
+    """For `Measurements.where`."""
+    return functools.partial(_is_marked, column, marks)
+
+
+def changed(data: Measurements, change: Change) -> Measurements:
+    """With its rows changed, now or as they are visited."""
+    if isinstance(data, Streamed):
+        return replace(data, changes=(*data.changes, change))
+    return replace(data, rows=change(data.rows))
+
+
+def _visit(
+    bare: Measurements, changes: tuple[Change, ...], function: Callable[..., R], rows: Table
+) -> R:
+    for change in changes:
+        rows = change(rows)
+    return function(replace(bare, rows=rows))
+
+
+def _call(function: Callable[..., R], arguments: tuple[Any, ...], part: Measurements) -> R:
+    return function(part, *arguments)
+
+
+def each(
+    data: Measurements, function: Callable[..., R], *arguments: Any, by_slice: bool = False
+) -> Iterator[R]:
+    """Calls `function` with each part and `arguments`. A part may lack all but tree and rows."""
+    if not isinstance(data, Streamed):
+        return iter([function(data, *arguments)])
+    bare = replace(
+        data.with_rows({}),
+        **{name: getattr(data, name).iloc[:0] for name in ("threads", "metadata")},
+        **dict[str, Any](events={}, event_names=[], call_sites={}, callers=[], built={}),
+    )
+    call = functools.partial(_call, function, arguments)
+    return data.source.map(functools.partial(_visit, bare, data.changes, call), by_slice)
+
+
+def _edges(part: Measurements) -> list[int]:
+    rows = part.rows
+    if not tables.length(rows):
+        return []
+    is_used = np.zeros(len(part.slices), bool)
+    is_used[rows["slice"]] = is_used[rows.get(LAST_SLICE, rows["slice"])] = True
+    return [int(part.slices[is_used].min()), int(part.slices[is_used].max())]
+
+
+def time_covered(data: Measurements) -> tuple[int, int] | None:
+    """From the start of the first slice that has rows to the end of the last."""
+    edges = [edge for found in each(data, _edges) for edge in found]
+    return (min(edges), max(edges)) if edges else None
+
+
+def _plain_rows(part: Measurements) -> Table:
+    return {name: column for name, column in part.rows.items() if name != LAST_SLICE}
+
+
+def _by_node(part: Measurements) -> Table:
+    return tables.sum_by(_plain_rows(part), ["node"], least=["thread", "slice"])
+
+
+def gathered(data: Measurements, by_thread: bool) -> Measurements:
+    """With its rows in memory, summed over time; and over threads too unless `by_thread`."""
+    if not isinstance(data, Streamed):
+        return data
+    if by_thread:
+        return data.with_rows(tables.concatenate(list(each(data, _plain_rows))))
+    return data.with_rows(tables.sum_of_all(each(data, _by_node), ["node"], ["thread", "slice"]))
