@@ -5,6 +5,7 @@ import functools
 import os
 import sys
 import time
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -52,7 +53,6 @@ def _was_started_as(task: Task) -> bool:
     return True
 
 
-@functools.cache
 def own_task() -> Task | None:
     """If a launcher has started this command several times over."""
     task = _task_in(os.environ)
@@ -104,7 +104,8 @@ def _without_mpi(task: Task, cause: str, cure: str) -> None:
 def _join(task: Task) -> Any:
     """The MPI module. With none to be had, only the first task returns."""
     try:
-        from mpi4py import MPI
+        with warnings.catch_warnings(action="ignore"):  # of another launcher, on every rank
+            from mpi4py import MPI
     except ModuleNotFoundError:
         return _without_mpi(task, "mpi4py is not installed", "Install tausample[mpi].")
     except (ImportError, RuntimeError, OSError):

@@ -48,6 +48,7 @@ def _without_collecting() -> Iterator[None]:
     try:
         yield
     finally:
+        gc.collect(0)  # its caches form cycles, which must not hold it past the next one
         if was_enabled:
             gc.enable()
 

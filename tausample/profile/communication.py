@@ -67,11 +67,8 @@ def _call_totals(part: Measurements, owners: Array, merge: views.Merging) -> Tab
     """Of the timers: other nodes only give a timer its row, so one stands for all of them."""
     own, timers = part.by_thread(), part.tree.timers()
     is_timer = timers[own["node"]] == own["node"]
-    own = {name: own[name] * is_timer for name in ("calls", "exclusive")} | {
-        "owner": own["owner"],
-        "node": timers[own["node"]],
-    }
-    totals = part.tree.totals(own | {"owner": owners[own["owner"]]})
+    places = {"owner": owners[own["owner"]], "node": timers[own["node"]]}
+    totals = part.tree.totals({name: column * is_timer for name, column in own.items()} | places)
     return merge({name: totals[name] for name in ("owner", "node", "calls", "inclusive")})
 
 

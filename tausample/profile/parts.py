@@ -112,7 +112,12 @@ def time_covered(data: Measurements) -> tuple[int, int] | None:
 
 
 def _plain_rows(part: Measurements) -> Table:
-    return {name: column for name, column in part.rows.items() if name != LAST_SLICE}
+    """One more row, which adds nothing, shows how far the rows reach in time."""
+    rows = dict(part.rows)
+    ends = rows.pop(LAST_SLICE)
+    last = np.argsort(part.slices[ends, 1])[-1:]
+    place = {"thread": rows["thread"][last], "node": rows["node"][last], "slice": ends[last]}
+    return tables.concatenate([rows, dict.fromkeys(rows, last * 0) | place])
 
 
 def _by_node(part: Measurements) -> Table:

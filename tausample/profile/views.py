@@ -156,12 +156,21 @@ class Summary:
         self._is_idle = np.zeros(len(self._ranks), bool)
         self._is_idle[idle_threads] = True
         self.rank_count = max(len(set(self._ranks[data.threads.index].tolist())), 1)
-        amounts = np.sum(list(parts.each(data, _whole_amounts, _is_counted_in_root(data.tree))), 0)
-        self.total, *counts = (amounts / self.rank_count).tolist()
+        self.total, *counts = (self._of_roots() / self.rank_count).tolist()
         self._whole_counts = [
             (INCLUSIVE + name, count)
             for name, count in zip(data.metric_columns, counts, strict=True)
         ]
+
+    def _of_roots(self) -> Array:
+        """The whole time, and then the whole of each metric."""
+        data = self.data
+        if isinstance(data, parts.Streamed):  # without the cost of every node's totals
+            found = parts.each(data, _whole_amounts, _is_counted_in_root(data.tree))
+            return np.asarray(np.sum(list(found), axis=0))
+        names = ("inclusive", *(INCLUSIVE + name for name in data.metric_columns))
+        is_root = self._totals["node"] == ROOT
+        return np.array([self._totals[name][is_root].sum() for name in names])
 
     @functools.cached_property
     def _totals(self) -> Table:
