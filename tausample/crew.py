@@ -31,6 +31,7 @@ class Link(Protocol):
 def serve(leader: Link) -> None:
     """A member's life. A task is an item, and its function if that has changed."""
     function: Callable[[Any], Any]
+    answer: tuple[Any, Exception | None]
     while task := leader.recv():
         try:
             if task[0]:

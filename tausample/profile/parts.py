@@ -45,7 +45,7 @@ class Streamed(Measurements):
 
     def with_rows(self, rows: Table) -> Measurements:
         given: dict[str, Any] = {f.name: getattr(self, f.name) for f in fields(Measurements)}
-        return Measurements(**given | {"rows": rows})
+        return replace(Measurements(**given), rows=rows)
 
 
 def _kept(is_kept: Callable[[Table], Array], rows: Table) -> Table:

@@ -140,8 +140,8 @@ class _Subtrees(NamedTuple):
 def _nodes_seen(part: Measurements, subtrees: _Subtrees) -> Array:
     """Three rows of marks: the nodes with rows in the timer, in the function, and with any."""
     marks, nodes = np.zeros((3, len(part.tree)), bool), part.rows["node"]
-    for row, chosen in zip(marks, (*subtrees.of_rows(part.rows), slice(None)), strict=True):
-        row[nodes[chosen]] = True
+    is_timed, is_sampled = subtrees.of_rows(part.rows)
+    marks[0, nodes[is_timed]] = marks[1, nodes[is_sampled]] = marks[2, nodes] = True
     return marks
 
 

@@ -31,7 +31,7 @@ def _weights(tree: Tree, has_clock_samples: bool) -> Array:
 
 def _sums(data: Measurements, weights: Array, keys: Table) -> Table:
     nodes, times = data.rows["node"], data.rows["exclusive"]
-    rows = np.flatnonzero(weights.any(axis=1)[nodes])
+    rows = np.flatnonzero(np.count_nonzero(weights, axis=1)[nodes])
     nodes, times = nodes[rows], times[rows]
     columns = {name: times * weights[:, i][nodes] for i, name in enumerate(PARTS)}
     return tables.sum_by(tables.take(keys, rows) | columns, list(keys))

@@ -5,6 +5,7 @@ up the collector or cost it the recording.
 """
 
 import contextlib
+import gc
 import importlib
 import json
 import mmap
@@ -91,6 +92,7 @@ class _Child:
             if not os.environ.get("TAUSAMPLE_DEBUG"):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
             os.nice(5)
+            gc.freeze()  # collecting would touch, and so copy, all of the parent's pages
             with open(self._output, "w") as output:
                 json.dump(_answer(request), output)
             os._exit(0)

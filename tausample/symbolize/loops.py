@@ -68,6 +68,18 @@ def _with_dead_ends(
         yield each._replace(flow=Flow.TRAP) if is_dead_end else each
 
 
+def may_loop_around(instructions: Sequence[Instruction], addresses: Sequence[int]) -> bool:
+    """A loop through an address needs a jump from there or beyond, to there or before."""
+    in_order, first = sorted(addresses), instructions[0].address
+    for each in instructions:
+        target = first if each.flow in _SWITCHES else each.target
+        if target is not None and first <= target <= each.address:
+            at = bisect.bisect_left(in_order, target)
+            if at < len(in_order) and in_order[at] < each.address + each.size:
+                return True
+    return False
+
+
 class LoopNests:
     def __init__(
         self, instructions: Sequence[Instruction], never_returns: Callable[[int], bool]

@@ -9,7 +9,7 @@ from tausample.symbolize import demangle, exits, x86_64
 from tausample.symbolize.binary import Binary, Function
 from tausample.symbolize.elf import ElfError
 from tausample.symbolize.lines import LineTable, SourceFrame, open_line_table
-from tausample.symbolize.loops import Loop, LoopNests
+from tausample.symbolize.loops import Loop, LoopNests, may_loop_around
 
 # Machine code searched for loops in one binary, hottest functions first: about a second's work.
 _LOOP_BUDGET_BYTES, _LARGEST_WITH_LOOPS = 1 << 20, 1 << 17
@@ -66,14 +66,17 @@ class _Resolver:
     def _first_line(self, function: Function) -> set[tuple[str | None, int]]:
         return {(frame.file, frame.line) for frame in self._lines.frames_at(function.start)[:1]}
 
-    def loops_in(self, function: Function) -> LoopNests | None:
+    def loops_in(self, function: Function, addresses: Sequence[int]) -> LoopNests | None:
         size = function.end - function.start
         if not 0 < size <= min(self._budget, _LARGEST_WITH_LOOPS):
             return None
         self._budget -= size
         try:
             code = self._binary.elf.bytes_at(function.start, size)
-            return LoopNests(list(x86_64.decode(code, function.start)), self._never_returns)
+            instructions = x86_64.decode_control_flow(code, function.start)
+            if not may_loop_around(instructions, addresses):
+                return None
+            return LoopNests(instructions, self._never_returns)
         except (ElfError, x86_64.UndecodableError):
             return None
 
@@ -110,7 +113,7 @@ def resolve(
     with open_line_table(binary if with_lines else None) as lines:
         resolver = _Resolver(binary, lines)
         for function, inside in sorted(by_function.items(), key=lambda item: -len(item[1])):
-            nests = resolver.loops_in(function)
+            nests = resolver.loops_in(function, inside)
             for address in inside:
                 loops = nests.around(address) if nests else []
                 resolved[address] = resolver.scopes(function, loops, address)

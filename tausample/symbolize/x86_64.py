@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import itertools
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ _CONDITIONAL_JUMPS = (
     *("js", "jns", "jp", "jnp", "jl", "jge", "jle", "jg"),
 )
 _COUNTING_JUMPS = ("jrcxz", "jecxz", "loop", "loope", "loopne")
+_TRAPS = ("ud2", "hlt", "int3")
 _VECTOR_PREFIX_BYTES = {0xC5: 2, 0xC4: 3, 0x62: 4}
 _VECTOR_IMMEDIATES = {0x70, 0x71, 0x72, 0x73, 0xC2, 0xC4, 0xC5, 0xC6}
 _VZEROUPPER = 0x77
@@ -79,11 +81,13 @@ def _vector_size(code: bytes, at: int) -> int | None:
 
 
 def _classify(address: int, size: int, mnemonic: str, operand: str) -> Instruction:
+    if not mnemonic:
+        return Instruction(address, size)
     name = mnemonic.rpartition(" ")[2]  # after bnd, notrack or repz
     made = functools.partial(Instruction, address, size, text=f"{name} {operand}".rstrip())
     if name == "ret":
         return made(Flow.RETURN)
-    if name in ("ud2", "hlt", "int3"):
+    if name in _TRAPS:
         return made(Flow.TRAP)
     if name in _CONDITIONAL_JUMPS:
         return made(Flow.BRANCH, int(operand, 0), _CONDITIONAL_JUMPS.index(name))
@@ -102,25 +106,45 @@ def _classify(address: int, size: int, mnemonic: str, operand: str) -> Instructi
     return made(Flow.JUMP_THROUGH_TABLE if is_switch else Flow.JUMP_THROUGH_POINTER)
 
 
-def decode(code: bytes, address: int) -> Iterator[Instruction]:
-    """Raises UndecodableError unless instructions fill `code` exactly."""
+def _disassemble(code: bytes, address: int) -> Iterator[tuple[int, int, str, str]]:
+    """Address, size, mnemonic and operand. A vector instruction has no text."""
     at = 0
     while at < len(code):
         batch_start = at
         if size := _vector_size(code, at):
-            yield Instruction(address + at, size)
+            yield address + at, size, "", ""
             at += size
             continue
-        batch = code[at : at + _BATCH_BYTES]
-        for _, size, mnemonic, operand in disassembler().disasm_lite(batch, address + at):
-            if (vector_size := _vector_size(code, at)) is None:
-                yield _classify(address + at, size, mnemonic, operand)
-            elif vector_size == size:
-                yield Instruction(address + at, size)
+        for each in disassembler().disasm_lite(code[at : at + _BATCH_BYTES], address + at):
+            if code[at] not in _VECTOR_PREFIX_BYTES:
+                yield each
+            elif _vector_size(code, at) == each[1]:
+                yield each[0], each[1], "", ""
             else:
                 break
-            at += size
+            at += each[1]
         if at == batch_start:
             raise UndecodableError(f"unknown instruction at {address + at:#x}")
     if at != len(code):
         raise UndecodableError(f"an instruction runs past {address + len(code):#x}")
+
+
+def decode(code: bytes, address: int) -> Iterator[Instruction]:
+    """Raises UndecodableError unless instructions fill `code` exactly."""
+    return itertools.starmap(_classify, _disassemble(code, address))
+
+
+@functools.cache
+def _may_steer(mnemonic: str) -> bool:
+    return mnemonic.rpartition(" ")[2].startswith(("j", "loop", "call", "ret", *_TRAPS))
+
+
+def decode_control_flow(code: bytes, address: int) -> list[Instruction]:
+    """`decode` without the instructions in the midst of straight code, which are most."""
+    found = list(_disassemble(code, address))
+    steering = {at: _classify(*each) for at, each in enumerate(found) if _may_steer(each[2])}
+    targets = {each.target for each in steering.values()}
+    starts = [at for at, each in enumerate(found) if each[0] in targets]
+    kept = {0, len(found) - 1, *steering, *(at + 1 for at in steering)}
+    kept.update(starts, (at - 1 for at in starts))
+    return [steering.get(at) or _classify(*found[at]) for at in sorted(kept - {-1, len(found)})]
