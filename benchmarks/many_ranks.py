@@ -13,8 +13,8 @@ from benchmarks.common import OUTPUT
 from tausample.recording import reader
 
 _RANKS, _RANKS_A_NODE = (1_000, 10_000), 64
-# By then a recording has as many slices as it keeps.
-_RUN_SECONDS = 24
+# Slices are merged in pairs at 25.6 s, so just before that a recording has the most that it keeps.
+_RUN_SECONDS = 22
 _COMMANDS = (
     ["report"],
     ["report", "--view", "tree"],

@@ -146,7 +146,9 @@ def test_means_and_extremes_are_those_of_pandas(job):
 def test_exports_need_only_totals(job, folder, given):
     whole = selection.apply(sources.read_measurements(job), selection.Selection(**given))
     with in_parallel():
-        by_thread, summed = (options.load_totals(job, given, each) for each in (True, False))
+        by_thread, summed = (
+            options.load_totals(job, given, each) for each in ("metadata", "nodes")
+        )
     assert tables.length(summed.rows) < tables.length(by_thread.rows) < tables.length(whole.rows)
     for name, for_tau, for_folded in (("a", whole, whole), ("b", by_thread, summed)):
         tau.export(for_tau, Path(name))
@@ -312,12 +314,14 @@ def test_a_jobs_shell_or_only_task_does_not_start_mpi(with_events, folder, monke
         monkeypatch.setenv(name, value)
     assert "mean of 3 ranks" in tausample("report", with_events).stdout
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
+    assert "srun set up no MPI, so one rank of 4" in tausample("report", with_events).stderr
+    monkeypatch.setenv("PMIX_RANK", "0")
     tausample("report", with_events, status=9)
 
 
 def test_the_script_of_one_task_among_several_does_not_start_mpi(with_events, folder):
     environment = hiding_mpi4py("raise SystemExit(9)")
-    environment |= {"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "4"}
+    environment |= {"SLURM_PROCID": "1", "PMIX_RANK": "1", "SLURM_STEP_NUM_TASKS": "4"}
     script = shlex.join([*TAUSAMPLE, "report", str(with_events)]) + " && true"
     assert b"mean of 3 ranks" in subprocess.check_output(["sh", "-c", script], env=environment)
 

@@ -19,6 +19,7 @@ _VARIABLES = (
     ("PMI_RANK", "PMI_SIZE"),
     ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 )
+_OF_PROCESS_MANAGERS = {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PMI_CONTROL_PORT"}
 _LAUNCHERS = ("mpirun", "mpiexec", "orte", "prte", "hydra_", "slurmstepd")
 _POLL_SECONDS = 0.002  # MPI's own waiting spins, and would take a core from a rank that works
 
@@ -103,6 +104,8 @@ def _without_mpi(task: Task, cause: str, cure: str) -> None:
 @functools.cache
 def _join(task: Task) -> Any:
     """The MPI module. With none to be had, only the first task returns."""
+    if not os.environ.keys() & _OF_PROCESS_MANAGERS:  # Open MPI would abort
+        return _without_mpi(task, "srun set up no MPI", "Give it --mpi, as in --mpi=pmix.")
     try:
         with warnings.catch_warnings(action="ignore"):  # of another launcher, on every rank
             from mpi4py import MPI

@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import click
 
@@ -103,15 +103,19 @@ def streaming_selected(
             yield _selected(whole, given), whole
 
 
-def load_totals(source: Path, given: dict[str, Any], by_thread: bool = True) -> "Measurements":
+def load_totals(
+    source: Path, given: dict[str, Any], needs: Literal["nodes", "threads", "metadata"]
+) -> "Measurements":
     """The selection, for an output with no time axis: rows may be summed over the slices.
 
-    Without `by_thread` they may be summed over the threads too, and metadata left out.
+    With "nodes" they may be summed over the threads too. Only "metadata" has that table, and
+    events that add up to the last bit as those of `load_selected` do.
     """
     from tausample.profile import parts
 
-    with streaming_selected(source, given, events=by_thread, metadata=by_thread) as (chosen, _):
-        return parts.gathered(chosen, by_thread)
+    is_all = needs == "metadata"
+    with streaming_selected(source, given, events=is_all, metadata=is_all) as (chosen, _):
+        return parts.gathered(chosen, by_thread=needs != "nodes")
 
 
 source_argument = click.argument("source", type=click.Path(path_type=Path, readable=False))
