@@ -31,6 +31,7 @@ demo: demo-packages $(NATIVE)
 	$(BIN)/tausample report build/heat.tausample --view tree --collapse libmpi --min-percent 1
 
 test: test-packages .venv/developing $(NATIVE)
+	$(BIN)/python -m compileall -q tausample
 	$(BIN)/python -m pytest --numprocesses 2 $(PYTEST_FLAGS)
 
 test-kernels: kernel-packages .venv/developing $(NATIVE)

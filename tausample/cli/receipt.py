@@ -44,6 +44,10 @@ def _job(facts: dict[str, Any]) -> str:
     return f"{', '.join(parts)}, {facts['duration']:.1f} s"
 
 
+def _backend(facts: dict[str, Any]) -> str:
+    return f"{facts['backend'] or 'unknown'}{', through the daemon' * facts['through_daemon']}"
+
+
 def _sample_lines(facts: dict[str, Any]) -> Iterator[Line]:
     samples, cpu = facts["samples"], facts["cpu_seconds"]
     if not (facts["frequency"] or facts["sample_source"] or samples["taken"]):
@@ -157,7 +161,7 @@ def receipt(recording: Path) -> str:
     summary = summarize(recording)
     facts, path = summary.facts, str(recording)
     lines = [
-        ("backend", facts["backend"]),
+        ("backend", _backend(facts)),
         *_findings(summary, is_brief=True),
         ("next", f"tausample report {shlex.quote('./' + path if path[0] == '-' else path)}"),
     ]
@@ -168,7 +172,8 @@ def information(summary: Summary) -> str:
     facts = summary.facts
     status = "" if facts["exit_status"] is None else f", with status {facts['exit_status']}"
     started = facts["started"] and datetime.datetime.fromtimestamp(facts["started"]).astimezone()
-    attached = f"attached to {facts['attached_pid']}" if facts["attached_pid"] else "unknown"
+    target = facts["attached_pid"] or facts["attached_to"]
+    attached = f"attached to {target}" if target else "unknown"
     lines = [
         ("recording", f"{facts['path']}, {facts['bytes']:,} bytes"),
         ("command", shlex.join(facts["command"]) if facts["command"] else attached),
@@ -176,7 +181,7 @@ def information(summary: Summary) -> str:
         ("started", f"{started:%Y-%m-%d %H:%M:%S %Z}" if started else "unknown"),
         ("ended", f"{facts['ended']}{status}" if facts["ended"] else "not finished"),
         ("job", _job(facts)),
-        ("backend", facts["backend"] or "unknown"),
+        ("backend", _backend(facts)),
         *_findings(summary, is_brief=False),
     ]
     return _aligned(lines, "")

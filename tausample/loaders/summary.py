@@ -68,6 +68,11 @@ def _wait_facts(files: Sequence[CollectorFile], totals: Totals) -> dict[str, flo
     return sums | {"idle_threads": waits[False, "threads"] * has_busy}
 
 
+def _group_in(metadata: dict[str, str]) -> str | None:
+    kinds = {"Slurm Job ID": "job", "Cgroup": "cgroup"}
+    return next((f"{kind} {metadata[key]}" for key, kind in kinds.items() if key in metadata), None)
+
+
 def _digest(
     has_ranks: bool, file: CollectorFile, places: dict[int, Place]
 ) -> tuple[CollectorFile, Totals, caveats.Findings, list[deaths.Death]]:
@@ -100,7 +105,10 @@ def summarize(source: str | os.PathLike[str]) -> Summary:
     places, has_ranks = numbering.number_processes(files)
     missing = missing_ranks.find(files, places, has_ranks)
     headers = [file.header for file in files if file.header]
-    header = headers[0] if headers else None
+    offsets = numbering.start_offsets(files)
+    # Only the collector of `run` itself knows the whole command, and how it ended.
+    first = min(files, key=lambda file: not file.header or file.header.joined)
+    header = first.header
     period, sampled_on = (header.period, header.sample_source) if header else (0, None)
     counters: Counter[str] = Counter()
     for file in files:
@@ -112,15 +120,17 @@ def summarize(source: str | os.PathLike[str]) -> Summary:
         "command": header and header.command,
         "attached_pid": header and header.attached_pid,
         "backend": header and header.backend,
+        "through_daemon": bool(header and header.through_daemon),
+        "attached_to": header and _group_in(header.metadata),
         "frequency": 1e9 / period if period and not sampled_on else None,
         "sample_source": sampled_on,
         "events_in_period": period if sampled_on else None,
         "settings_file": header and header.metadata.get("tausample Settings File"),
         "hosts": sorted({each.host for each in headers}),
         "started": min((each.started for each in headers), default=None),
-        "duration": max(file.duration for file in files) / 1e9,
-        "ended": files[0].status.ended,
-        "exit_status": files[0].status.exit_status,
+        "duration": max(at + file.duration for at, file in zip(offsets, files, strict=True)) / 1e9,
+        "ended": first.status.ended,
+        "exit_status": first.status.exit_status,
         "ranks": sorted({p.rank for p in places.values() if has_ranks and not p.is_launcher}),
         "job_size": missing.job_size,
         "missing_ranks": missing.ranks,
