@@ -1,15 +1,20 @@
 """Exports, against readers that we did not write and the rules of TAU's own."""
 
+import csv
 import os
 import re
+import resource
 import shutil
 import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pandas as pd
 import pytest
 from support import PROGRAMS, Recording, line_of, tausample
+from tau_support import APPLICATION, write_profile
 
+SVG = "{http://www.w3.org/2000/svg}"
 ROW = re.compile(r'"(.*)" (\d+) (\d+) (\d+) (\d+) 0 GROUP="(.*)" ')
 
 
@@ -100,6 +105,125 @@ def test_folded_stacks(bpf, build):
     assert tausample("export", recording.path, "--format", "folded", "-o", "-").stdout == text
 
 
+def go_pprof(*arguments):
+    command = ["go", "tool", "pprof", "-nodefraction=0", "-nodecount=100000", *arguments]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert not result.stderr
+    return result.stdout
+
+
+def test_googles_pprof(hybrid, folder):
+    tausample("export", hybrid, "--format", "pprof", "-o", "out.pb.gz")
+    recording = Recording(hybrid)
+    table, samples = recording.table, recording.samples
+
+    def top(*options):
+        """Flat and cumulative values by name, and the sum of the flat ones."""
+        text = go_pprof("-top", *options, "out.pb.gz")
+        rows = re.findall(r"^ *(\d+)n?s? +\S+% +\S+% +(\d+)n?s? +\S+% +(.*)$", text, re.MULTILINE)
+        return {n: (int(a), int(b)) for a, b, n in rows}, sum(int(row[0]) for row in rows)
+
+    assert "File: phases\nType: cpu" in go_pprof("-top", "out.pb.gz")
+    counts, total = top("-sample_index=samples")
+    assert total == samples["calls"].sum()
+    assert counts["step"][0] == samples["calls"][samples["function"] == "step"].sum() > 0
+    assert counts["main"][1] == recording.through("main").total()
+    of_rank = top("-sample_index=samples", "-tagfocus=rank=^0$")[1]
+    assert of_rank == samples["calls"][samples["rank"] == 0].sum()
+    for index, kind in (("cpu", "sample"), ("blocked", "blocked"), ("wall", "timer")):
+        rows, total = top(f"-sample_index={index}", "-unit=ns")
+        assert total == pytest.approx(table["exclusive"][table["kind"] == kind].sum() * 1e9)
+    assert rows["solve"][1] == pytest.approx(recording.times()["solve"] * 1e9)
+    assert top("-sample_index=calls")[0]["MPI_Barrier()"][0] == 40
+    line = line_of("phases.c", "/* stepping")
+    assert f"step {PROGRAMS}/phases.c:{line}" in top("-lines", "-sample_index=samples")[0]
+
+
+def flame_frames(path):
+    """Depth, name, milliseconds, and the left and right edges."""
+    frames = []
+    for group in ElementTree.parse(path).findall(f"{SVG}g[@id='frames']/{SVG}g"):
+        name, time = re.fullmatch(r"(.*) \(([\d,.]+) ms, .*%\)", group[0].text).groups()
+        left, width = (float(group[1].get(key)) for key in ("x", "width"))
+        depth = int(group.get("data-depth"))
+        frames.append((depth, name, float(time.replace(",", "")), left, left + width))
+    return frames
+
+
+def test_flame_graph(hybrid, folder):
+    tausample("export", hybrid, "--format", "flamegraph", "-o", "out.svg", "--threads", 0)
+    table, frames = Recording(hybrid).table, flame_frames("out.svg")
+    inside = table[(table["number"] == 0) & (table["kind"] != "timer")]
+    assert frames[0][:3] == (0, "all", pytest.approx(inside["exclusive"].sum() * 1e3, abs=0.001))
+    for depth, _, time, left, right in frames[1:]:
+        assert (right - left) / 1180 == pytest.approx(time / frames[0][2], abs=1e-4)
+        below = (each for each in frames if each[0] == depth - 1)
+        assert any(each[3] - 0.03 <= left and right <= each[4] + 0.03 for each in below)
+    assert {"solve", "step", "MPI_Barrier()", "main"} <= {frame[1] for frame in frames}
+    assert re.findall(r"https?://[^\"]*", Path("out.svg").read_text()) == [SVG.strip("{}")]
+
+
+def test_flame_graph_in_a_browser(folder):
+    name = "</title><script>alert(1)</script>]]>"
+    rows = [(APPLICATION, 1, 2, 0, 4000), (name, 1, 0, 1000, 1000), ("other", 1, 0, 3000, 3000)]
+    write_profile("run", rows)
+    tausample("export", "run", "--format", "flamegraph", "-o", "out.svg")
+    assert [each[1:3] for each in flame_frames("out.svg")] == [("all", 4), ("other", 3), (name, 1)]
+    browser = ["chromium", "--headless", "--no-sandbox", f"--user-data-dir={folder}/browser"]
+    browser += ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND", "--dump-dom"]
+    address = f"{(folder / 'out.svg').as_uri()}#zoom=2&search=ALERT"
+    page = subprocess.run([*browser, address], capture_output=True, check=True).stdout
+    svg = ElementTree.fromstring(page)
+    groups = svg.findall(f"{SVG}g[@id='frames']/{SVG}g")
+    assert [group.get("class") for group in groups] == ["caller", "hidden", "found"]
+    assert float(groups[2][1].get("width")) == pytest.approx(1180) and groups[2][2].text == name
+    assert svg.findtext(f"{SVG}text[@id='matched']") == "ALERT: 25.00%"
+    assert len(svg.findall(f".//{SVG}script")) == 1
+
+
+@pytest.mark.parametrize("format_name", ["csv", "parquet"])
+def test_tables(hybrid, folder, format_name):
+    tausample("export", hybrid, "--format", format_name, "-o", "out")
+    table, ours = getattr(pd, f"read_{format_name}")("out"), Recording(hybrid).table
+    keys, values = (
+        ["rank", "number", "node", "kind"],
+        ["calls", "subcalls", "exclusive", "inclusive"],
+    )
+    assert table[keys].values.tolist() == ours[keys].values.tolist()
+    assert table[values].to_numpy() == pytest.approx(ours[values].to_numpy())
+    assert table["calls"][(table["function"] == "step") & (table["kind"] == "timer")].sum() == 40
+
+
+def test_cells_never_become_formulas(folder):
+    names = ["=1+1", "+a", "-a", "@SUM(A1)", "a;=1+1", 'a,"=b', "operator=", "\x1b[0m"]
+    write_profile("run", [(name, 1, 0, 5, 5) for name in names], Hostname=" =host")
+    text = tausample("export", "run", "--format", "csv", "-o", "-").stdout
+    rows = list(csv.DictReader(text.splitlines()))
+    safe = ["'=1+1", "'+a", "'-a", "'@SUM(A1)", "a;'=1+1", 'a,"=b', "operator=", "\\x1b[0m"]
+    assert [row["function"] for row in rows[1:]] == safe
+    assert (rows[0]["host"], rows[0]["parent"]) == ("' =host", "-1")
+    tausample("export", "run", "--format", "parquet", "-o", "out")
+    assert pd.read_parquet("out")["function"].tolist()[1:] == names
+
+
+@pytest.mark.parametrize("format_name", ["tau", "tau-merged", "flamegraph", "pprof", "csv"])
+def test_a_failed_export_leaves_what_was_there(folder, format_name):
+    write_profile("run", [(f"timer {number}", 1, 0, 5, 5) for number in range(200)])
+    command = ("export", "run", "--format", format_name, "-o")
+    tausample(*command, "old")
+
+    def contents():
+        return {path: path.is_dir() or path.read_bytes() for path in folder.rglob("*")}
+
+    before, limits = contents(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (500, limits[1]))
+    try:
+        failures = [tausample(*command, output, status=2).stderr for output in ("old", "new")]
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert all("File too large" in text for text in failures) and contents() == before
+
+
 def test_awkward_names_survive_every_output(profiler):
     place = Path(os.fsdecode(b'a "dir" [with] {all}; #\xff\xc3\xa9'))
     place.mkdir()
@@ -138,3 +262,11 @@ def test_awkward_names_survive_every_output(profiler):
     )
     names = " ".join(load_in_hatchet("out")["name"])
     assert "operator<= >" in names and "void enormous<" in names and "operator()" in names
+    assert "operator<=>" in tausample("report", "out").stdout
+    for name in ("tau-merged", "flamegraph", "pprof", "csv", "parquet"):
+        tausample("export", recording.path, "--format", name, "-o", name)
+    assert "operator<=>" in tausample("report", "tau-merged").stdout
+    assert "operator<=>" in go_pprof("-top", "pprof")
+    assert any("operator<=>" in frame[1] for frame in flame_frames("flamegraph"))
+    for table in (pd.read_csv("csv"), pd.read_parquet("parquet")):
+        assert functions <= set(table["function"].dropna())

@@ -4,6 +4,7 @@ import os
 from typing import TYPE_CHECKING
 
 from tausample.printable import printable
+from tausample.profile.partial_tree import ANY_CALL
 from tausample.profile.tree import CALLS, CONTEXT, ROOT, TIMER, Site
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ def site_name(site: Site, whole_paths: bool) -> str:
     if site.group in ("file", "module"):
         return f"[{{{path}}} {{0}}]"
     name = function_name(site, whole_paths)
+    if site.group == ANY_CALL:
+        return f"[ANY CALL] {name}"
     if site.group in CALLS:
         return f"{name}()"
     if site.group == "kernel" and site.kind in (TIMER, CONTEXT):

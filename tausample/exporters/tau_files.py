@@ -4,8 +4,9 @@ import re
 from pathlib import Path
 
 from tausample.errors import TausampleError
+from tausample.profile.listings import OUR_MARK
 
-OUR_MARK = "tausample Export"
+MERGED_MARK = f"<!-- {OUR_MARK} -->"
 _PROFILE_FILE = re.compile(r"profile\.\d+\.\d+\.\d+")
 
 
@@ -14,8 +15,19 @@ def _is_ours(path: Path) -> bool:
         return f"<name>{OUR_MARK}</name>".encode() in file.readline() + file.readline()
 
 
+def is_taus_own(path: Path) -> bool:
+    """Whether it is a profile in either format, and not our export."""
+    if not path.is_file() or str(path).startswith(("/dev/", "/proc/")):
+        return False
+    with path.open("rb") as file:
+        start = file.read(200)
+    if start.startswith(b"<profile_xml>"):
+        return MERGED_MARK.encode() not in start
+    return bool(re.match(rb"\d+ templated_functions", start)) and not _is_ours(path)
+
+
 def as_word(metric: str) -> str:
-    return re.sub(r'[\s/\\?%*:|"<>=]', "_", metric)
+    return re.sub(r'[\s\0/\\?%*:|"<>=]', "_", metric)
 
 
 def folder_of(metric: str) -> str:

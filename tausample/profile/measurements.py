@@ -1,7 +1,7 @@
 """Threads, a call tree, and what each thread spent at each node in each slice of time."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,8 @@ import pandas as pd
 
 from tausample import tables
 from tausample.profile.derived import TIME
+from tausample.profile.listings import Listings, thread_sums
+from tausample.profile.partial_tree import UNPLACED, PartialTree
 from tausample.profile.tree import INCLUSIVE, METRIC, ROOT, TIMER, Site, Tree
 from tausample.tables import Array, Table
 
@@ -33,7 +35,8 @@ class Measurements:
     threads: pd.DataFrame
     metadata: pd.DataFrame
     # Columns slice, thread, node, calls and exclusive. A sample or wait counts as a call.
-    # Each of `metrics` has a column of exclusive counts too.
+    # Each of `metrics` has a column of exclusive counts too. With a PartialTree there are
+    # also columns that begin with UNPLACED.
     rows: Table
     slices: Array  # the start and end of each
     has_ranks: bool
@@ -50,6 +53,18 @@ class Measurements:
     has_waits: bool
     has_clock_samples: bool
     warnings: tuple[str, ...] = ()
+    # Of a profile that was read from TAU's files: their rows, and the thread_sums of all `rows`.
+    listings: Listings | None = None
+    listed_sums: dict[int, tuple[int, float]] = field(default_factory=dict)
+
+    def as_listed(self) -> Listings | None:
+        """The rows that were read, as long as whole threads are selected."""
+        if self.listings is None:
+            return None
+        sums, threads = thread_sums(self.rows), self.threads.index.tolist()
+        if any(sums.get(thread) != self.listed_sums[thread] for thread in threads):
+            return None
+        return Listings(self.listings.metrics, {t: self.listings.by_thread[t] for t in threads})
 
     @property
     def metric_columns(self) -> list[str]:
@@ -64,7 +79,9 @@ class Measurements:
         }
 
     def moved_to(self, tree: Tree, new_nodes: Array) -> "Measurements":
-        return replace(self._each_table(lambda t: t | {"node": new_nodes[t["node"]]}), tree=tree)
+        moved = self._each_table(lambda t: t | {"node": new_nodes[t["node"]]})
+        is_partial = isinstance(self.tree, PartialTree)
+        return replace(moved, tree=PartialTree.of(tree) if is_partial else tree, listings=None)
 
     def where(self, is_kept: Callable[[Table], Array]) -> "Measurements":
         """Selects by the columns that all the tables have: slice, thread and node."""
@@ -78,6 +95,7 @@ class Measurements:
         """Columns owner (the thread), node, calls, exclusive and the metrics, summed over time."""
         rows, amounts = self.rows, ("exclusive", *self.metric_columns)
         own = {"owner": rows["thread"], **{k: rows[k] for k in ("node", "calls", *amounts)}}
+        own |= {name: column for name, column in rows.items() if name.startswith(UNPLACED)}
         own = tables.sum_by(own, ["owner", "node"])
         own["calls"] = np.where(own["node"] == ROOT, 1, own["calls"])
         # Open timers are read one after another, so at a slice's edge they can be a little off.

@@ -9,7 +9,7 @@ import pandas as pd
 from tausample import moments
 from tausample.profile import derived, events, heap, selection
 from tausample.profile.measurements import Measurements
-from tausample.profile.tree import Site
+from tausample.profile.tree import ROOT, Site
 from tausample.ranges import Ranges
 from tausample.tables import Array, Table
 
@@ -39,8 +39,13 @@ class Profile:
         nodes["address"] = pd.array([site.address for site in tree.sites], dtype="Int64")
         nodes.insert(0, "parent", tree.parents)
         nodes.insert(1, "depth", tree.depths())
-        used = np.union1d(self.values["node"], self.events["node"])
-        return nodes.drop(columns="tau_groups").loc[used[used >= 0]]
+        used = set(np.unique(self._totals["node"]).tolist())
+        for timer in np.unique(self.events["node"]).tolist():
+            node = timer
+            while node >= ROOT and node not in used:  # an event's timers need have no values
+                used.add(node)
+                node = tree.parents[node]
+        return nodes.drop(columns="tau_groups").loc[sorted(used)]
 
     @property
     def metrics(self) -> pd.DataFrame:

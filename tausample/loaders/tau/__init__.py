@@ -1,13 +1,19 @@
-"""Loads TAU's own profiles."""
+"""Loads TAU's own profiles. `info` asks what a source is, so only reading imports pandas."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from tausample.profile.measurements import Measurements
+from tausample.loaders.tau import finding
+
+if TYPE_CHECKING:
+    from tausample.profile.measurements import Measurements
 
 
 def holds_profiles(source: Path) -> bool:
-    return False
+    return finding.find(source) is not None
 
 
-def read_measurements(source: Path) -> Measurements:
-    raise NotImplementedError
+def read_measurements(source: Path) -> "Measurements":
+    from tausample.loaders.tau import building
+
+    return building.read(source)

@@ -1,0 +1,141 @@
+"""A flame graph as one SVG file. It is whole without its script, which adds zooming and search."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+
+from tausample.exporters import files
+from tausample.exporters.names import function_name, site_name
+from tausample.exporters.tau_rows import as_xml
+from tausample.profile import views
+from tausample.profile.measurements import Measurements
+from tausample.profile.tree import CONTEXT, ROOT, SAMPLE, TIMER, WAITS, Site
+
+_WIDTH, _MARGIN, _ROW, _TOP, _BOTTOM, _LETTER = 1200, 10, 17, 62, 30, 7.3
+_LEAST_SHARE = 1e-4
+_LONGEST_NAME = 1000
+_COLOURS = {
+    "timer": "#c9ccd4",
+    "user": "#f5b971",
+    "library": "#f0dd86",
+    "MPI": "#9bd4a3",
+    "kernel": "#f09a94",
+    "blocked": "#9cc3ef",
+    "preempted": "#cdb0ea",
+}
+_MPI_LIBRARY = re.compile(r"/(lib(mpi|open-pal|open-rte|oshmem|uc[pst]\b|fabric|pmix)|mca_)[^/]*$")
+
+
+@dataclass
+class _Frame:
+    amount: float = 0
+    callees: dict[tuple[str, str], "_Frame"] = field(default_factory=dict)  # by name and colour
+
+
+def _key(site: Site, programs: set[str]) -> tuple[str, str]:
+    if site.kind == TIMER:
+        name = site_name(site._replace(file=None, module=None) if site.function else site, False)
+        return name, {"mpi": "MPI", "shmem": "MPI", "kernel": "kernel"}.get(site.group, "timer")
+    is_place = site.group in ("loop", "file", "module")
+    name = site_name(site, False) if is_place else function_name(site)
+    if site.kind in WAITS:
+        return f"[{site.kind.upper()}] {name}" if site.group == "cause" else name, site.kind
+    if site.group == "kernel" or site.function == "[kernel]":
+        return name, "kernel"
+    if not site.module or site.module in programs:
+        return name, "user"
+    return name, "MPI" if _MPI_LIBRARY.search(site.module) else "library"
+
+
+def _frames(data: Measurements) -> tuple[_Frame, str | None]:
+    """Also the metric that gives the widths, unless that is time."""
+    tree, own = data.tree, data.by_thread()
+    names = [metric.name for metric in data.metrics]
+    metric = data.sampled_on if data.sampled_on in names else None
+    if names and not own["exclusive"].any():
+        metric = metric or names[0]
+    column = data.metric_columns[names.index(metric)] if metric else "exclusive"
+    amounts = np.bincount(own["node"], own[column], len(tree))
+    has_samples = (amounts * tree.is_kind(SAMPLE)).any()
+    if not has_samples:  # then a timer ran for as long as it did not wait
+        np.subtract.at(amounts, tree.timers(), amounts * tree.is_kind(*WAITS))
+    amounts = np.maximum(amounts, 0) * tree.is_kind(SAMPLE if has_samples else TIMER, *WAITS)
+    inside = amounts.tolist()
+    for node in range(len(tree) - 1, ROOT, -1):
+        inside[tree.parents[node]] += inside[node]
+    frames, programs = {ROOT: _Frame(inside[ROOT])}, set(data.threads["executable"])
+    for node, parent, site in tree.below_root():
+        if inside[node] and site.kind == CONTEXT:
+            frames[node] = frames[parent]
+        elif inside[node]:
+            frames[node] = frames[parent].callees.setdefault(_key(site, programs), _Frame())
+            frames[node].amount += inside[node]
+    return frames[ROOT], metric
+
+
+def _laid_out(root: _Frame) -> Iterator[tuple[int, float, str, str, float]]:
+    """Depth, start, name, colour and amount."""
+    to_visit = [(0, 0.0, ("all", "timer"), root)]
+    while to_visit:
+        depth, start, key, frame = to_visit.pop()
+        yield depth, start, *key, frame.amount
+        for key, callee in sorted(frame.callees.items(), key=lambda each: each[0]):
+            if callee.amount >= _LEAST_SHARE * root.amount:
+                to_visit.append((depth + 1, start, key, callee))
+            start += callee.amount
+
+
+def _label(name: str, width: float) -> str:
+    room = int((width - 6) / _LETTER)
+    return name if len(name) <= room else name[: room - 2] + ".." if room > 3 else ""
+
+
+def _svg(data: Measurements) -> Iterator[str]:
+    root, metric = _frames(views.Summary(data).data)
+    frames, total, room = list(_laid_out(root)), root.amount or 1, _WIDTH - 2 * _MARGIN
+    height = _TOP + _ROW * (1 + max(frame[0] for frame in frames)) + _BOTTOM
+    programs = dict.fromkeys(path.rpartition("/")[2] for path in data.threads["executable"])
+    title = as_xml(", ".join(list(programs)[:3]))
+    yield (
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {height}" width="100%" '
+        f'font-family="monospace" font-size="12" data-margin="{_MARGIN}" data-letter="{_LETTER}">\n'
+        "<style>#frames g,.button{cursor:pointer} #frames g:hover rect{stroke:#000}"
+        " .found rect{fill:#f06ae0} .caller{opacity:.5} .hidden{display:none}</style>\n"
+        '<rect width="100%" height="100%" fill="#fff"/>\n'
+        f'<text x="{_MARGIN}" y="22" font-size="16">{title}</text>\n'
+        f'<g id="buttons" class="hidden" text-anchor="end" transform="translate({room} 22)">'
+        '<text id="reset" class="button" x="-90">Reset (Esc)</text>'
+        '<text id="search" class="button" x="10">Search (/)</text></g>\n'
+        f'<text id="matched" text-anchor="end" x="{_WIDTH - _MARGIN}" y="46"/>\n'
+        f'<text id="details" x="{_MARGIN}" y="{height - 10}"/>\n'
+    )
+    used = {frame[3] for frame in frames}
+    for index, colour in enumerate(each for each in _COLOURS if each in used):
+        x = _MARGIN + 100 * index
+        yield f'<rect x="{x}" y="35" width="12" height="12" fill="{_COLOURS[colour]}"/>'
+        yield f'<text x="{x + 16}" y="46">{colour}</text>\n'
+    yield '<g id="frames">\n'
+    for depth, start, whole_name, colour, amount in frames:
+        name = whole_name if len(whole_name) <= _LONGEST_NAME else whole_name[:_LONGEST_NAME] + ".."
+        x, width = _MARGIN + room * start / total, room * amount / total
+        y = height - _BOTTOM - _ROW * (depth + 1)
+        size = f"{amount:,.0f} {metric}" if metric else f"{amount / 1e6:,.3f} ms"
+        yield (
+            f'<g data-depth="{depth}" data-start="{start / total:.9f}" '
+            f'data-share="{amount / total:.9f}" data-name="{as_xml(name)}">'
+            f"<title>{as_xml(f'{name} ({size}, {amount / total:.2%})')}</title>"
+            f'<rect x="{x:.2f}" y="{y}" width="{width:.2f}" height="{_ROW - 1}" rx="2" '
+            f'fill="{_COLOURS[colour]}" stroke="#fff" stroke-width=".3"/>'
+            f'<text x="{x + 3:.2f}" y="{y + 12}">{as_xml(_label(name, width))}</text></g>\n'
+        )
+    script = resources.files(__package__).joinpath("flamegraph.js").read_text("utf-8")
+    yield f"</g>\n<script><![CDATA[\n{script}]]></script>\n</svg>\n"
+
+
+def export(data: Measurements, path: Path) -> None:
+    with files.text_file(path) as file:
+        file.writelines(_svg(data))

@@ -1,0 +1,54 @@
+"""TAU's merged profile, tauprofile.xml: one file for all threads, as ParaProf reads it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from tausample.exporters import files, tau_files, tau_rows
+from tausample.exporters.tau_rows import as_xml
+from tausample.profile.measurements import Measurements
+from tausample.tables import Array
+
+
+def _rows(names: list[str], values: Array, ids: dict[str, int]) -> str:
+    rows = zip(names, values.tolist(), strict=True)
+    return "".join(f"{ids[name]} {tau_rows.numbers(row)}\n" for name, row in rows)
+
+
+def _blocks(data: Measurements) -> Iterator[str]:
+    metrics, listings = tau_rows.listed(data)
+    listings = {thread: listing.merged() for thread, listing in listings.items()}
+    groups = {n: g for e in listings.values() for n, g in zip(e.names, e.groups, strict=True)}
+    timer_ids = {name: id for id, name in enumerate(groups)}
+    events = dict.fromkeys(name for each in listings.values() for name in each.event_names)
+    event_ids = {name: id for id, name in enumerate(events)}
+    defined_metrics = "".join(
+        f'<metric id="{id}"><name>{as_xml(name)}</name><units>unknown</units></metric>\n'
+        for id, name in enumerate(metrics)
+    )
+    yield f'<profile_xml>\n{tau_files.MERGED_MARK}\n<definitions thread="*">\n{defined_metrics}'
+    for name, id in timer_ids.items():
+        group = as_xml(groups[name])
+        yield f'<event id="{id}"><name>{as_xml(name)}</name><group>{group}</group></event>\n'
+    for name, id in event_ids.items():
+        yield f'<userevent id="{id}"><name>{as_xml(name)}</name></userevent>\n'
+    yield "</definitions>\n</profile_xml>\n"
+    for thread, (node, context, number), metadata in tau_rows.described(data, list(listings)):
+        listing, key = listings[thread], f"{node}.{context}.{number}.{data.threads['pid'][thread]}"
+        yield (
+            f'<profile_xml>\n<thread id="{key}" node="{node}" context="{context}" '
+            f'thread="{number}">\n{tau_rows.metadata_xml(metadata)}\n</thread>\n'
+            f'<definitions thread="{key}">\n{defined_metrics}</definitions>\n'
+            f'<profile thread="{key}">\n'
+            f'<interval_data metrics="{" ".join(map(str, range(len(metrics))))}">\n'
+            f"{_rows(listing.names, listing.values, timer_ids)}</interval_data>\n"
+            f"<atomic_data>\n{_rows(listing.event_names, listing.events, event_ids)}"
+            "</atomic_data>\n</profile>\n</profile_xml>\n"
+        )
+
+
+def export(data: Measurements, path: Path) -> None:
+    """In a folder, the file gets TAU's name for it."""
+    path = path / "tauprofile.xml" if path.is_dir() else path
+    files.spare_measurements(path)
+    with files.text_file(path) as file:
+        file.writelines(_blocks(data))

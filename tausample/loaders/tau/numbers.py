@@ -1,0 +1,63 @@
+"""The rows of numbers that both of TAU's formats have."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tausample.loaders.tau.finding import Place, malformed
+from tausample.profile.listings import Listing
+from tausample.tables import Array
+
+LONGEST_NAME = 256 << 10
+LONGEST_TEXT = 256 << 20
+_LARGEST = 9e15  # as microseconds, it still fits 64 bits of nanoseconds
+_LARGEST_COUNT = 9e18
+_CLOCKS = (
+    *("TIME", "GET_TIME_OF_DAY", "CLOCK_GET_TIME", "P_WALL_CLOCK_TIME", "LINUX_TIMERS"),
+    *("BGL_TIMERS", "BGP_TIMERS", "BGQ_TIMERS", "CRAY_TIMERS", "TAU_MPI_WTIME", "TAUGPU_TIME"),
+    *("CPU_TIME", "P_VIRTUAL_TIME"),
+)
+
+
+class Thread(NamedTuple):
+    place: Place
+    metadata: dict[str, str]
+    listing: Listing
+
+
+def clock_among(metrics: Sequence[str]) -> int | None:
+    """The metric that is taken for time. A wall clock comes before a CPU clock."""
+    names = [metric.upper() for metric in metrics]
+    return next((names.index(clock) for clock in _CLOCKS if clock in names), None)
+
+
+def _table(path: Path, rows: Sequence[tuple[int, Sequence[str]]], largest: list[float]) -> Array:
+    """`rows` have their line numbers. The first column is a count."""
+    values = []
+    for line, words in rows:
+        if len(words) != len(largest):
+            raise malformed(path, line, f"the row has {len(words)} numbers, not {len(largest)}")
+        try:
+            values.append(list(map(float, words)))
+        except ValueError:
+            raise malformed(path, line, f"'{' '.join(words)[:80]}' is not all numbers") from None
+    table = np.array(values, float).reshape(-1, len(largest))
+    is_bad = ~(np.abs(table) <= largest) & np.isfinite(largest)
+    is_bad[:, 0] |= table[:, 0] < 0
+    for row, column in np.argwhere(is_bad)[:1].tolist():
+        raise malformed(path, rows[row][0], f"{rows[row][1][column][:40]} is out of range")
+    return table
+
+
+def timer_values(
+    path: Path, rows: Sequence[tuple[int, Sequence[str]]], metrics: Sequence[str]
+) -> Array:
+    limits = [_LARGEST if metric.upper() in _CLOCKS else _LARGEST_COUNT for metric in metrics]
+    return _table(path, rows, [_LARGEST_COUNT] * 2 + np.repeat(limits, 2).tolist())
+
+
+def event_values(path: Path, rows: Sequence[tuple[int, Sequence[str]]]) -> Array:
+    """A bandwidth can be infinite."""
+    return _table(path, rows, [_LARGEST_COUNT] + [np.inf] * 4)

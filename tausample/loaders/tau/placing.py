@@ -1,0 +1,193 @@
+"""Puts one thread's rows into the tree, claiming no caller that they do not prove."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable
+
+import numpy as np
+
+from tausample.loaders.tau.row_names import CALL_SITE, ROOT_TIMER, RowNames, TimerPath
+from tausample.profile.listings import CALLS, INCLUSIVES, SUBCALLS, Listing
+from tausample.profile.partial_tree import ANY_CALL
+from tausample.profile.tree import ROOT, SAMPLE, TIMER, WAITS, Site, Tree
+from tausample.tables import Array
+
+_ROUNDING = 1.5  # microseconds
+
+
+class SharedTree:
+    def __init__(self, names: RowNames) -> None:
+        self.names, self.tree = names, Tree()
+        self.timer_at = {ROOT: ROOT_TIMER}
+        self._frames: dict[tuple[int, str], int] = {}
+
+    def timer(self, parent: int, timer: int, is_any_call: bool = False) -> int:
+        if (parent, timer) == (ROOT, ROOT_TIMER):
+            return ROOT
+        site = self.names.timers[timer]
+        if is_any_call:
+            site = site._replace(group=ANY_CALL, throttled=False)
+        self.timer_at[node := self.tree.child(parent, site)] = timer
+        return node
+
+    def frame(self, timer_node: int, name: str) -> int:
+        if (timer_node, name) not in self._frames:
+            node = self.tree.context(timer_node)
+            for site in self.names.parse(name).frames:
+                node = self.tree.child(node, site)
+            self._frames[timer_node, name] = node
+        return self._frames[timer_node, name]
+
+    def upwards(self, node: int) -> list[int]:
+        nodes = [node]
+        while nodes[-1] != ROOT:
+            nodes.append(self.tree.parents[nodes[-1]])
+        return nodes
+
+    def common_ancestor(self, nodes: Iterable[int]) -> int:
+        return max(set.intersection(*(set(self.upwards(node)) for node in nodes)))
+
+    def is_outermost(self, node: int) -> bool:
+        sites = self.tree.sites
+        return all(sites[above] != sites[node] for above in self.upwards(node)[1:])
+
+
+class ThreadRows:
+    """`values` has each node's row of the listing; for a wait, only the calls that end there."""
+
+    def __init__(self, shared: SharedTree, listing: Listing) -> None:
+        self._shared, self._nothing = shared, np.zeros(listing.values.shape[1])
+        self.values: dict[int, Array] = {ROOT: self._nothing}
+        self.call_sites: list[tuple[int, Site, Array]] = []
+        self.is_cut = False
+        self._nodes: dict[TimerPath, int] = {(ROOT_TIMER,): ROOT}
+        self._nodes_of: dict[int, list[int]] = defaultdict(list, {ROOT_TIMER: [ROOT]})
+        self._certain = {ROOT_TIMER: ROOT}  # the timers whose whole path a flat profile proves
+        timers: dict[TimerPath, Array] = {}
+        others = []
+        for name, values in zip(listing.names, listing.values, strict=True):
+            if (row := shared.names.parse(name)).kind == TIMER:
+                timers[row.timers] = timers.get(row.timers, self._nothing) + values
+            elif row.kind in (SAMPLE, *WAITS, CALL_SITE):  # the rest are sums of these
+                others.append((name, values))
+        flat = {path[0]: timers.pop(path) for path in list(timers) if len(path) == 1}
+        self.values[ROOT] = flat.pop(ROOT_TIMER, self._nothing)
+        self.has_paths = bool(timers)
+        top = self._place_paths(timers) if timers else self._place_sole_callees(flat)
+        self._place_rest(flat, top)
+        self.is_flat = not timers and any(values[SUBCALLS] for values in flat.values())
+        self._place_samples(others)
+
+    def _add(self, node: int, values: Array) -> None:
+        if node not in self.values and node in self._shared.timer_at:
+            self._nodes_of[self._shared.timer_at[node]].append(node)
+        self.values[node] = self.values.get(node, self._nothing) + values
+
+    def _any_call(self, node: int, path: TimerPath) -> int:
+        for timer in path:
+            node = self._shared.timer(node, timer, is_any_call=True)
+        return node
+
+    def _caller_node(self, path: TimerPath, callers: list[TimerPath]) -> int:
+        nodes = [self._nodes.get(caller, ROOT) for caller in callers]
+        if len(nodes) == 1 and callers[0] in self._nodes:
+            return nodes[0]
+        if not nodes and len(path) == 2:  # the outermost timer, whatever its name
+            return self._shared.timer(ROOT, path[0])
+        self.is_cut = True
+        return self._any_call(self._shared.common_ancestor(nodes or [ROOT]), path[:-1])
+
+    def _place_paths(self, rows: dict[TimerPath, Array]) -> int:
+        """A path that was cut at its front continues those that end as it begins."""
+        ending, continuing = defaultdict(list), defaultdict(list)
+        for path in rows:
+            ending[path].append(path)
+            ending[path[1:]].append(path)
+        callers = {path: [each for each in ending[path[:-1]] if each != path] for path in rows}
+        for path in rows:
+            for caller in callers[path]:
+                continuing[caller].append(path)
+        missing = {path: len(callers[path]) for path in rows}
+        # The second part is reached only where recursion makes paths wait for each other.
+        queue = deque([*(path for path in rows if not missing[path]), *rows])
+        while queue:
+            if (path := queue.popleft()) in self._nodes:
+                continue
+            node = self._shared.timer(self._caller_node(path, callers[path]), path[-1])
+            self._nodes[path] = node
+            self._add(node, rows[path])
+            for callee in continuing[path]:
+                missing[callee] -= 1
+                if not missing[callee]:
+                    queue.appendleft(callee)
+        return ROOT
+
+    def _place_sole_callees(self, flat: dict[int, Array]) -> int:
+        """Where a timer made one call, its callee is the timer that took all the time left."""
+        node = ROOT
+        while self.values[node][SUBCALLS] == 1:
+            left = self.values[node][3] - self.values[node][2]
+            fitting = [t for t, v in flat.items() if v[CALLS] == 1 and abs(v[3] - left) < _ROUNDING]
+            if len(fitting) != 1:
+                break
+            node = self._certain[fitting[0]] = self._shared.timer(node, fitting[0])
+            self._add(node, flat.pop(fitting[0]))
+        return node
+
+    def _place_rest(self, flat: dict[int, Array], top: int) -> None:
+        """What the flat rows have beyond the paths."""
+        for timer, values in flat.items():
+            nodes = self._nodes_of[timer]
+            rest = values - sum(self.values[node] for node in nodes)
+            if nodes and rest[CALLS] <= 0 and not self.is_cut:
+                continue
+            outermost = list(filter(self._shared.is_outermost, nodes))
+            counted = sum((self.values[node] for node in outermost), self._nothing)
+            rest[INCLUSIVES] = values[INCLUSIVES] - counted[INCLUSIVES]
+            if rest[CALLS] > 0 or not nodes:
+                self._add(self._shared.timer(top, timer), rest)
+                continue
+            for node in reversed(outermost):  # recursion that the cut hides counts once, too
+                excess = np.clip(-rest[INCLUSIVES], 0, self.values[node][INCLUSIVES])
+                self.values[node][INCLUSIVES] -= excess
+                rest[INCLUSIVES] += excess
+
+    def node_of(self, path: TimerPath) -> int:
+        """For the path of a context or an event, which may lack its front."""
+        if path not in self._nodes:
+            self._nodes[path] = self._nodes.get((ROOT_TIMER, *path)) or self._ending_in(path)
+        return self._nodes[path]
+
+    def _ending_in(self, path: TimerPath) -> int:
+        shared, backwards = self._shared, list(reversed(path))
+        fitting = [
+            node
+            for node in self._nodes_of[path[-1]]
+            if [shared.timer_at[each] for each in shared.upwards(node)[: len(path)]] == backwards
+        ]
+        if len(fitting) == 1:
+            return fitting[0]
+        node = (
+            self._certain[path[0]] if path[0] in self._certain else self._any_call(ROOT, path[:1])
+        )
+        for timer in path[1:]:
+            node = shared.timer(node, timer)
+        return node
+
+    def _place_samples(self, rows: list[tuple[str, Array]]) -> None:
+        shared, tree = self._shared, self._shared.tree
+        without_path: dict[Site, Array] = {}
+        for name, values in rows:
+            kind, timers, frames = shared.names.parse(name)
+            if kind == CALL_SITE:
+                node = (self._nodes_of[timers[0]] or [self.node_of(timers)])[0]
+                self.call_sites.append((node, frames[0], values))
+            elif timers:
+                self._add(node := shared.frame(self.node_of(timers), name), values)
+                if kind in WAITS and len(frames) > 1:
+                    self._add(tree.parents[node], np.eye(len(values))[CALLS] * -values[CALLS])
+            if kind == SAMPLE:
+                signed = -values if timers else values
+                without_path[frames[-1]] = without_path.get(frames[-1], self._nothing) + signed
+        for site, values in without_path.items():
+            if values[CALLS] > 0:
+                self._add(tree.child(tree.context(ROOT), site), values)
