@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 import pandas as pd
 import pytest
-from support import PROGRAMS, Recording, line_of, tausample
+from support import PROGRAMS, ROOT, Recording, line_of, tausample
 from tau_support import APPLICATION, write_profile
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -169,8 +169,13 @@ def test_flame_graph_in_a_browser(folder):
     write_profile("run", rows)
     tausample("export", "run", "--format", "flamegraph", "-o", "out.svg")
     assert [each[1:3] for each in flame_frames("out.svg")] == [("all", 4), ("other", 3), (name, 1)]
-    browser = ["chromium", "--headless", "--no-sandbox", f"--user-data-dir={folder}/browser"]
-    browser += ["--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND", "--dump-dom"]
+    browser = [
+        ROOT / "tools/offline-chromium",
+        "--headless",
+        "--no-sandbox",
+        f"--user-data-dir={folder}/browser",
+    ]
+    browser += ["--disable-gpu", "--dump-dom"]
     address = f"{(folder / 'out.svg').as_uri()}#zoom=2&search=ALERT"
     page = subprocess.run([*browser, address], capture_output=True, check=True).stdout
     svg = ElementTree.fromstring(page)

@@ -323,7 +323,9 @@ def test_a_recording_survives_export_and_load(hybrid, format_name):
     before, after = values_of(recorded), values_of(loaded)
     assert before.keys() == after.keys()
     for key, (calls, subcalls, exclusive, inclusive) in before.items():
-        assert after[key][:2] in ((calls, subcalls), (max(calls, 1), subcalls)), key
+        # A wait's time can reach its stack without its count, and no row is written with 0 calls.
+        if not key[2] or not key[2][-1].startswith(("blocked ", "preempted ")):
+            assert after[key][:2] == (calls, subcalls), key
         assert after[key][2] == pytest.approx(exclusive, abs=1), key
         assert after[key][3] == pytest.approx(inclusive, abs=0.5 * len(before)), key
     assert events_of(loaded).to_numpy() == pytest.approx(events_of(recorded).to_numpy(), abs=1e-3)

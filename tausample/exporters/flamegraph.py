@@ -1,6 +1,5 @@
 """A flame graph as one SVG file. It is whole without its script, which adds zooming and search."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib import resources
@@ -9,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from tausample.exporters import files
-from tausample.exporters.names import function_name, site_name
+from tausample.exporters.names import frame_name
+from tausample.exporters.page import code_kinds
 from tausample.exporters.tau_rows import as_xml
 from tausample.profile import views
 from tausample.profile.measurements import Measurements
@@ -27,7 +27,6 @@ _COLOURS = {
     "blocked": "#9cc3ef",
     "preempted": "#cdb0ea",
 }
-_MPI_LIBRARY = re.compile(r"/(lib(mpi|open-pal|open-rte|oshmem|uc[pst]\b|fabric|pmix)|mca_)[^/]*$")
 
 
 @dataclass
@@ -36,19 +35,10 @@ class _Frame:
     callees: dict[tuple[str, str], "_Frame"] = field(default_factory=dict)  # by name and colour
 
 
-def _key(site: Site, programs: set[str]) -> tuple[str, str]:
-    if site.kind == TIMER:
-        name = site_name(site._replace(file=None, module=None) if site.function else site, False)
-        return name, {"mpi": "MPI", "shmem": "MPI", "kernel": "kernel"}.get(site.group, "timer")
-    is_place = site.group in ("loop", "file", "module")
-    name = site_name(site, False) if is_place else function_name(site)
+def _key(site: Site, owner: str) -> tuple[str, str]:
     if site.kind in WAITS:
-        return f"[{site.kind.upper()}] {name}" if site.group == "cause" else name, site.kind
-    if site.group == "kernel" or site.function == "[kernel]":
-        return name, "kernel"
-    if not site.module or site.module in programs:
-        return name, "user"
-    return name, "MPI" if _MPI_LIBRARY.search(site.module) else "library"
+        return f"[{site.kind.upper()}] " * (site.group == "cause") + frame_name(site), site.kind
+    return frame_name(site), "timer" if site.kind == TIMER and owner == "user" else owner
 
 
 def _frames(data: Measurements) -> tuple[_Frame, str | None]:
@@ -67,12 +57,13 @@ def _frames(data: Measurements) -> tuple[_Frame, str | None]:
     inside = amounts.tolist()
     for node in range(len(tree) - 1, ROOT, -1):
         inside[tree.parents[node]] += inside[node]
-    frames, programs = {ROOT: _Frame(inside[ROOT])}, set(data.threads["executable"])
+    frames, owners = {ROOT: _Frame(inside[ROOT])}, code_kinds.owners(data)
     for node, parent, site in tree.below_root():
         if inside[node] and site.kind == CONTEXT:
             frames[node] = frames[parent]
         elif inside[node]:
-            frames[node] = frames[parent].callees.setdefault(_key(site, programs), _Frame())
+            key = _key(site, code_kinds.OWNERS[owners[node]])
+            frames[node] = frames[parent].callees.setdefault(key, _Frame())
             frames[node].amount += inside[node]
     return frames[ROOT], metric
 

@@ -46,6 +46,14 @@ def site_name(site: Site, whole_paths: bool) -> str:
     return f"{name} [{{{path}}} {{{line}}}]"
 
 
+def frame_name(site: Site) -> str:
+    """For a flame graph: without a position, unless that is all that the site is."""
+    if site.kind == TIMER and site.function:
+        return site_name(site._replace(file=None, module=None), whole_paths=False)
+    is_place = site.group in ("loop", "file", "module")
+    return site_name(site, whole_paths=False) if is_place else function_name(site)
+
+
 def row_name(site: Site, whole_paths: bool) -> str:
     name = site_name(site, whole_paths)
     return name if site.kind == TIMER else f"[{site.kind.upper()}] {name}"

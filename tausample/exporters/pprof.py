@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tausample.exporters import files
-from tausample.exporters.names import function_name, site_name
+from tausample.exporters.names import frame_name
 from tausample.printable import printable
 from tausample.profile.measurements import Measurements
 from tausample.profile.tree import BLOCKED, CONTEXT, PREEMPTED, ROOT, SAMPLE, TIMER, Site, Tree
@@ -75,7 +75,7 @@ class _Tables:
         """From the leaf: a timer's path, or else the frames beneath the context."""
         tree, locations, sites = self._tree, [], []
         while node >= ROOT and tree.sites[node].kind != CONTEXT:
-            sites.append(tree.sites[node]._replace(kind=TIMER if _is_timer(tree, node) else SAMPLE))
+            sites.append(tree.sites[node])
             node = tree.parents[node]
             if sites[-1].group != "inlined" or tree.sites[node].kind == CONTEXT:
                 locations.append(self._location(tuple(sites)))
@@ -90,15 +90,8 @@ class _Tables:
         yield from (_message((6, printable(text).encode())) for text in self._strings)
 
 
-def _is_timer(tree: Tree, node: int) -> bool:
-    return tree.sites[node].kind == TIMER
-
-
 def _name(site: Site) -> str:
-    if site.kind == TIMER or site.group in ("loop", "file", "module"):
-        is_function = site.kind == TIMER and site.function
-        return site_name(site._replace(file=None, module=None) if is_function else site, False)
-    return f"[{site.function}]" if site.group == "cause" else function_name(site)
+    return f"[{site.function}]" if site.group == "cause" else frame_name(site)
 
 
 def _values(data: Measurements, own: Table) -> dict[tuple[str, str], Array]:
