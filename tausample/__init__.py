@@ -9,10 +9,16 @@ from tausample.runtime.api import event, pause, resume, timer
 
 if TYPE_CHECKING:
     import os
+    from collections.abc import Iterable
 
+    from tausample.profile.comparing.run import Run
+    from tausample.profile.comparing.scaling import ScalingStudy
+    from tausample.profile.comparing.versions import Comparison
     from tausample.profile.model import Profile
 
-__all__ = ["TausampleError", "event", "load", "pause", "resume", "timer"]
+    Source = Profile | str | os.PathLike[str]
+
+__all__ = ["TausampleError", "compare", "event", "load", "pause", "resume", "scaling", "timer"]
 __version__ = "0.1.0"
 
 
@@ -24,3 +30,41 @@ def load(source: str | os.PathLike[str]) -> Profile:
     from tausample.profile.model import Profile
 
     return Profile(read_measurements(Path(source)))
+
+
+def _runs(given: Source | Iterable[Source], metric: str, least: int) -> list[Run]:
+    from os import PathLike, fspath
+
+    from tausample.profile.comparing.run import run_of
+    from tausample.profile.model import Profile
+
+    runs = []
+    sources = [given] if isinstance(given, Profile | str | PathLike) else given
+    for number, source in enumerate(sources, 1):
+        if isinstance(source, Profile):
+            name, profile = f"profile {number}", source
+        else:
+            name, profile = fspath(source), load(source)
+        runs.append(run_of(profile.select()._data, name, metric))
+    if len(runs) < least:
+        raise TausampleError(f"Too few runs were given: {len(runs)}.", f"Give {least} or more.")
+    return runs
+
+
+def compare(
+    baseline: Source | Iterable[Source],
+    candidate: Source | Iterable[Source],
+    *,
+    metric: str = "TIME",
+) -> Comparison:
+    """What got slower or faster. Each side is a profile or a path, or several that are repeats."""
+    from tausample.profile.comparing.versions import Comparison
+
+    return Comparison(_runs(baseline, metric, 1), _runs(candidate, metric, 1), metric)
+
+
+def scaling(runs: Iterable[Source], *, weak: bool = False) -> ScalingStudy:
+    """How a program scales. With `weak`, its work grows with the ranks and threads."""
+    from tausample.profile.comparing.scaling import ScalingStudy
+
+    return ScalingStudy(_runs(runs, "TIME", 2), weak)

@@ -112,6 +112,27 @@ def go_pprof(*arguments):
     return result.stdout
 
 
+def test_the_merged_format(folder):
+    for rank, time in enumerate((10, 30)):
+        rows = [(APPLICATION, 1, 1, 5, 5 + time), ("a<b", 1, 0, time, time)]
+        write_profile("run", rows, place=f"{rank}.0.0")
+    write_profile("run", [(APPLICATION, 1, 0, 5, 5)], [("size", 2, 3, 1, 2, 10)], place="2.0.0")
+    text = tausample("export", "run", "--format", "tau-merged", "-o", "-").stdout
+    blocks = ElementTree.fromstring(f"<all>{text}</all>")
+    assert [each.findtext("name") for each in blocks.iter("event")] == [APPLICATION, "a<b"]
+    assert [each.get("node") for each in blocks.iter("thread")] == ["0", "1", "2"]
+    assert blocks[2].findtext("profile/interval_data") == "\n0 1 1 5 35\n1 1 0 30 30\n"
+    assert blocks[3].findtext("profile/atomic_data") == "\n0 2 3 1 2 10\n"
+    statistics = {
+        each.get("derivedentity"): float(each.findtext("derivedinterval_data").split()[-1])
+        for each in blocks.iterfind("*/*[@derivedentity]")
+    }
+    assert statistics == pytest.approx(
+        {"total": 40, "mean_all": 40 / 3, "stddev_all": pd.Series([10, 30, 0]).std(ddof=0)}
+        | {"mean_no_null": 20, "stddev_no_null": 10, "min_no_null": 10, "max_no_null": 30}
+    )
+
+
 def test_googles_pprof(hybrid, folder):
     tausample("export", hybrid, "--format", "pprof", "-o", "out.pb.gz")
     recording = Recording(hybrid)

@@ -10,6 +10,7 @@ import os
 import re
 import subprocess
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 from support import tausample
@@ -106,6 +107,28 @@ def test_every_command(source, folder):
     assert facts["threads"] == len(library.load(source).threads)
     for name in ("folded", "flamegraph", "pprof", "csv", "parquet"):
         tausample("export", source, "--format", name, "-o", name)
+
+
+def statistics_in(path):
+    """By statistic and row."""
+    blocks = ElementTree.fromstring(b"<all>" + path.read_bytes().replace(b"\0", b"") + b"</all>")
+    names = {each.get("id"): each.findtext("name") for each in blocks.iter("event")}
+    return {
+        (block.get("derivedentity"), names[id]): list(map(float, values))
+        for block in blocks.iterfind("*/*[@derivedentity]")
+        for id, *values in map(str.split, block.findtext("derivedinterval_data").split("\n")[1:-1])
+    }
+
+
+@pytest.mark.parametrize("merged", sorted(TOP.rglob("tauprofile.xml")), ids=lambda p: p.parent.name)
+def test_merged_statistics_are_taus(merged, folder):
+    tausample("export", merged, "--format", "tau-merged", "-o", ".")
+    ours, theirs = statistics_in(folder / "tauprofile.xml"), statistics_in(merged)
+    for key, values in theirs.items():
+        # TAU's minimum of subcalls can be -1, and the clock comes first in ours.
+        if values[0] > 0 or key in ours:
+            assert sorted(ours[key][2:]) == pytest.approx(sorted(values[2:]), abs=1), key
+            assert ours[key][0] == pytest.approx(values[0], abs=0.01), key
 
 
 if "TAUSAMPLE_PARAPROF" in os.environ:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tausample import moments
-from tausample.profile import derived, events, heap, selection
+from tausample.profile import derived, events, heap, notebook, selection
 from tausample.profile.measurements import Measurements
 from tausample.profile.tree import ROOT, Site
 from tausample.ranges import Ranges
@@ -122,3 +122,7 @@ class Profile:
 
     def __repr__(self) -> str:
         return f"<Profile: {len(self.threads)} threads, {len(self._data.tree)} nodes>"
+
+    def _repr_html_(self) -> str:
+        is_ranks = ~self.threads["launcher"]
+        return notebook.of_profile((self.select() if is_ranks.any() else self)._data)

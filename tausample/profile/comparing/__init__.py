@@ -1,0 +1,1 @@
+"""Several runs side by side: two versions, or a scaling study."""
