@@ -247,7 +247,7 @@ def test_a_recordings_breakdown_counts_mpi_calls_whole(hybrid):
     assert study.runs["ranks"].tolist() == [1, 2]
     assert study.breakdown.sum(axis=1).tolist() == pytest.approx(study.runs["time"].tolist())
     assert {"step", "MPI_Barrier()"} <= set(study.breakdown)
-    assert "mca_coll_base_barrier_intra_two_procs" not in study.breakdown
+    assert "opal_progress" not in study.breakdown
     whole = study.events["timer", "MPI_Barrier()"][1]
     assert study.breakdown["MPI_Barrier()"][1] == pytest.approx(whole, rel=0.2)
 

@@ -30,8 +30,8 @@ def _largest_first(table: pd.DataFrame, times: "pd.Series[float]") -> pd.DataFra
 
 
 def _timer_shares(run: Run) -> dict[str, float]:
-    amounts = run.rows["amount"].xs(TIMER)
-    return dict(zip(amounts.index, amounts / run.rank_total, strict=True))
+    amounts = run.rows["amount"].xs(TIMER).items()
+    return {str(name): amount / run.rank_total for name, amount in amounts if amount}
 
 
 def _correlations(events: pd.DataFrame, times: "pd.Series[float]") -> pd.DataFrame:
