@@ -196,6 +196,14 @@ def test_metrics_in_folders_and_with_no_time():
     )
 
 
+def test_values_that_cannot_be_true_get_a_warning():
+    rows = [(APPLICATION, 1, 1, -5, 95), ("f", 1, 0, 100, 100)]
+    write_profile("run", rows, [("rate", 2, "INF", 1, "INF", "-NAN"), ("size", 1, 7, 7, 7, 49)])
+    result = tausample("report", "run")
+    assert "not finite: rate." in result.stderr and "taken for 0, in 1 row" in result.stderr
+    assert result.stdout.endswith(" size\n") and "rate" not in result.stdout
+
+
 def test_the_merged_format():
     Path("tauprofile.xml").write_text(MERGED)
     Path("packed").write_bytes(gzip.compress(b'<?xml version="1.0"?>\n' + MERGED.encode()))

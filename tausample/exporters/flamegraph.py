@@ -106,9 +106,9 @@ def _svg(data: Measurements) -> Iterator[str]:
     )
     used = {frame[3] for frame in frames}
     for index, colour in enumerate(each for each in _COLOURS if each in used):
-        x = _MARGIN + 100 * index
-        yield f'<rect x="{x}" y="35" width="12" height="12" fill="{_COLOURS[colour]}"/>'
-        yield f'<text x="{x + 16}" y="46">{colour}</text>\n'
+        left = _MARGIN + 100 * index
+        yield f'<rect x="{left}" y="35" width="12" height="12" fill="{_COLOURS[colour]}"/>'
+        yield f'<text x="{left + 16}" y="46">{colour}</text>\n'
     yield '<g id="frames">\n'
     for depth, start, whole_name, colour, amount in frames:
         name = whole_name if len(whole_name) <= _LONGEST_NAME else whole_name[:_LONGEST_NAME] + ".."

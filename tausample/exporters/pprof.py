@@ -45,8 +45,10 @@ class _Tables:
         self._tree, self._counts = tree, dict.fromkeys((3, 4, 5), 0)
         self._strings = {"": 0}
         self._fields: list[bytes] = []
-        self.mapping, self._function = map(functools.cache, (self._new_mapping, self._new_function))
-        self._location, self.stack = map(functools.cache, (self._new_location, self._new_stack))
+        self.mapping = functools.cache(self._new_mapping)
+        self.stack = functools.cache(self._new_stack)
+        self._function = functools.cache(self._new_function)
+        self._location = functools.cache(self._new_location)
 
     def string(self, text: str | None) -> int:
         return self._strings.setdefault(text or "", len(self._strings))

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from tausample.errors import TausampleError
-from tausample.profile.listings import OUR_MARK
+from tausample.tau_marks import OUR_MARK
 
 MERGED_MARK = f"<!-- {OUR_MARK} -->"
 _PROFILE_FILE = re.compile(r"profile\.\d+\.\d+\.\d+")
@@ -21,6 +21,8 @@ def is_taus_own(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         start = file.read(200)
+    if start.startswith(b"\x1f\x8b"):
+        return bool(re.search(r"(tauprofile\.xml|profile(\.\d+){3})\.gz$", path.name))
     if start.startswith(b"<profile_xml>"):
         return MERGED_MARK.encode() not in start
     return bool(re.match(rb"\d+ templated_functions", start)) and not _is_ours(path)

@@ -9,10 +9,10 @@ from xml.sax.saxutils import escape
 
 import numpy as np
 
-from tausample import moments, tables
+from tausample import moments, tables, tau_marks
 from tausample.exporters.names import THROTTLED, call_site_name, event_name, row_name
 from tausample.printable import printable
-from tausample.profile import coarsen, events, listings, views
+from tausample.profile import coarsen, events, views
 from tausample.profile.listings import Listing, Listings
 from tausample.profile.measurements import Measurements
 from tausample.profile.tree import (
@@ -248,8 +248,8 @@ def described(
     for thread, rank, is_launcher, *place in zip(
         chosen, threads["rank"], threads["launcher"], *places, strict=True
     ):
-        pairs = metadata[thread] | {listings.OUR_MARK: "1", listings.TRUE_RANK: str(rank)}
-        marks = {listings.NO_RANKS: not data.has_ranks, listings.LAUNCHER: is_launcher}
+        pairs = metadata[thread] | {tau_marks.OUR_MARK: "1", tau_marks.TRUE_RANK: str(rank)}
+        marks = {tau_marks.NO_RANKS: not data.has_ranks, tau_marks.LAUNCHER: is_launcher}
         pairs |= {name: "1" for name, applies in marks.items() if applies}
         pairs.pop("Metric Name", None)
         yield thread, [int(number) - 1 for number in place], sorted(pairs.items())

@@ -9,9 +9,6 @@ from tausample.tables import Array, Table
 
 CALLS, SUBCALLS = 0, 1
 EXCLUSIVES, INCLUSIVES = slice(2, None, 2), slice(3, None, 2)
-# Metadata by which TAU's files say what they have no place for.
-OUR_MARK, TRUE_RANK = "tausample Export", "Rank"
-NO_RANKS, LAUNCHER = "tausample Has No Ranks", "tausample Launcher"
 
 
 class Listing(NamedTuple):

@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from tausample import tau_marks
 from tausample.errors import TausampleError
 from tausample.loaders.tau import events, finding, merged_file, thread_files
-from tausample.loaders.tau.numbers import Thread, clock_among
+from tausample.loaders.tau.numbers import Thread, clock_among, is_finite
 from tausample.loaders.tau.placing import SharedTree, ThreadRows
 from tausample.loaders.tau.row_names import RowNames
 from tausample.printable import counted, listed
@@ -32,9 +33,9 @@ def _number(thread: Thread, name: str) -> int | None:
 
 def _with_true_ranks(threads: list[Thread]) -> list[Thread]:
     """Our export of a selection is numbered afresh."""
-    ranks = {t.place[0]: _number(t, listings.TRUE_RANK) for t in threads}
+    ranks = {t.place[0]: _number(t, tau_marks.TRUE_RANK) for t in threads}
     usable = {rank for rank in ranks.values() if rank is not None and rank < 10**9}
-    if len(usable) < len(ranks) or any(listings.OUR_MARK not in t.metadata for t in threads):
+    if len(usable) < len(ranks) or any(tau_marks.OUR_MARK not in t.metadata for t in threads):
         return threads
     renumbered = (t._replace(place=(ranks[t.place[0]] or 0, *t.place[1:])) for t in threads)
     return sorted(renumbered, key=lambda thread: thread.place)
@@ -53,7 +54,7 @@ def _thread_table(threads: Sequence[Thread], seconds: Array) -> pd.DataFrame:
     places = np.array([thread.place for thread in threads], np.int64).T
     columns = {
         **dict(zip(("rank", "process", "number"), places, strict=True)),
-        "launcher": [listings.LAUNCHER in thread.metadata for thread in threads],
+        "launcher": [tau_marks.LAUNCHER in thread.metadata for thread in threads],
         "host": texts("Hostname", "Node Name"),
         **{name: np.nan_to_num(numbers(name)).astype(np.int64) for name in ("pid", "tid")},
         "name": texts("Thread Name", default=""),
@@ -132,7 +133,7 @@ def _warnings(
     if found.passed_over:
         yield f"The folder also holds {' and '.join(found.passed_over)}, which is not read."
     ranks = sorted({thread.place[0] for thread in threads})
-    is_whole_job = len(threads) > 1 and listings.OUR_MARK not in threads[0].metadata
+    is_whole_job = len(threads) > 1 and tau_marks.OUR_MARK not in threads[0].metadata
     gaps = [
         str(low + 1) if high == low + 2 else f"{low + 1}-{high - 1}"
         for low, high in itertools.pairwise([-1, *ranks])
@@ -140,6 +141,13 @@ def _warnings(
     ]
     if gaps and is_whole_job:
         yield f"There is no profile of these ranks: {listed(gaps)}."
+    infinite = {
+        listing.event_names[row]: None
+        for listing in (thread.listing for thread in threads)
+        for row in np.flatnonzero(~is_finite(listing.events) & (listing.events[:, 0] > 0))
+    }
+    if infinite:
+        yield f"Events are left out where their values are not finite: {listed(list(infinite), 3)}."
     if any(rows.is_flat for rows in placed):
         yield (
             "This profile has no call paths (TAU_CALLPATH), so the tree and --under do not know "
@@ -213,7 +221,7 @@ def read(source: Path) -> Measurements:
         metadata=pd.DataFrame(described, columns=["thread", "name", "value"]),
         rows=rows,
         slices=np.array([[0, min(round(thread_table["end"].max() * 1e9), 1 << 62)]], np.int64),
-        has_ranks=listings.NO_RANKS not in first and (listings.OUR_MARK in first or is_parallel),
+        has_ranks=tau_marks.NO_RANKS not in first and (tau_marks.OUR_MARK in first or is_parallel),
         built={},
         events=event_table,
         event_names=event_names,

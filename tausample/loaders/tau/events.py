@@ -1,10 +1,12 @@
 """TAU's events. One with a context has a row for each path, and one for all its values."""
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 
 from tausample import heap_events
+from tausample.loaders.tau.numbers import is_finite
 from tausample.loaders.tau.placing import SharedTree, ThreadRows
 from tausample.loaders.tau.row_names import THROTTLED, TimerPath, squeezed
 from tausample.profile.listings import Listing
@@ -38,7 +40,8 @@ def rows(
     listing, root = listing.with_events_merged(squeezed), shared.tree.sites[ROOT]
     wholes: dict[str, Values] = {}
     parts: dict[str, list[tuple[str, TimerPath, Values]]] = defaultdict(list)
-    for name, numbers in zip(listing.event_names, listing.events.tolist(), strict=True):
+    named = zip(listing.event_names, listing.events.tolist(), strict=True)
+    for name, numbers in itertools.compress(named, is_finite(listing.events)):
         (count, most, least, mean, squares), (text, path) = numbers, shared.names.context_of(name)
         if count >= 1 and path:
             parts[text].append((name, path, (count, mean * count, squares, least, most)))

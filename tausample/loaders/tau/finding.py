@@ -73,7 +73,7 @@ def _in_folder(folder: Path) -> Found | None:
     others = [name for name, found in kinds.items() if found][1:]
     if threads or metrics:
         return Found(None, [threads] if threads else metrics, others)
-    return merged and Found(merged, [], [])
+    return Found(merged, [], []) if merged else None
 
 
 def _as_file(path: Path) -> Found | None:

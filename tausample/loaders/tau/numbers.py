@@ -59,5 +59,9 @@ def timer_values(
 
 
 def event_values(path: Path, rows: Sequence[tuple[int, Sequence[str]]]) -> Array:
-    """A bandwidth can be infinite."""
     return _table(path, rows, [_LARGEST_COUNT] + [np.inf] * 4)
+
+
+def is_finite(events: Array) -> Array:
+    """A bandwidth can be infinite. The bound leaves room for sums of squares."""
+    return np.asarray((np.abs(events[:, 1:]) < [1e100, 1e100, 1e100, 1e250]).all(axis=1))

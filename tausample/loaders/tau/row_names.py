@@ -52,8 +52,10 @@ class RowNames:
             kept = "|".join(w for w in words if w not in ("", "TAU_CALLPATH", "TAU_DISABLE"))
             self._groups[last] = self._groups.get(last) or kept
         self.timers, self._indices = [APPLICATION], {APPLICATION: ROOT_TIMER}
-        self.parse, self.context_of = map(functools.cache, (self._parse, self._context_of))
-        self._timer, self._frame = map(functools.cache, (self._new_timer, self._new_frame))
+        self.parse = functools.cache(self._parse)
+        self.context_of = functools.cache(self._context_of)
+        self._timer = functools.cache(self._new_timer)
+        self._frame = functools.cache(self._new_frame)
 
     def _placed(self, name: str) -> tuple[str, str | None, int]:
         """The function, file and line."""

@@ -136,7 +136,7 @@ def _side_by_side(listings: list[Listing]) -> Listing:
     values = np.zeros((len(rows), 2 + 2 * len(listings)))
     for number, each in enumerate(listings, 1):
         places = np.array([rows[name] for name in each.names], np.int64)
-        values[np.ix_(places, [0, 1, 2 * number, 2 * number + 1])] = each.values
+        values[places[:, None], [0, 1, 2 * number, 2 * number + 1]] = each.values
     return first._replace(names=list(groups), groups=list(groups.values()), values=values)
 
 

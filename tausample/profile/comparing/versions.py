@@ -39,7 +39,8 @@ def _measured(run: Run, keys: pd.Index, has_samples: bool) -> pd.DataFrame:
     rows["step"] = np.maximum(own_step, run.step) * is_sample
     totals = {SELECTION: (np.nan, run.total, run.total_step)}
     if has_samples:
-        totals[ALL_SAMPLES] = (*rows[is_sample][["calls", "amount"]].sum(), run.step)
+        sums = rows[is_sample].sum()
+        totals[ALL_SAMPLES] = sums["calls"], sums["amount"], run.step
     index = pd.MultiIndex.from_tuples(list(totals), names=keys.names)
     return pd.concat([pd.DataFrame(list(totals.values()), index, rows.columns), rows])
 
