@@ -157,6 +157,15 @@ def test_fail_over_is_about_the_selection():
     compare("b", "a", "--under", "solve", "--fail-over", 0)
 
 
+def test_only_the_sampled_metric_has_sampling_noise():
+    for name, faults in (("a", 1000), ("b", 9000)):
+        for metric, amount in (("TIME", 50_000), ("FAULTS", faults)):
+            rows = [(APPLICATION, 1, 0, amount, amount), ("[SAMPLE] f", 50, 0, amount, amount)]
+            write_profile(f"{name}/MULTI__{metric}", rows, metric=metric)
+    assert verdicts(library.compare("a", "b"))["f"] == "within noise"
+    assert verdicts(library.compare("a", "b", metric="FAULTS"))["f"] == "noise unknown"
+
+
 def test_a_counter_in_place_of_time():
     for name, count in (("a", 1000), ("b", 1200)):
         write_profile(

@@ -105,7 +105,7 @@ def _versions(
     if sum(map(len, names)) > 2:
         yield "The noise is that between the repeats, and at least that of sampling."
     else:
-        yield "The noise is only that of sampling, so a timed row (?) has none. For the"
+        yield "The noise is only that of sampling, which some rows (?) lack. For the"
         yield "noise between runs, give repeats with --baseline and --candidate."
 
 

@@ -29,7 +29,10 @@ class Run:
     total_step: float  # what one sample adds to it; 0 if it was timed
     rank_total: float  # the sum over the mean rank's busy threads
     rows: pd.DataFrame  # of `functions.by_function`
-    step: float  # what one sample adds to a row; 0 if there are none
+    step: (
+        float  # what one sample adds to a row; 0 unless samples were taken at steps of this metric
+    )
+    has_samples: bool
     has_waits: bool
     sampled_shares: dict[str, float]  # parts of the time that add up to 1; empty with no samples
     memory: dict[str, tuple[float, float]]  # by class: bytes that a rank allocates, and the peak
@@ -96,7 +99,9 @@ def run_of(data: Measurements, name: str, metric: str = TIME) -> Run:
     rows, ranks = functions.by_function(summary, column), summary.rank_count
     kinds = rows.index.get_level_values("kind")
     samples, rank_total = rows[kinds == SAMPLE].sum(), rows["amount"][kinds == TIMER].sum()
-    step = samples["amount"] / samples["calls"] / ranks if samples["calls"] else 0.0
+    # Any other metric comes in lumps of unknown size, and its noise cannot be told.
+    is_even = metric == data.sampled_on if column else data.has_clock_samples
+    step = samples["amount"] / samples["calls"] / ranks if samples["calls"] and is_even else 0.0
 
     own = data.by_thread()
     totals = data.tree.totals(tables.take(own, data.tree.is_kind(TIMER)[own["node"]]))
@@ -118,6 +123,7 @@ def run_of(data: Measurements, name: str, metric: str = TIME) -> Run:
     threads = _busy_threads(without_workers, idle.without_waiting(without_workers)[1])
     return Run(
         *(name, ranks, threads, float(total), float(total_step), float(rank_total), rows, step),
+        has_samples=bool(samples["amount"]),
         has_waits=data.has_waits,
         sampled_shares={} if column else _sampled_shares(summary.data),
         memory=_memory(data, ranks),

@@ -23,7 +23,7 @@ WITHIN_NOISE, UNKNOWN, TOO_SMALL = "within noise", "noise unknown", "too small"
 def common_rows(runs: Sequence[Run]) -> pd.Index:
     """Of the kinds that every run has measured."""
     kinds = [TIMER]
-    kinds += [SAMPLE] * all(run.step for run in runs)
+    kinds += [SAMPLE] * all(run.has_samples for run in runs)
     kinds += [functions.WAIT] * all(run.has_waits for run in runs)
     keys = {key for run in runs for key in run.rows.index if key[0] in kinds}
     if sum(kind == TIMER for kind, _ in keys) == 1:
@@ -36,7 +36,7 @@ def _measured(run: Run, keys: pd.Index, has_samples: bool) -> pd.DataFrame:
     is_sample = keys.get_level_values("kind") == SAMPLE
     # TAU weighs each sample by the time since the last, so a row's can be above the usual.
     own_step = (rows["amount"] / rows["calls"].where(rows["calls"] > 0) / run.ranks).fillna(0)
-    rows["step"] = np.maximum(own_step, run.step) * is_sample
+    rows["step"] = np.maximum(own_step, run.step) * is_sample * bool(run.step)
     totals = {SELECTION: (np.nan, run.total, run.total_step)}
     if has_samples:
         sums = rows[is_sample].sum()
@@ -47,7 +47,7 @@ def _measured(run: Run, keys: pd.Index, has_samples: bool) -> pd.DataFrame:
 
 def _rows(baseline: Sequence[Run], candidate: Sequence[Run], metric: str) -> pd.DataFrame:
     runs = [*baseline, *candidate]
-    keys, has_samples = common_rows(runs), all(run.step for run in runs)
+    keys, has_samples = common_rows(runs), all(run.has_samples for run in runs)
     sides = [[_measured(run, keys, has_samples) for run in side] for side in (baseline, candidate)]
 
     def column(name: str) -> list[Array]:
