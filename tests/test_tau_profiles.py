@@ -154,8 +154,11 @@ def test_paths_that_are_cut_claim_no_more_than_they_prove():
         **{"d": (5, 0, 40, 40), "f": (4, 3, 8, 8), "g": (2, 1, 20, 30), "h": (1, 1, 10, 20)},
     }
     rows = [*((name, *values) for name, values in flat.items()), *pairs]
-    write_profile("run", [(*row[:3], row[3] * 1000, row[4] * 1000) for row in rows])
+    rows = [(*row[:3], row[3] * 1000, row[4] * 1000) for row in rows]
+    write_profile("run", rows)
+    write_profile("backwards", rows[::-1])
     found = paths("run")
+    assert found == paths("backwards")
     assert found["main > a > c"] == (1, 4, 10_000, 40_000)
     assert found["main > any c > d"] == (5, 0, 40_000, 40_000)
     assert found["main > f > f"] == (3, 2, 6000, 6000)

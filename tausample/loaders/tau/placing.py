@@ -1,6 +1,8 @@
 """Puts one thread's rows into the tree, claiming no caller that they do not prove."""
 
-from collections import defaultdict, deque
+import functools
+import heapq
+from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
@@ -12,12 +14,14 @@ from tausample.profile.tree import ROOT, SAMPLE, TIMER, WAITS, Site, Tree
 from tausample.tables import Array
 
 _ROUNDING = 1.5  # microseconds
+_READY, _REACHED, _UNREACHED = range(3)  # a path whose callers are placed: all, some or none
 
 
 class SharedTree:
     def __init__(self, names: RowNames) -> None:
         self.names, self.tree = names, Tree()
         self.timer_at = {ROOT: ROOT_TIMER}
+        self.text_of = functools.cache(lambda timer: str(names.timers[timer]))
         self._frames: dict[tuple[int, str], int] = {}
 
     def timer(self, parent: int, timer: int, is_any_call: bool = False) -> int:
@@ -72,8 +76,8 @@ class ThreadRows:
         flat = {path[0]: timers.pop(path) for path in list(timers) if len(path) == 1}
         self.values[ROOT] = flat.pop(ROOT_TIMER, self._nothing)
         self.has_paths = bool(timers)
-        top = self._place_paths(timers) if timers else self._place_sole_callees(flat)
-        self._place_rest(flat, top)
+        self._place_paths(timers)
+        self._place_rest(flat, ROOT if timers else self._place_sole_callees(flat))
         self.is_flat = not timers and any(values[SUBCALLS] for values in flat.values())
         self._place_samples(others)
 
@@ -96,7 +100,7 @@ class ThreadRows:
         self.is_cut = True
         return self._any_call(self._shared.common_ancestor(nodes or [ROOT]), path[:-1])
 
-    def _place_paths(self, rows: dict[TimerPath, Array]) -> int:
+    def _place_paths(self, rows: dict[TimerPath, Array]) -> None:
         """A path that was cut at its front continues those that end as it begins."""
         ending, continuing = defaultdict(list), defaultdict(list)
         for path in rows:
@@ -107,19 +111,20 @@ class ThreadRows:
             for caller in callers[path]:
                 continuing[caller].append(path)
         missing = {path: len(callers[path]) for path in rows}
-        # The second part is reached only where recursion makes paths wait for each other.
-        queue = deque([*(path for path in rows if not missing[path]), *rows])
+        # In recursion, paths wait for each other. Then one that has a placed caller goes first,
+        # chosen by name, so that the order of the rows does not shape the tree.
+        texts = {path: list(map(self._shared.text_of, path)) for path in rows}
+        queue = sorted((_UNREACHED if missing[p] else _READY, texts[p], p) for p in rows)
         while queue:
-            if (path := queue.popleft()) in self._nodes:
+            if (path := heapq.heappop(queue)[-1]) in self._nodes:
                 continue
             node = self._shared.timer(self._caller_node(path, callers[path]), path[-1])
             self._nodes[path] = node
             self._add(node, rows[path])
             for callee in continuing[path]:
                 missing[callee] -= 1
-                if not missing[callee]:
-                    queue.appendleft(callee)
-        return ROOT
+                state = _REACHED if missing[callee] else _READY
+                heapq.heappush(queue, (state, texts[callee], callee))
 
     def _place_sole_callees(self, flat: dict[int, Array]) -> int:
         """Where a timer made one call, its callee is the timer that took all the time left."""
