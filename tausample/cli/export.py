@@ -21,7 +21,7 @@ class _Format(NamedTuple):
 
 _FORMATS = {
     "tau": _Format("tau.export", "profile.N.C.T, for ParaProf, TAU's pprof and Hatchet", "folder"),
-    "tau-merged": _Format("tau_merged.export", "tauprofile.xml, for ParaProf and PerfExplorer"),
+    "tau-merged": _Format("tau_merged.export", "tauprofile.xml, for ParaProf"),
     "folded": _Format("folded.export", "stacks and counts, for flame graph tools"),
     "flamegraph": _Format("flamegraph.export", "an SVG file, for a browser"),
     "pprof": _Format("pprof.export", "for Google's pprof", "binary"),
