@@ -4,6 +4,7 @@ import os
 from typing import TYPE_CHECKING
 
 from tausample.printable import printable
+from tausample.profile.partial_tree import ANY_CALL
 from tausample.profile.tree import CALLS, CONTEXT, ROOT, TIMER, Site
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ def site_name(site: Site, whole_paths: bool) -> str:
     if site.group in ("file", "module"):
         return f"[{{{path}}} {{0}}]"
     name = function_name(site, whole_paths)
+    if site.group == ANY_CALL:
+        return f"[ANY CALL] {name}"
     if site.group in CALLS:
         return f"{name}()"
     if site.group == "kernel" and site.kind in (TIMER, CONTEXT):
@@ -41,6 +44,14 @@ def site_name(site: Site, whole_paths: bool) -> str:
         return name
     line = f"{site.line},0" if site.kind in (TIMER, CONTEXT) else site.line
     return f"{name} [{{{path}}} {{{line}}}]"
+
+
+def frame_name(site: Site) -> str:
+    """For a flame graph: without a position, unless that is all that the site is."""
+    if site.kind == TIMER and site.function:
+        return site_name(site._replace(file=None, module=None), whole_paths=False)
+    is_place = site.group in ("loop", "file", "module")
+    return site_name(site, whole_paths=False) if is_place else function_name(site)
 
 
 def row_name(site: Site, whole_paths: bool) -> str:
