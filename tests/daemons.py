@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT, TAUSAMPLE, as_ordinary_user, read_until, wait_until
+from support import ROOT, TAUSAMPLE, as_ordinary_user, cache_of, read_until, wait_until
 
 from tausample.bpf import layouts
 from tausample.bpf.request import Request
@@ -72,7 +72,8 @@ class Daemon:
     def user(self, uid=FIRST):
         """A prefix for commands."""
         rights = [word for word in as_ordinary_user() if "-caps=" in word]
-        variables = ["HOME=/nonexistent", f"TAUSAMPLE_SOCKET={self.socket}"]
+        variables = ["HOME=/nonexistent", f"XDG_CACHE_HOME={cache_of(uid)}"]
+        variables += [f"TAUSAMPLE_SOCKET={self.socket}"]
         return [*as_user(uid, *rights), "env", *variables]
 
     def wait_until_idle(self):

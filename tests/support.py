@@ -30,6 +30,11 @@ def cannot_run_here(reason):
     (pytest.fail if os.environ.get("TAUSAMPLE_REQUIRE_BPF") else pytest.skip)(reason)
 
 
+def cache_of(uid):
+    """So that a user without a home need not convert the C library's DWARF in each test."""
+    return f"/tmp/tausample-tests-cache-{uid}"
+
+
 @functools.cache
 def as_ordinary_user():
     """A prefix for commands."""
@@ -39,7 +44,7 @@ def as_ordinary_user():
     if subprocess.run([*prefix, *TAUSAMPLE, "--version"], capture_output=True, cwd="/").returncode:
         # The checkout lies in a private folder. This opens it, and gives nothing for profiling.
         prefix += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
-    return [*prefix, "env", "HOME=/nonexistent"]
+    return [*prefix, "env", "HOME=/nonexistent", f"XDG_CACHE_HOME={cache_of(NOBODY)}"]
 
 
 def _in_a_fork(arguments):

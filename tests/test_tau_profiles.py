@@ -240,7 +240,9 @@ def test_info_and_missing_ranks():
     assert facts["throttled"] == ["tiny"] and facts["started"] == 1.7e9
     text = tausample("info", "run").stdout
     assert "TAU 2.35" in text and "no profile of these ranks: 1-2." in text
-    assert "recording" in tausample("symbolize", "run", status=2).stderr
+    assert "is a TAU profile" in tausample("symbolize", "run", status=2).stderr
+    assert "no time axis" in tausample("report", "run", "--from", 0, status=2).stderr
+    assert re.search(r"\n100\.0 .* step ", tausample("report", "run", "--under", "step").stdout)
 
 
 def test_pprofs_layout():

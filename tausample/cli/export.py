@@ -4,7 +4,7 @@ import dataclasses
 import importlib
 import sys
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import click
 
@@ -17,12 +17,13 @@ class _Format(NamedTuple):
     writer: str  # MODULE.FUNCTION in tausample.exporters; it takes the measurements and the path
     purpose: str
     output: str = "text"  # or "binary" or "folder"
+    needs: Literal["nodes", "threads", "metadata"] = "metadata"  # as options.load_totals has it
 
 
 _FORMATS = {
     "tau": _Format("tau.export", "profile.N.C.T, for ParaProf, TAU's pprof and Hatchet", "folder"),
     "tau-merged": _Format("tau_merged.export", "tauprofile.xml, for ParaProf"),
-    "folded": _Format("folded.export", "stacks and counts, for flame graph tools"),
+    "folded": _Format("folded.export", "stacks and counts, for flame graph tools", needs="nodes"),
     "flamegraph": _Format("flamegraph.export", "an SVG file, for a browser"),
     "pprof": _Format("pprof.export", "for Google's pprof", "binary"),
     "csv": _Format("table.export_csv", "one table, for spreadsheets and R"),
@@ -67,7 +68,7 @@ def command(source: Path, format_name: str, output: Path, whole: bool, **selecte
       tausample export app.tausample --format flamegraph -o app.svg --under solve
     """
     _check(format_name, output)
-    data, _ = options.load_selected(source, selected)
+    data = options.load_totals(source, selected, _FORMATS[format_name].needs)
     if whole:
         data = dataclasses.replace(data, presentation={})
     module, function = _FORMATS[format_name].writer.split(".")

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from tausample.cli.console import Console
+from tausample.errors import TausampleError
 from tausample.printable import counted
 
 
@@ -22,7 +23,13 @@ def command(recording: Path, directories: tuple[str, ...]) -> None:
 
     Only files with the build id that ran are used, and no name is replaced by a worse one.
     """
-    from tausample.loaders import renaming
+    from tausample.loaders import renaming, tau
+
+    if tau.holds_profiles(recording):
+        raise TausampleError(
+            f"{recording} is a TAU profile, which keeps names and no addresses to name again.",
+            "Give a recording that `tausample run` made.",
+        )
 
     console = Console()
     outcome = renaming.name_again(recording, directories, console.progress)

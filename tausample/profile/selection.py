@@ -189,6 +189,10 @@ def _under(data: Measurements, name: str) -> Measurements:
 
 def apply(data: Measurements, chosen: Selection) -> Measurements:
     data = _of_threads(data, chosen)
+    if data.listings and chosen.span(data.slices):
+        raise TausampleError(
+            "TAU's profiles have no time axis for --from and --to.", "`tausample run` records one."
+        )
     if span := chosen.span(data.slices):
         data = _in_time(data, span)
     return _under(data, chosen.under) if chosen.under else data

@@ -11,6 +11,7 @@ import numpy as np
 from tausample import tables
 from tausample.profile import idle, parts
 from tausample.profile.measurements import Measurements
+from tausample.profile.partial_tree import PartialTree
 from tausample.profile.tree import INCLUSIVE, METRIC, ROOT, TIMER, Site, Tree
 from tausample.tables import Array, Table
 
@@ -135,6 +136,10 @@ def _statistics(part: Measurements, ranks: Array, is_idle: Array, change: parts.
 def _whole_amounts(part: Measurements, counts: Array) -> Array:
     rows = tables.take(part.rows, counts[part.rows["node"]])
     own = replace(part, rows=rows).by_thread()
+    if isinstance(part.tree, PartialTree):  # a selection may hold a timer without its callees
+        totals = part.tree.totals(own)
+        names = ("inclusive", *(INCLUSIVE + name for name in part.metric_columns))
+        return np.array([totals[name][totals["node"] == ROOT].sum() for name in names])
     return np.array([own[name].sum() for name in ("exclusive", *part.metric_columns)])
 
 
