@@ -42,9 +42,13 @@ def test_a_user_gets_kernel_frames_and_timers_in_files_of_their_own(daemon, serv
     assert re.search(rf"probes \(confirmed.* in {served.path}", daemon.log)
 
 
-def test_ranks_are_timed_from_their_first_call(daemon, build):
-    command = [*MPIRUN, build("phases.c", compiler="mpicc")]
-    tausample("run", "-o", "out", *probes("phases:solve"), "--", *command, prefix=daemon.user())
+@pytest.mark.parametrize("place", ["in front", "behind"])
+def test_a_nodes_ranks_are_one_recording_and_timed_from_their_first_call(daemon, build, place):
+    daemon.reload("max_recordings = 1")
+    ours = [*TAUSAMPLE, "run", "-o", "out", "--backend", "bpf", *probes("phases:solve"), "--"]
+    words = [*ours, *MPIRUN] if place == "in front" else [*MPIRUN, *ours]
+    program = build("phases.c", compiler="mpicc")
+    subprocess.run([*daemon.user(), *words, program], check=True, stdin=subprocess.DEVNULL)
     recording = Recording("out")
     assert recording.info["ranks"] == [0, 1] and not recording.info["probed_since"]
     assert recording.calls(rank=0)["solve",] == recording.calls(rank=1)["solve",] > 0
