@@ -1,0 +1,1 @@
+"""The viewer: a profile as one HTML page. Its scripts and styles are in static/."""

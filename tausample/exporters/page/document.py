@@ -1,0 +1,86 @@
+"""Makes one self-contained page from scripts, styles and data."""
+
+import base64
+import gzip
+import hashlib
+import html
+import importlib.resources
+import importlib.util
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tausample.errors import TausampleError
+from tausample.tables import Array
+
+OPENING = '<!DOCTYPE html>\n<html lang="en">\n<meta name="generator" content="tausample">\n'
+_COMMON_SCRIPTS = ("unpack.js", "dom.js", "charts.js")
+# plotly writes style attributes, and draws heat maps and snapshots as images.
+_POLICY = (
+    "default-src 'none'; base-uri 'none'; form-action 'none'; style-src 'unsafe-inline'; "
+    "img-src data: blob:; script-src "
+)
+
+
+def _static(name: str) -> str:
+    return (importlib.resources.files(__package__) / "static" / name).read_text("utf-8")
+
+
+def _plotly() -> str:
+    """Found without importing the package, which is slow."""
+    spec = importlib.util.find_spec("plotly")
+    for folder in (spec and spec.submodule_search_locations) or ():
+        if (path := Path(folder, "package_data/plotly.min.js")).is_file():
+            return path.read_text("utf-8")
+    raise TausampleError("The page's charts need plotly.min.js.", "Run `pip install plotly`.")
+
+
+def _narrowed(array: Array) -> Array:
+    """As one of JavaScript's array types, the smallest that loses nothing."""
+    if array.dtype.kind == "f":
+        return array.astype("<f4" if array.itemsize == 4 else "<f8")
+    low, high = (int(array.min()), int(array.max())) if len(array) else (0, 0)
+    kinds = (k for k in ("<u1", "<u2", "<i4") if np.iinfo(k).min <= low and high <= np.iinfo(k).max)
+    return array.astype(next(kinds, "<f8"))
+
+
+def _packed(data: Any) -> str:
+    """A line of JSON, then the arrays in it. Their bytes go by significance, to compress well."""
+    planes = bytearray()
+
+    def reference(array: Array) -> dict[str, Any]:
+        array, start = _narrowed(array), len(planes)
+        planes.extend(array.view(np.uint8).reshape(-1, array.itemsize).T.tobytes())
+        return {"$array": array.dtype.str[1:], "start": start, "length": len(array)}
+
+    text = json.dumps(data, default=reference, allow_nan=False, separators=(",", ":"))
+    return base64.b64encode(gzip.compress(text.encode() + b"\n" + planes, 4, mtime=0)).decode()
+
+
+def self_contained(title: str, scripts: Sequence[str], styles: Sequence[str], data: Any) -> str:
+    """`scripts` and `styles` name files in static/. `data` is JSON with flat numpy arrays in it.
+
+    The scripts can use Plotly, dom.js and charts.js, and get the data from `await pageData()`.
+    Nothing else can run, and nothing can be fetched.
+    """
+    texts = [_plotly(), *map(_static, (*_COMMON_SCRIPTS, *scripts))]
+    # Either of these would change where the browser thinks that a script ends.
+    texts = [re.sub(r"<(?=/script|!--)", r"\\x3c", text, flags=re.IGNORECASE) for text in texts]
+    digests = (base64.b64encode(hashlib.sha256(text.encode()).digest()) for text in texts)
+    policy = _POLICY + " ".join(f"'sha256-{digest.decode()}'" for digest in digests)
+    parts = [
+        '<meta charset="utf-8">',
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f"<title>{html.escape(title)}</title>",
+        '<link rel="icon" href="data:,">',
+        *(f"<style>\n{_static(name)}</style>" for name in ("base.css", *styles)),
+        '<body>\n<p id="opening">Opening… This page needs JavaScript, and a browser from 2023 on.',
+        f'</p>\n<script id="data" type="text/plain">{_packed(data)}</script>',
+        *(f"<script>{text}</script>" for text in texts),
+    ]
+    return OPENING + "\n".join(parts) + "\n"

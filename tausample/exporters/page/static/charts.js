@@ -1,0 +1,76 @@
+// Plotly, in the page's colours and with names kept as text.
+"use strict";
+
+const pendingCharts = new Set();
+
+/** One of the variables in base.css, for the theme in use. */
+function colour(name) {
+  return getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+}
+
+/** Plotly reads tags and entities in any text that it is given. */
+function plotText(text) {
+  return text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+}
+
+/** Lines for a hover label, wrapped. */
+function hoverText(...lines) {
+  const wrapped = lines.filter(Boolean).flatMap((line) => line.match(/.{1,80}/gsu));
+  return wrapped.map(plotText).join("<br>");
+}
+
+function axis(title, more = {}) {
+  return {
+    title: { text: plotText(title), standoff: 8 },
+    gridcolor: colour("line"),
+    linecolor: colour("line"),
+    zeroline: false,
+    automargin: true,
+    ...more,
+  };
+}
+
+function chartBox(label, height) {
+  return el("div.chart", { role: "img", "aria-label": label, style: { height: `${height}px` } });
+}
+
+/** Draws once `box` is on the page. `events` has handlers by Plotly's names, without plotly_. */
+function plot(box, traces, layout, events = {}) {
+  const font = { family: getComputedStyle(document.body).fontFamily, size: 12, color: colour("muted") };
+  const whole = {
+    font,
+    paper_bgcolor: colour("card"),
+    plot_bgcolor: colour("card"),
+    margin: { l: 8, r: 12, t: 8, b: 8 },
+    showlegend: false,
+    hoverlabel: {
+      align: "left",
+      bgcolor: colour("card"),
+      bordercolor: colour("muted"),
+      font: { ...font, color: colour("text") },
+    },
+    ...layout,
+  };
+  const config = { displayModeBar: false, responsive: true, typesetMath: false, showTips: false };
+  const drawing = Promise.resolve()
+    .then(async () => {
+      if (!box.isConnected) return;
+      await Plotly.react(box, traces, whole, config);
+      for (const [name, handler] of Object.entries(events)) {
+        box.removeAllListeners?.(`plotly_${name}`);
+        box.on?.(`plotly_${name}`, handler);
+      }
+    })
+    .finally(() => pendingCharts.delete(drawing));
+  pendingCharts.add(drawing);
+  return box;
+}
+
+async function chartsDrawn() {
+  while (pendingCharts.size) await Promise.all(pendingCharts);
+}
+
+/** A browser has only a few WebGL contexts, so charts are given up before their elements go. */
+function releaseCharts(parent) {
+  for (const box of parent.querySelectorAll(".js-plotly-plot")) Plotly.purge(box);
+}

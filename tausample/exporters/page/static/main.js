@@ -1,0 +1,18 @@
+// Opens the page.
+"use strict";
+
+pageData().then((data) => {
+  profile = data;
+  tree = new CallTree(data.tree);
+  selection = everything = new Selection(null, null);
+  state.metric = Math.max(profile.metrics.indexOf(profile.sampledOn), 0);
+  if (everything.units("ranks").count === 1 && everything.units("threads").count > 1) {
+    state.units = profile.threads.isIdle.some(Boolean) ? "busy" : "threads";
+  }
+  const followAddress = () => update({ view: (views.find(({ id }) => `#${id}` === location.hash) ?? views[0]).id });
+  document.body.append(el("header"), el("main", { role: "tabpanel" }));
+  addEventListener("keydown", onShortcut);
+  addEventListener("popstate", followAddress);
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
+  followAddress();
+});

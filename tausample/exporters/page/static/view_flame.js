@@ -1,0 +1,117 @@
+// The flame graph: timers at the bottom, stacks on them, and each wait on top of its stack.
+"use strict";
+
+{
+  const ROW_HEIGHT = 21;
+  const MOST_ROWS = 150;
+  const NARROWEST = 1; // pixels
+  const CHARACTER_WIDTH = 6.9;
+  const CATEGORIES = ["user", "library", "MPI", "kernel", "blocked", "preempted"];
+  const memory = { withWaits: true, query: "", zoom: [] };
+  const change = (changes) => redraw(Object.assign(memory, changes));
+
+  /** Boxes merge the nodes of one function under one caller, whether they ran or waited. */
+  function boxes() {
+    const own = selection.totals(state.metric).exclusive;
+    const bySamples = tree.splitsBySamples || (state.metric > 0 && hasSamples());
+    const all = [{ key: "", site: tree.site(0), category: "user", value: 0, children: new Map(), depth: 0 }];
+    const above = (parent, site, category) => {
+      const key = `${category} ${site.kind === "timer"} ${site.whole.replace(/^\[[A-Z]+] /, "")}`;
+      if (!parent.children.has(key)) {
+        all.push({ key, site, category, parent, value: 0, children: new Map(), depth: parent.depth + 1 });
+        parent.children.set(key, all.at(-1));
+      }
+      return parent.children.get(key);
+    };
+    const [boxOf, causeOf, timerOf] = [[all[0]], [null], [all[0]]];
+    if (!bySamples) all[0].value = own[0];
+    for (const node of tree.nodes.slice(1)) {
+      const [site, parent] = [tree.site(node, "subject"), tree.parents[node]];
+      const isBox = site.kind !== "context" && site.group !== "cause";
+      boxOf[node] = isBox ? above(boxOf[parent], site, profile.owners[tree.owners[node]]) : boxOf[parent];
+      causeOf[node] = site.group === "cause" ? site : causeOf[parent];
+      timerOf[node] = tree.isTimer[node] ? boxOf[node] : timerOf[parent];
+      if (isWait(site) && own[node]) {
+        if (memory.withWaits) above(boxOf[node], causeOf[node], site.kind).value += own[node];
+        if (!bySamples) timerOf[node].value -= own[node];
+      } else if (bySamples !== Boolean(tree.isTimer[node])) boxOf[node].value += own[node];
+    }
+    for (const box of all) box.value = Math.max(box.value, 0) / selection.rankCount;
+    for (const box of all.slice(1).reverse()) box.parent.value += box.value;
+    return all;
+  }
+
+  const keysTo = (box) => (box.parent ? [...keysTo(box.parent), box.key] : []);
+
+  function drawChart(box, status, all, top) {
+    const pixels = (each) => (box.clientWidth * Math.min(each.value, top.value)) / top.value;
+    const shown = [top];
+    for (const each of shown) {
+      if (each.depth - top.depth + 1 >= MOST_ROWS) continue;
+      for (const child of largestFirst([...each.children.values()], ({ value }) => value)) if (pixels(child) >= NARROWEST) shown.push(child);
+    }
+    const rows = shown.at(-1).depth - top.depth + 1;
+    const isFound = (each) => memory.query && matches(each.site.whole, memory.query);
+    const isBeneathFound = (each) => each.parent && (isFound(each.parent) || isBeneathFound(each.parent));
+    const foundValue = sumOf(all.filter((each) => isFound(each) && !isBeneathFound(each)), ({ value }) => value);
+    status.textContent = memory.query && `${percent(foundValue, all[0].value)}% is in what was found`;
+    const indices = new Map(shown.map((each, index) => [each, String(index)]));
+    const [units, colourOf] = [unitsOf(state.metric), remembered(colour)];
+    const room = (each) => Math.floor((pixels(each) - 8) / CHARACTER_WIDTH);
+    const trace = {
+      type: "icicle", branchvalues: "total", sort: false, tiling: { orientation: "v", flip: "y" }, pathbar: { visible: false },
+      ids: [...indices.values()],
+      parents: shown.map((each) => indices.get(each.parent) ?? ""),
+      // Plotly refuses a parent that rounding has left smaller than its children.
+      values: shown.map((each) => each.value * (1 - 1e-9 * each.depth)),
+      labels: shown.map((each) => (room(each) > 2 ? plotText(cut(each.site.name, room(each))) : " ")),
+      hoverinfo: "text",
+      hovertext: shown.map((each) => hoverText(
+        each.category === each.site.kind ? each.site.whole : each.site.whole.replace(/^\[(SAMPLE|BLOCKED|PREEMPTED)] /, ""),
+        `${units.text(each.value)}, ${percent(each.value, all[0].value)}% · ${each.category}${each.site.kind === "timer" ? " timer" : ""}`)),
+      textinfo: "label", textposition: "middle left", leaf: { opacity: 1 },
+      textfont: { family: "DejaVu Sans Mono, Menlo, Consolas, monospace", size: 11, color: shown.map((each) => colourOf(memory.query && !isFound(each) ? "muted" : "on-flame")) },
+      marker: {
+        colors: shown.map((each) => colourOf(memory.query && !isFound(each) ? "line" : `${each.category}-flame`)),
+        line: { color: colour("card"), width: 0.5 },
+      },
+    };
+    const icicleclick = ({ points: [{ id }] }) => {
+      later(() => change({ zoom: keysTo(shown[id] === top ? top.parent ?? top : shown[id]) }));
+      return false;
+    };
+    box.style.height = `${rows * ROW_HEIGHT}px`;
+    plot(box, [trace], { margin: { l: 0, r: 0, t: 0, b: 0 }, height: rows * ROW_HEIGHT, uniformtext: { minsize: 11, mode: "show" } }, { icicleclick });
+  }
+
+  function draw() {
+    const all = boxes();
+    if (!selection.whole(0)) return nothingMeasured();
+    let top = all[0];
+    for (const key of memory.zoom) if (top.children.get(key)?.value) top = top.children.get(key);
+    memory.zoom = keysTo(top);
+    const [box, status] = [chartBox("Flame graph", 0), el("span.status", { role: "status" })];
+    const refresh = () => top.value && box.isConnected && drawChart(box, status, all, top);
+    queueMicrotask(refresh);
+    const search = searchBox(memory.query, (query) => refresh((memory.query = query)));
+    const zoomToFound = ({ key }) => {
+      const found = key === "Enter" && largestFirst(all.filter(({ site }) => matches(site.whole, memory.query)), ({ value }) => value)[0];
+      if (found) change({ zoom: keysTo(found) });
+    };
+    search.addEventListener("keydown", zoomToFound);
+    const present = CATEGORIES.filter((name) => all.some(({ category, value }) => category === name && value));
+    return [
+      toolbar(
+        profile.hasWaits && segmented("Time", [[true, "All time"], [false, "On the CPU"]], memory.withWaits, (withWaits) => change({ withWaits })),
+        search,
+        top.parent && button("Zoom out", () => change({ zoom: [] })),
+        status),
+      card(top.parent ? `${cut(top.site.name, 80)}: ${percent(top.value, all[0].value)}%` : "Flame graph",
+        legend(present.map((name) => ({ name: capitalised(name), colour: `${name}-flame` }))),
+        top.value ? box : hint("Nothing counted this metric."),
+        hint("A click zooms in on a box, and so does Enter after a search. Backspace goes one step back.")),
+    ];
+  }
+
+  views.push({ id: "flame", title: "Flame graph", draw, keys: { Backspace: () => change({ zoom: memory.zoom.slice(0, -1) }) } });
+}

@@ -1,0 +1,73 @@
+// The opening view: where wall time went, hot spots, imbalance, and how far to trust it.
+"use strict";
+
+{
+  const CANDIDATES = 40; // of each kind, for the worst imbalance
+
+  function wallTime() {
+    const series = partsOfWallTime();
+    const means = seriesMeans(series);
+    const whole = sumOf(means);
+    const isMeasured = (part) => profile.hasWaits || shownParts().includes(part);
+    const layers = series.layers.map((layer, part) => ({ ...layer, mean: means[part], isMeasured: part < 2 || isMeasured(part) }));
+    const bar = layers.filter(({ mean }) => mean).map(({ name, mean, colour }) =>
+      el("span", { title: `${name}: ${percent(mean, whole)}%`, style: { flexGrow: mean / whole, background: `var(--${colour})` } }));
+    const calls = tree.nodes.filter((node) => tree.isTimer[node] && tree.category(node) === "MPI");
+    const inMpi = selection.mean(new Row(null, calls), "inclusive", 0);
+    return card("Where wall time went",
+      el("div.split", bar),
+      figures(layers.map(({ name, mean, colour, isMeasured }) =>
+        isMeasured ? [name, `${percent(mean, whole)}%`, unitsOf(0).text(mean), colour] : [name, "–", "not recorded", colour])),
+      inMpi > 0 && tree.splitsBySamples &&
+        hint(`MPI is the time that ranks ran in the library. With the kernel and waiting inside them, its calls take ${percent(inMpi, selection.whole(0))}%.`),
+      profile.slices.length > 1 && runOverTime("parts", 110));
+  }
+
+  function imbalance() {
+    const units = selection.units(selection.units("ranks").count > 1 ? "ranks" : "busy");
+    if (units.count < 2) return hint("With one thread there is nothing to balance.");
+    const rows = [isFrame, (site) => site.kind === "timer"].flatMap((test) => costliest(test).slice(0, CANDIDATES));
+    const spreads = rows
+      .map((row) => ({ row, coverage: selection.coverage(row, "exclusive") }))
+      .filter(({ coverage }) => coverage >= LEAST_COVERAGE)
+      .map((each) => ({ ...each, ...statistics(selection.byUnit(each.row, "exclusive", units)) }));
+    const worst = largestFirst(spreads.filter(({ max, mean }) => max > mean), ({ max, mean }) => max - mean).slice(0, 6);
+    const { cell, heading } = unitsOf(state.metric);
+    const show = (value, { coverage }) => (coverage < 1 ? "≈" : "") + cell(value);
+    const columns = [
+      { title: "Name", isText: true, value: ({ row }) => row, show: nameOf },
+      { title: `Mean ${heading}`, value: ({ mean }) => mean, show },
+      { title: "Max", value: ({ max }) => max, show },
+      { title: "Over", value: ({ max, mean }) => `+${fixed(100 * (max / mean - 1))}%` },
+      { title: capitalised(units.noun), value: ({ highest }) => units.labels[highest] },
+    ];
+    return [
+      wholeRunNotice(),
+      worst.length > 0 && dataTable(columns, worst, { onOpen: ({ row }) => showAcrossRanks(rowQuantity(row)) }),
+      hint(worst.length ? `By how far the slowest ${units.noun}'s exclusive cost is above the mean.` : "All are alike."),
+    ];
+  }
+
+  function trust() {
+    const item = (kind, mark, text) => el(`li.${kind}`, el("span.mark", { "aria-label": kind }, mark), el("span", text));
+    return card("How far to trust this",
+      el("ul.findings",
+        profile.findings.map(({ is_good: isGood, text }) => (isGood ? item("good", "✓", text) : item("warning", "!", text))),
+        [...profile.notes, ...profile.merges].map((text) => item("note", "i", text))));
+  }
+
+  function draw() {
+    if (!selection.whole(0)) return [nothingMeasured(), trust()];
+    const noSamples = hint("There are no samples. tausample run takes them unless it is given --no-ebs; TAU does with tau_exec -ebs.");
+    return [
+      wallTime(),
+      el("div.cards",
+        card("Hot spots", hotSpots(isFrame, 8) || noSamples),
+        card("Timers", hotSpots((site) => site.kind === "timer", 8) || hint("No timer counted this metric.")),
+        card("Worst imbalance", imbalance()),
+        trust()),
+    ];
+  }
+
+  views.push({ id: "summary", title: "Summary", draw });
+}
