@@ -6,9 +6,9 @@ import re
 
 import numpy as np
 
-from tausample.profile import communication, split
+from tausample.profile import split
 from tausample.profile.measurements import Measurements
-from tausample.profile.tree import SAMPLE, WAITS, Site, Tree
+from tausample.profile.tree import CONTEXT, SAMPLE, WAITS, Site, Tree
 from tausample.tables import Array
 
 OWNERS = ("user", "library", "MPI", "kernel")
@@ -24,29 +24,40 @@ def _is_mpi_library(module: str | None) -> bool:
     return bool(_MPI_LIBRARY.match(os.path.basename(module or "")))
 
 
+def _is_mpi(site: Site) -> bool:
+    """By name too, for a library that is linked statically."""
+    is_named = (site.function or "").startswith(("MPI_", "PMPI_"))
+    return is_named or site.group in ("mpi", "shmem") or _is_mpi_library(site.module)
+
+
+def is_kernel(site: Site) -> bool:
+    return site.group == "kernel" or site.function == "[kernel]"
+
+
 def in_mpi(tree: Tree) -> Array:
     """Marks MPI's and OpenSHMEM's calls and frames, and all that lies beneath them."""
     marks = [False]
     for _, parent, site in tree.below_root():
-        marks.append(marks[parent] or communication.is_call(site) or _is_mpi_library(site.module))
+        marks.append(marks[parent] or _is_mpi(site))
     return np.array(marks)
 
 
 def owners(data: Measurements) -> Array:
-    """For each node, an index in OWNERS."""
-    programs = set(data.threads["executable"])
-
-    def owner(site: Site, is_mpi: bool) -> str:
-        if site.group == "kernel" or site.function == "[kernel]":
-            return "kernel"
-        if is_mpi:
-            return "MPI"
+    """For each node, an index in OWNERS. A library that MPI calls counts as MPI."""
+    programs, sites, found = set(data.threads["executable"]), data.tree.sites, ["user"]
+    for _, parent, site in data.tree.below_root():
         is_installed = (site.module or "").startswith(_SYSTEM_FOLDERS)
         is_library = site.group == "library" or (is_installed and site.module not in programs)
-        return "library" if is_library else "user"
-
-    names = map(owner, data.tree.sites, in_mpi(data.tree).tolist())
-    return np.array(list(map(OWNERS.index, names)))
+        # The stack beneath a timer begins again at main.
+        begins_stack = sites[parent].kind == CONTEXT or sites[parent].group == "cause"
+        is_called_by_mpi = found[parent] == "MPI" and not begins_stack
+        if is_kernel(site):
+            found.append("kernel")
+        elif _is_mpi(site) or (is_called_by_mpi and (is_library or site.group == "note")):
+            found.append("MPI")
+        else:
+            found.append("library" if is_library else "user")
+    return np.array(list(map(OWNERS.index, found)))
 
 
 def splits_by_samples(data: Measurements) -> bool:

@@ -7,7 +7,6 @@ import html
 import importlib.resources
 import importlib.util
 import json
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -48,29 +47,34 @@ def _narrowed(array: Array) -> Array:
     return array.astype(next(kinds, "<f8"))
 
 
-def _packed(data: Any) -> str:
+def _packed(data: Any) -> bytes:
     """A line of JSON, then the arrays in it. Their bytes go by significance, to compress well."""
     planes = bytearray()
 
     def reference(array: Array) -> dict[str, Any]:
-        array, start = _narrowed(array), len(planes)
+        array, start = np.ascontiguousarray(_narrowed(array)), len(planes)
         planes.extend(array.view(np.uint8).reshape(-1, array.itemsize).T.tobytes())
         return {"$array": array.dtype.str[1:], "start": start, "length": len(array)}
 
     text = json.dumps(data, default=reference, allow_nan=False, separators=(",", ":"))
-    return base64.b64encode(gzip.compress(text.encode() + b"\n" + planes, 4, mtime=0)).decode()
+    return text.encode() + b"\n" + planes
+
+
+def _attachment(name: str, content: bytes) -> str:
+    """In base64, so that nothing in it can be markup."""
+    text = base64.b64encode(gzip.compress(content, 4, mtime=0)).decode()
+    return f'<script id="{name}" type="text/plain">{text}</script>'
 
 
 def self_contained(title: str, scripts: Sequence[str], styles: Sequence[str], data: Any) -> str:
     """`scripts` and `styles` name files in static/. `data` is JSON with flat numpy arrays in it.
 
-    The scripts can use Plotly, dom.js and charts.js, and get the data from `await pageData()`.
+    The scripts can use dom.js and charts.js, and get the data from `await pageData()`.
     Nothing else can run, and nothing can be fetched.
     """
-    texts = [_plotly(), *map(_static, (*_COMMON_SCRIPTS, *scripts))]
-    # Either of these would change where the browser thinks that a script ends.
-    texts = [re.sub(r"<(?=/script|!--)", r"\\x3c", text, flags=re.IGNORECASE) for text in texts]
-    digests = (base64.b64encode(hashlib.sha256(text.encode()).digest()) for text in texts)
+    plotly = _plotly()
+    texts = [_static(name) for name in (*_COMMON_SCRIPTS, *scripts)]
+    digests = (base64.b64encode(hashlib.sha256(t.encode()).digest()) for t in (plotly, *texts))
     policy = _POLICY + " ".join(f"'sha256-{digest.decode()}'" for digest in digests)
     parts = [
         '<meta charset="utf-8">',
@@ -80,7 +84,9 @@ def self_contained(title: str, scripts: Sequence[str], styles: Sequence[str], da
         '<link rel="icon" href="data:,">',
         *(f"<style>\n{_static(name)}</style>" for name in ("base.css", *styles)),
         '<body>\n<p id="opening">Opening… This page needs JavaScript, and a browser from 2023 on.',
-        f'</p>\n<script id="data" type="text/plain">{_packed(data)}</script>',
+        "</p>",
+        _attachment("data", _packed(data)),
+        _attachment("plotly-source", plotly.encode()),
         *(f"<script>{text}</script>" for text in texts),
     ]
     return OPENING + "\n".join(parts) + "\n"

@@ -48,7 +48,7 @@ def short_name(site: Site) -> str:
     return name.replace("\0", "<…>") + "()" * (site.group in CALLS)
 
 
-def _by_function(site: Site) -> Site:
+def by_function(site: Site) -> Site:
     is_whole = site.kind in (TIMER, CONTEXT) or site.group == "loop"
     return (site if is_whole else site._replace(line=0, file=None))._replace(guessed=False)
 
@@ -56,7 +56,7 @@ def _by_function(site: Site) -> Site:
 def _as_subject(site: Site) -> Site:
     """One key for a function, whether it calls or computes, inlined or not."""
     kind = SAMPLE if site.kind == UNWIND else site.kind
-    return _by_function(site)._replace(kind=kind, group=site.group.replace("inlined", "user"))
+    return by_function(site)._replace(kind=kind, group=site.group.replace("inlined", "user"))
 
 
 def _site(site: Site, files: dict[str, int]) -> dict[str, Any]:
@@ -86,7 +86,7 @@ def described(data: Measurements, numbers: Array, files: list[str]) -> dict[str,
     sites = list(indices)
     coarser = {
         "line": np.array([index(site._replace(guessed=False)) for site in sites])[own],
-        "function": np.array([index(_by_function(site)) for site in sites])[own],
+        "function": np.array([index(by_function(site)) for site in sites])[own],
         "subject": np.array([index(_as_subject(site)) for site in sites])[own],
     }
     added_to, taken_from = code_kinds.parts(data)

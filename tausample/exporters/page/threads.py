@@ -52,11 +52,12 @@ def _topologies(data: Measurements, metadata: Metadata) -> list[dict[str, Any]]:
     """Those in TAU's metadata come first."""
     found = []
     for name, (values, indices) in metadata.items():
-        if name.endswith(" Coords") and indices.max(initial=-1) >= 0:
-            if all(map(_COORDINATES.fullmatch, values)):
-                width = max(3, *(value.count(",") + 1 for value in values))
-                axes = _in_three_dimensions(_numbers(values, indices, width))
-                found.append((f"{name.removesuffix(' Coords')} topology", list("xyz"), axes))
+        machine, _, word = name.rpartition(" ")
+        is_topology = word in ("Coords", "Coordinates") and indices.max(initial=-1) >= 0
+        if is_topology and all(map(_COORDINATES.fullmatch, values)):
+            width = max(3, *(value.count(",") + 1 for value in values))
+            axes = _in_three_dimensions(_numbers(values, indices, width))
+            found.append((f"{machine} topology", list("xyz"), axes))
     if all(key in metadata for key in _CRAY_AXES):
         axes = np.array([_numbers(*metadata[key], 1)[:, 0] for key in _CRAY_AXES])
         found.append(("Cray topology", list("xyz"), axes))
@@ -67,10 +68,17 @@ def _topologies(data: Measurements, metadata: Metadata) -> list[dict[str, Any]]:
             cores = np.where(np.isnan(first), cores, first)
     hosts, names = pd.factorize(data.threads["host"].fillna(""))
     row = max(math.ceil(math.sqrt(len(names))), 8)
-    titles = ["core", "host" + f" mod {row}" * (len(names) > row), f"host ÷ {row}"]
+    titles = ["core", "host", "row"]
     found.append(("Hosts and cores", titles, np.array([cores, hosts % row, hosts // row])))
+
+    def of_ranks(axes: Array) -> list[Array]:
+        """TAU may give only a rank's first thread a place."""
+        places = pd.DataFrame(axes.T)
+        places = places.fillna(places.groupby(data.threads["rank"].to_numpy()).transform("first"))
+        return list(places.to_numpy(np.float32).T)
+
     return [
-        {"name": printable(name), "titles": titles, "axes": list(axes.astype(np.float32))}
+        {"name": printable(name), "titles": titles, "axes": of_ranks(axes)}
         for name, titles, axes in found
     ]
 

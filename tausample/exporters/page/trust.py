@@ -40,7 +40,9 @@ def _of_samples(data: Measurements) -> Iterator[Finding]:
     unnamed = counts[[site.function is None for site in tree.sites]].sum()
     is_good = unnamed <= _TOLERATED * total
     text = f"{_share(total - unnamed, total)} of the samples are in functions with a name."
-    yield Finding(bool(is_good), text + " `tausample symbolize` can add more." * (not is_good))
+    yield Finding(
+        bool(is_good), text + " With debug files, tausample symbolize adds more." * (not is_good)
+    )
 
 
 def _of_recording(facts: Mapping[str, Any]) -> Iterator[Finding]:

@@ -10,8 +10,8 @@ from tausample.exporters.page import bins, merging
 from tausample.profile.measurements import Measurements
 from tausample.tables import Array, Table
 
-MOST_ROWS = 800_000
-_ROWS_FOR_A_NODE = 8
+MOST_ROWS = 2_000_000
+MOST_NODES = 50_000
 
 
 class Values(NamedTuple):
@@ -43,7 +43,7 @@ def _with_fewer_nodes(data: Measurements, most: int, notes: list[str]) -> Measur
     if len(data.tree) <= most or not used:
         return data
     own = _summed(data.rows, ["node", "thread"], data)
-    tree, moved = merging.merged(data.tree, merging.by_worth(data.tree, own, _amounts(data))[:most])
+    tree, moved = merging.Merger(data.tree, own, _amounts(data)).keeping(most)
     if count := np.count_nonzero(moved[np.unique(own["node"])] >= len(data.tree)):
         notes.append(f"The {count:,} smallest call paths are merged into {merging.OTHER_PATHS}.")
     return replace(data, tree=tree, rows=data.rows | {"node": moved[data.rows["node"]]})
@@ -54,31 +54,37 @@ def _for_each_thread(
 ) -> tuple[Measurements, Table]:
     if tables.length(own) <= most:
         return data, own
-    order, fewer = merging.by_worth(data.tree, own, _amounts(data)), own
-    count = len(order)
+    merger, fewer = merging.Merger(data.tree, own, _amounts(data)), own
+    tree, count = data.tree, len(data.tree)
     while tables.length(fewer) > most and count > 1:
         count = max(int(count * min(most / tables.length(fewer), 0.85)), 1)
-        tree, moved = merging.merged(data.tree, order[:count])
+        tree, moved = merger.keeping(count)
         fewer = _summed(own | {"node": moved[own["node"]]}, ["node", "thread"], data)
     notes.append(
-        f"Single ranks and threads have the {count:,} largest of {len(order):,} call paths, and "
-        f"the rest as {merging.OTHER_PATHS}. Means over all ranks are whole; ≈ marks a figure "
-        "that lacks some small paths."
+        f"Single ranks and threads have the hottest functions and the {count:,} largest of "
+        f"{len(data.tree):,} call paths; the rest is merged. Means over all ranks are whole. "
+        "≈ marks a figure that lacks some small paths."
     )
     return replace(data, tree=tree), fewer
 
 
-def fitted(data: Measurements, most_rows: int) -> Values:
+def _rounded(values: Array) -> Array:
+    """To 16 significant bits, which leaves a byte of each to compress away."""
+    fractions, exponents = np.frexp(np.maximum(values, 0))
+    return np.asarray(np.ldexp(np.rint(fractions * 2**16), exponents - 16), np.float32)
+
+
+def fitted(data: Measurements, most_rows: int, most_nodes: int) -> Values:
     notes: list[str] = []
-    data = _with_fewer_nodes(bins.on_one_axis(data), most_rows // _ROWS_FOR_A_NODE, notes)
+    data = _with_fewer_nodes(bins.on_one_axis(data), most_nodes, notes)
     own = _summed(data.rows, ["node", "thread"], data)
     if tables.length(own) <= most_rows:
         whole = _summed(data.rows, ["node", "thread", "slice"], data)
-        if tables.length(whole) <= most_rows:
+        if tables.length(whole) <= most_rows // 2:
             return Values(data, whole, None, notes)
     slice_count = len(data.slices)
     by_slice = _summed(data.rows, ["node", "slice"], data)
-    while tables.length(by_slice) > most_rows // 2 and len(data.slices) > 1:
+    while tables.length(by_slice) > most_rows // 4 and len(data.slices) > 1:
         data = bins.on_one_axis(data, len(data.slices) // 2)
         by_slice = _summed(data.rows, ["node", "slice"], data)
     if len(data.slices) < slice_count:
@@ -89,7 +95,7 @@ def fitted(data: Measurements, most_rows: int) -> Values:
             "totals for the whole run."
         )
     data, own = _for_each_thread(data, own, most_rows, notes)
-    own |= {name: own[name].astype(np.float32) for name in _amounts(data)}
+    own |= {name: _rounded(own[name]) for name in _amounts(data)}
     return Values(data, own, by_slice, notes)
 
 

@@ -22,7 +22,7 @@ _SCRIPTS = (
     *(f"view_{name}.js" for name in (*_VIEWS, "metadata")),
     "main.js",
 )
-_VALUES_FOR_AN_EVENT = 5  # a row of events or messages has more columns
+_VALUES_FOR_AN_EVENT = 10  # a row of events or messages has more columns
 
 
 def _without_idling(data: Measurements, notes: list[str]) -> tuple[Measurements, list[int]]:
@@ -49,6 +49,7 @@ def page(
     layouts: Sequence[Layout] = (),
     source_dirs: Sequence[Path] | None = (),
     most_rows: int = values.MOST_ROWS,
+    most_nodes: int = values.MOST_NODES,
 ) -> str:
     """`facts` are a recording's summary, and `notes` say what the caller has left out of `data`.
 
@@ -57,7 +58,7 @@ def page(
     notes, most_events = list(notes), most_rows // _VALUES_FOR_AN_EVENT
     data, idle_threads = _without_idling(data, notes)
     findings = trust.findings(data, facts)
-    data, by_thread, by_slice, merges = values.fitted(data, most_rows)
+    data, by_thread, by_slice, merges = values.fitted(data, most_rows, most_nodes)
     used = (table["node"] for table in (by_thread, by_slice or by_thread, data.events))
     numbers = nodes.depth_first_numbers(data.tree, used)
     files = sources.described(data, numbers, source_dirs)

@@ -89,8 +89,11 @@ class Row {
     return (this.outer ??= this.nodes.filter((node) => node >= end && (end = tree.ends[node])));
   }
 
+  /** That of its costliest node: memcpy is MPI's in one place and a library's in another. */
   get category() {
-    return tree.category(this.places[0]);
+    const { inclusive } = everything.totals(0);
+    const larger = (a, b) => (inclusive[b] > inclusive[a] ? b : a);
+    return (this.colourName ??= tree.category(this.places.reduce(larger)));
   }
 
   /** The nodes whose own values add up to a measure: exclusive, inclusive or calls. */

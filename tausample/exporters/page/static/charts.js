@@ -2,6 +2,15 @@
 "use strict";
 
 const pendingCharts = new Set();
+let plotlyStarted;
+
+/** It takes most of a second, so it waits for the first chart, and the text around that comes first. */
+function startPlotly() {
+  return (plotlyStarted ??= attachment("plotly-source").then(async (source) => {
+    if (!document.hidden) await new Promise((resume) => requestAnimationFrame(() => setTimeout(resume)));
+    document.head.append(el("script", new TextDecoder().decode(source)));
+  }));
+}
 
 /** One of the variables in base.css, for the theme in use. */
 function colour(name) {
@@ -21,11 +30,13 @@ function hoverText(...lines) {
 
 function axis(title, more = {}) {
   return {
-    title: { text: plotText(title), standoff: 8 },
+    title: { text: plotText(title), standoff: 8, font: { size: 12 } },
     gridcolor: colour("line"),
     linecolor: colour("line"),
     zeroline: false,
     automargin: true,
+    ticks: "",
+    ticklabelstandoff: 4,
     ...more,
   };
 }
@@ -52,7 +63,7 @@ function plot(box, traces, layout, events = {}) {
     ...layout,
   };
   const config = { displayModeBar: false, responsive: true, typesetMath: false, showTips: false };
-  const drawing = Promise.resolve()
+  const drawing = startPlotly()
     .then(async () => {
       if (!box.isConnected) return;
       await Plotly.react(box, traces, whole, config);

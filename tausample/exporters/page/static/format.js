@@ -5,7 +5,8 @@ const fixedFormats = [0, 1, 2, 3].map(
   (digits) => new Intl.NumberFormat("en-US", { minimumFractionDigits: digits, maximumFractionDigits: digits }),
 );
 const fixed = (value, digits = 0) => fixedFormats[digits].format(value);
-const counted = (count, noun) => `${fixed(count)} ${noun}${count === 1 ? "" : noun.endsWith("s") ? "es" : "s"}`;
+const plural = (noun) => noun + (noun.endsWith("s") ? "es" : "s");
+const counted = (count, noun) => `${fixed(count)} ${count === 1 ? noun : plural(noun)}`;
 const percent = (part, whole) => (whole ? fixed((100 * part) / whole, 1) : "–");
 const callCount = (value) => fixed(value, Number.isInteger(value) ? 0 : 1);
 const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
@@ -30,7 +31,7 @@ function unitsOf(metric) {
     const name = profile.metrics[metric];
     return { heading: name, cell: fixed, text: fixed, scale: 1, axis: name };
   }
-  const text = (time) => (time >= 1e9 ? `${fixed(time / 1e9, 2)} s` : `${milliseconds(time)} ms`);
+  const text = (time) => (time >= 1e10 ? `${fixed(time / 1e9, 2)} s` : `${milliseconds(time)} ms`);
   return { heading: "ms", cell: milliseconds, text, scale: 1e9, axis: "seconds" };
 }
 

@@ -27,6 +27,12 @@ function spreadOut(axes) {
   return drawn;
 }
 
+/** So that sin(pi()) lies in the plane of 0. */
+function withoutRoundingErrors(axes) {
+  const largest = statistics(axes.flat().map(Math.abs)).max;
+  return axes.map((values) => values.map((value) => (Math.abs(value) < largest * 1e-13 ? 0 : Number(value.toPrecision(13)))));
+}
+
 /** Columns unit, color, `axes` to filter by, and `drawn` to plot; and the axes' titles. */
 function arranged(arrangement, units, events, axisSizes) {
   const [unit, color] = [[...units.labels.keys()], Array.from(events[3].values)];
@@ -41,6 +47,7 @@ function arranged(arrangement, units, events, axisSizes) {
   const points = laidOut(arrangement, units, events.map(({ values }) => values), axisSizes);
   const sets = (pattern) => layoutSets(arrangement, pattern);
   const keepsShape = !sets(/^restrictdim$/) && !eventsUsed(arrangement).length;
+  if (keepsShape) points.axes = withoutRoundingErrors(points.axes);
   return { ...points, drawn: points.axes, titles: [..."xyz"], keepsShape, hasOwnColour: sets(/^color\d*$/) };
 }
 

@@ -15,7 +15,10 @@ const rowQuantity = remembered((row) => ({
   row,
   measures: ROW_MEASURES,
   shownIn: (measure) => (measure === "calls" ? { ...PLAIN_UNITS, axis: "calls" } : unitsOf(state.metric)),
-  values: (measure, units) => selection.byUnit(row, measure, units),
+  values(measure, units) {
+    const isKnown = selection.coverage(row, measure) >= LEAST_COVERAGE;
+    return isKnown ? selection.byUnit(row, measure, units) : new Float64Array(units.count).fill(NaN);
+  },
 }));
 
 const partQuantity = remembered((part) => ({
@@ -67,8 +70,11 @@ function costliest(test, measure = "exclusive") {
   return largestFirst(rows, (row) => selection.mean(row, measure));
 }
 
+/** False for a row that a large page has only as a mean. */
+const isOnRanks = (row) => selection.coverage(row, selection.mean(row, "exclusive") ? "exclusive" : "inclusive") >= LEAST_COVERAGE;
+
 function quantityChoices() {
-  const subjects = tree.subjects().filter((row) => selection.has(row));
+  const subjects = tree.subjects().filter((row) => selection.has(row) && isOnRanks(row));
   const byCost = largestFirst(largestFirst(subjects, (row) => selection.mean(row, "inclusive")), (row) => selection.mean(row, "exclusive"));
   const rows = (test) => byCost.filter((row) => test(row.site)).map(rowQuantity);
   const isNumeric = (entry) => entry.values.length > 1 && !Number.isNaN(asNumber(entry.values[0]));
@@ -113,7 +119,7 @@ function caveats({ quantity, measure }) {
   const share = quantity.row ? selection.coverage(quantity.row, measure) : 1;
   const isMerged = quantity.isEvent && !quantity.values("count", selection.units("ranks")).some(Boolean) && profile.events.rows.thread.includes(-1);
   return [
-    share < 1 && notice(`≈ Single ranks have ${percent(share, 1)}% of ${quantity.name}; its other call paths were too small to keep. A page of fewer ranks (view --ranks) has them all.`),
+    share < 1 && notice(`Single ranks have ${percent(share, 1)}% of the cost of ${quantity.name}; its other call paths were too small to keep. A page of fewer ranks (view --ranks) has them all.`),
     isMerged && notice("This page has that event only for all ranks together. A page of fewer ranks (view --ranks) has more."),
   ];
 }

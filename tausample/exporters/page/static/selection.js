@@ -1,6 +1,8 @@
 // What the chosen ranks and range of time cost. It follows the text report's rules.
 "use strict";
 
+const LEAST_COVERAGE = 0.9; // for a large page to show a row's values on single ranks
+
 /** Ranks, or threads: the things that one bar or point stands for. */
 class Units {
   /** `kind` is ranks, busy or threads. */
@@ -50,11 +52,9 @@ function overSlices(table, isChosen, [first, last]) {
     }
     own.starts[node + 1] = count;
   }
-  const [calls, ...amounts] = sums;
   // Open timers are read one after another, so at a slice's edge they can be a little off.
-  for (const amount of amounts) for (let row = 0; row < count; row++) if (amount[row] < 0) amount[row] = 0;
-  for (let row = 0; row < own.starts[1]; row++) calls[row] = profile.threads.isIdle[own.thread[row]] ? 0 : 1;
-  return { ...own, calls, amounts };
+  for (const sum of sums) for (let row = 0; row < count; row++) if (sum[row] < 0) sum[row] = 0;
+  return { ...own, calls: sums[0], amounts: sums.slice(1) };
 }
 
 function byNode({ starts }, column) {
@@ -78,7 +78,8 @@ class Selection {
     /** A large page has no slices for single ranks. */
     this.unitsIgnoreRange = Boolean(bySlice && range);
     this.meansIgnoreRange = this.unitsIgnoreRange && !this.hasAllRanks;
-    this.own = overSlices(byThread, this.isChosen, this.range);
+    this.own = bySlice && this.hasAllRanks ? byThread : overSlices(byThread, this.isChosen, this.range);
+    for (let row = 0; row < this.own.starts[1]; row++) this.own.calls[row] = threads.isIdle[this.own.thread[row]] ? 0 : 1;
     const summed = bySlice && this.hasAllRanks ? overSlices(bySlice, null, this.range) : this.own;
     this.totals = remembered((metric) => this.#totals(summed, metric));
   }
@@ -133,8 +134,9 @@ class Selection {
     if (!profile.bySlice) return 1;
     const { ofThreads, ofSlices } = overWholeRun(measure === "calls" ? -1 : metric);
     const nodes = [...row.contributors(measure)];
+    if (measure === "calls" && nodes[0] === 0) return 1;
     const whole = sumOf(nodes, (node) => ofSlices[node]);
-    return whole > 0 && nodes[0] ? Math.min(sumOf(nodes, (node) => ofThreads[node]) / whole + 1e-4, 1) : 1;
+    return whole > 0 ? Math.min(sumOf(nodes, (node) => ofThreads[node]) / whole + 1e-4, 1) : 1;
   }
 }
 

@@ -4,7 +4,6 @@
 const ROWS_AT_ONCE = 250;
 const MOST_ROWS_SEARCHED = 200000;
 const HOT_SHARE = 0.3; // of its caller, for the hot path to go on into a row
-const LEAST_COVERAGE = 0.9;
 
 class TreeTable {
   /** `memory` outlasts a redraw: the open rows, the current one, the order and the query. */
@@ -119,7 +118,8 @@ class TreeTable {
     return visible;
   }
 
-  #rowElement({ row, indent, level }) {
+  #rowElement({ row, above, indent, level }) {
+    const isTagged = !isFrame(row.site) && !(isWait(row.site) && above?.row.site.kind === row.site.kind);
     const isOpen = this.memory.open.has(row);
     const canOpen = this.childrenOf(row).length > 0;
     const toggle = el("span.toggle", { onclick: canOpen && (() => this.#setOpen(row, !isOpen)), ondblclick: (event) => event.stopPropagation() });
@@ -129,7 +129,7 @@ class TreeTable {
     };
     const marks = (this.found.has(row) ? ".found" : "") + (this.memory.hot?.has(row) ? ".hot" : "");
     return el(`tr${marks}`, attributes,
-      el("td.text", el("div.branch", { style: { paddingLeft: `min(${14 * indent}px, 50%)` } }, toggle, nameOf(row))),
+      el("td.text", el("div.branch", { style: { paddingLeft: `min(${14 * indent}px, 50%)` } }, toggle, nameOf(row, { isTagged }))),
       this.columns.slice(1).map(({ value, show }) => el("td", show(value(row), row))));
   }
 

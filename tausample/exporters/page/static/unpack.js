@@ -1,16 +1,24 @@
-// Reads the data that document.py packed into the page.
+// Reads what document.py packed into the page.
 "use strict";
+
+function fromBase64(base64) {
+  if (Uint8Array.fromBase64) return Uint8Array.fromBase64(base64);
+  const text = atob(base64);
+  const bytes = new Uint8Array(text.length);
+  for (let index = 0; index < text.length; index++) bytes[index] = text.charCodeAt(index);
+  return bytes;
+}
+
+async function attachment(name) {
+  const element = document.getElementById(name);
+  element.remove();
+  const packed = new Response(fromBase64(element.textContent));
+  const unpacked = new Response(packed.body.pipeThrough(new DecompressionStream("gzip")));
+  return new Uint8Array(await unpacked.arrayBuffer());
+}
 
 async function pageData() {
   const types = { u1: Uint8Array, u2: Uint16Array, i4: Int32Array, f4: Float32Array, f8: Float64Array };
-
-  function decoded(base64) {
-    if (Uint8Array.fromBase64) return Uint8Array.fromBase64(base64);
-    const text = atob(base64);
-    const bytes = new Uint8Array(text.length);
-    for (let index = 0; index < text.length; index++) bytes[index] = text.charCodeAt(index);
-    return bytes;
-  }
 
   function array(planes, { $array: type, start, length }) {
     const size = types[type].BYTES_PER_ELEMENT;
@@ -22,9 +30,7 @@ async function pageData() {
     return new types[type](bytes.buffer);
   }
 
-  const packed = new Response(decoded(document.getElementById("data").textContent));
-  const unpacked = new Response(packed.body.pipeThrough(new DecompressionStream("gzip")));
-  const bytes = new Uint8Array(await unpacked.arrayBuffer());
+  const bytes = await attachment("data");
   const end = bytes.indexOf("\n".charCodeAt(0));
   const planes = bytes.subarray(end + 1);
 

@@ -3,6 +3,7 @@
 
 {
   const FIRST_CAMERA = { eye: { x: 1.35, y: -1.65, z: 1 }, center: { x: 0, y: 0, z: -0.1 } };
+  const MOST_CIRCLES = 2000; // a square has fewer triangles, which counts without a GPU
   const TURN = Math.PI / 12;
   const noLimits = () => [0, 1, 2, 3].map(() => [null, null]); // x, y, z and the colour
   const memory = { arrangement: null, events: null, limits: noLimits(), isOutside: false, axisSizes: [8, 8, 8], size: 1, camera: FIRST_CAMERA };
@@ -10,7 +11,7 @@
   const hasWebGl = remembered(() => Boolean(document.createElement("canvas").getContext("webgl")));
 
   function firstEvents(choices) {
-    const rows = [...costliest(isFrame).slice(0, 2), ...costliest((site) => site.kind === "timer"), ...costliest(isFrame).slice(2, 4)];
+    const rows = [...costliest(isFrame).slice(0, 2), ...costliest((site) => site.kind === "timer"), ...costliest(isFrame).slice(2, 4)].filter(isOnRanks);
     const quantities = [...rows.map(rowQuantity), ...choices.map(([quantity]) => quantity)];
     return [1, 2, 3, 0].map((index) => choose(quantities[index] ?? quantities[0]));
   }
@@ -28,15 +29,15 @@
     const spans = points.drawn.map(statistics).map(({ min, max }) => [min || 0, max || 0]);
     const widest = Math.max(...spans.map(([min, max]) => max - min)) || 1;
     const ranges = spans.map(([min, max]) => {
-      const margin = points.keepsShape ? Math.max(widest / 12, memory.arrangement.axes ? 0.4 : 0) : (max - min) / 12 || Math.abs(max) / 12 || 1;
+      const margin = points.keepsShape ? Math.max(widest / (points.unit.length > 200 ? 30 : 8), memory.arrangement.axes ? 0.5 : 0) : (max - min) / 12 || Math.abs(max) / 12 || 1;
       return [min - margin, max + margin];
     });
     const lengths = ranges.map(([low, high]) => (points.keepsShape ? high - low : 1));
-    const [x, y, z] = lengths.map((length) => (1.15 * Math.max(length / Math.max(...lengths), 0.15)));
+    const [x, y, z] = lengths.map((length) => 1.8 * Math.max(length / Math.hypot(...lengths), 0.12));
     const side = (index) => ({
-      title: { text: plotText(cut(points.titles[index], 32)) }, range: ranges[index], gridcolor: colour("line"), zeroline: false,
-      showspikes: false, showbackground: true, backgroundcolor: colour("page"), tickfont: { size: 10 },
-      ...(memory.arrangement.axes && lengths[index] < 12 ? { dtick: 1 } : { nticks: 6 }),
+      title: { text: plotText(cut(points.titles[index], 32)), font: { size: 12 } }, range: ranges[index], gridcolor: colour("line"), zeroline: false,
+      showspikes: false, showbackground: true, backgroundcolor: colour("page"), tickfont: { size: 11 },
+      ...(memory.arrangement.axes && lengths[index] < 12 ? { dtick: 1 } : { nticks: lengths[index] < Math.max(...lengths) / 3 ? 2 : 6 }),
     });
     const camera = structuredClone(memory.camera);
     return { xaxis: side(0), yaxis: side(1), zaxis: side(2), aspectmode: "manual", aspectratio: { x, y, z }, camera, dragmode: "turntable" };
@@ -48,9 +49,10 @@
     const [x, y, z] = points.drawn.map(pick);
     const [all, visible] = [statistics(points.color), statistics(pick(points.color))];
     const marker = {
-      size: memory.size * Math.min(Math.max(90 / Math.cbrt(points.unit.length), 3), 18), line: { width: 0 },
+      size: memory.size * Math.min(Math.max(45 / Math.cbrt(points.unit.length), 1.5), 13), line: { width: 0 },
+      symbol: points.unit.length > MOST_CIRCLES ? "square" : "circle",
       color: pick(points.color), colorscale: heatScale().map(([at], step) => [at, colour(`point-${step}`)]), cmin: all.min, cmax: all.max,
-      colorbar: { thickness: 12, len: 0.7, outlinewidth: 0, title: { text: plotText(shade.unit), side: "right" } },
+      colorbar: { thickness: 12, len: 0.7, outlinewidth: 0, title: { text: plotText(shade.unit), side: "right", font: { size: 12 } } },
     };
     const hovertext = shown.map((point) => hoverText(
       `${units.name(points.unit[point])} on ${units.host(points.unit[point])}`,
@@ -109,7 +111,7 @@
     const events = (memory.events ??= firstEvents(choices)).map((chosen) => measured(chosen, units));
     const points = arranged(arrangement, units, events, memory.axisSizes);
     const shade = points.hasOwnColour ? { name: "color", unit: "color", text: anyNumber } : events[3];
-    const [box, status] = [chartBox("Ranks in three dimensions", Math.max(Math.min(innerHeight - 220, innerWidth), 360)), el("span.status", { role: "status" })];
+    const [box, status] = [chartBox("Ranks in three dimensions", Math.max(Math.min(innerHeight - 230, innerWidth), 360)), el("span.status", { role: "status" })];
     Object.assign(box, { tabIndex: 0, onkeydown: (event) => turn(event, box) });
     const refresh = () => drawPoints(box, status, points, units, shade);
     refresh();

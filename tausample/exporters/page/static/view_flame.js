@@ -4,7 +4,7 @@
 {
   const ROW_HEIGHT = 21;
   const MOST_ROWS = 150;
-  const NARROWEST = 1; // pixels
+  const NARROWEST = 2; // pixels
   const CHARACTER_WIDTH = 6.9;
   const CATEGORIES = ["user", "library", "MPI", "kernel", "blocked", "preempted"];
   const memory = { withWaits: true, query: "", zoom: [] };
@@ -41,6 +41,12 @@
     return all;
   }
 
+  /** The outer scopes of a C++ name go first. */
+  function label(name, room) {
+    while (name.length > room && /^\w+::/.test(name)) name = name.slice(name.indexOf("::") + 2);
+    return cut(name, room);
+  }
+
   const keysTo = (box) => (box.parent ? [...keysTo(box.parent), box.key] : []);
 
   function drawChart(box, status, all, top) {
@@ -64,7 +70,7 @@
       parents: shown.map((each) => indices.get(each.parent) ?? ""),
       // Plotly refuses a parent that rounding has left smaller than its children.
       values: shown.map((each) => each.value * (1 - 1e-9 * each.depth)),
-      labels: shown.map((each) => (room(each) > 2 ? plotText(cut(each.site.name, room(each))) : " ")),
+      labels: shown.map((each) => (room(each) > 2 ? plotText(label(each.site.name, room(each))) : " ")),
       hoverinfo: "text",
       hovertext: shown.map((each) => hoverText(
         each.category === each.site.kind ? each.site.whole : each.site.whole.replace(/^\[(SAMPLE|BLOCKED|PREEMPTED)] /, ""),
@@ -81,6 +87,7 @@
       return false;
     };
     box.style.height = `${rows * ROW_HEIGHT}px`;
+    box.parentElement.scrollTop = rows * ROW_HEIGHT;
     plot(box, [trace], { margin: { l: 0, r: 0, t: 0, b: 0 }, height: rows * ROW_HEIGHT, uniformtext: { minsize: 11, mode: "show" } }, { icicleclick });
   }
 
@@ -108,7 +115,7 @@
         status),
       card(top.parent ? `${cut(top.site.name, 80)}: ${percent(top.value, all[0].value)}%` : "Flame graph",
         legend(present.map((name) => ({ name: capitalised(name), colour: `${name}-flame` }))),
-        top.value ? box : hint("Nothing counted this metric."),
+        top.value ? el("div.flame", { tabindex: 0 }, box) : hint("Nothing counted this metric."),
         hint("A click zooms in on a box, and so does Enter after a search. Backspace goes one step back.")),
     ];
   }

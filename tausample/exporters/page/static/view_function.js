@@ -38,7 +38,7 @@ function showAcrossRanks(quantity, measure) {
     };
     const layout = {
       xaxis: axis(unit, { showgrid: false }),
-      yaxis: axis(counted(0, units.noun).slice(2), { fixedrange: true, dtick: units.count < 10 ? 1 : undefined }),
+      yaxis: axis(plural(units.noun), { fixedrange: true, dtick: units.count < 10 ? 1 : undefined }),
     };
     return plot(chartBox("Histogram", 280), [trace], layout);
   }
@@ -51,10 +51,11 @@ function showAcrossRanks(quantity, measure) {
     const units = selection.units(state.units);
     const shown = measured(chosen, units);
     const found = statistics(shown.values);
-    const color = colour(chosen.quantity.row?.category ?? "user");
+    const category = chosen.quantity.row?.category ?? "user";
+    const color = colour(category);
     const columns = [
       { title: capitalised(units.noun), value: (unit) => unit, show: (unit) => units.labels[unit] },
-      { title: "Value", value: (unit) => shown.values[unit], show: (value) => [meter(value / found.max, "user"), shown.text(value)] },
+      { title: "Value", value: (unit) => shown.values[unit], show: (value) => [meter(value / found.max, category), shown.text(value)] },
       { title: "Of the mean", value: (unit) => shown.values[unit], show: (value) => (Number.isNaN(value) ? "–" : `${percent(value, found.mean)}%`) },
       { title: "Host", isText: true, value: (unit) => units.host(unit) },
     ];
@@ -64,7 +65,7 @@ function showAcrossRanks(quantity, measure) {
       toolbar(quantityPicker("Event", chosen, choices, (across) => update({ across })), unitsSwitch()),
       wholeRunNotice(),
       caveats(chosen),
-      !found.count ? nothingHere("No values", "None of the chosen ranks has this in the chosen time.") : [
+      !found.count ? nothingHere("No values", "This page has none for the chosen ranks and time.") : [
         el("section.card", el("p.whole-name", chosen.quantity.whole), figures([
           ["Mean", shown.text(found.mean), `of ${counted(found.count, units.noun)}`],
           ["Min", shown.text(found.min), units.name(found.lowest)],

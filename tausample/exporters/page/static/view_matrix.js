@@ -54,7 +54,7 @@
     const trace = {
       type: "heatmap", x: middles(targets), y: middles(sources), z, hovertext, hoverinfo: "text", hoverongaps: false, xgap: gap, ygap: gap,
       colorscale: heatScale(), ...(memory.isLogarithmic ? {} : { zmin: 0, zmax: statistics(shown.map(value)).max || 1 }),
-      colorbar: { thickness: 12, outlinewidth: 0, title: { text: memory.isLogarithmic ? `log₁₀ of ${title}` : title, side: "right" } },
+      colorbar: { thickness: 12, outlinewidth: 0, title: { text: memory.isLogarithmic ? `log₁₀ of ${title}` : title, side: "right", font: { size: 12 } } },
       ...(sources.length <= MOST_LABELLED ? { text, texttemplate: "%{text}" } : {}),
     };
     const ticks = { showgrid: false, constrain: "domain", showline: true, mirror: true, dtick: span <= 16 ? 1 : undefined };

@@ -36,7 +36,7 @@
       y: order.map((unit, at) => (sums[at] += layer.values[unit] / format.scale)),
     }));
     const first = memory.page * BARS_AT_ONCE;
-    const ticks = [0, 1, 2, 3, 4].map((quarter) => Math.round((quarter * (order.length - 1)) / 4));
+    const ticks = [0, 1, 2, 3].map((quarter) => Math.round((quarter * order.length) / 4));
     const layout = {
       hovermode: "x",
       xaxis: axis("", { tickvals: ticks, ticktext: ticks.map((at) => units.labels[order[at]]), fixedrange: true }),

@@ -8,8 +8,8 @@
     const series = partsOfWallTime();
     const means = seriesMeans(series);
     const whole = sumOf(means);
-    const isMeasured = (part) => profile.hasWaits || shownParts().includes(part);
-    const layers = series.layers.map((layer, part) => ({ ...layer, mean: means[part], isMeasured: part < 2 || isMeasured(part) }));
+    const isMeasured = (part) => profile.hasWaits || means[part] > 0 || ["compute", "MPI"].includes(profile.parts[part]);
+    const layers = series.layers.map((layer, part) => ({ ...layer, mean: means[part], isMeasured: isMeasured(part) }));
     const bar = layers.filter(({ mean }) => mean).map(({ name, mean, colour }) =>
       el("span", { title: `${name}: ${percent(mean, whole)}%`, style: { flexGrow: mean / whole, background: `var(--${colour})` } }));
     const calls = tree.nodes.filter((node) => tree.isTimer[node] && tree.category(node) === "MPI");
@@ -19,8 +19,8 @@
       figures(layers.map(({ name, mean, colour, isMeasured }) =>
         isMeasured ? [name, `${percent(mean, whole)}%`, unitsOf(0).text(mean), colour] : [name, "–", "not recorded", colour])),
       inMpi > 0 && tree.splitsBySamples &&
-        hint(`MPI is the time that ranks ran in the library. With the kernel and waiting inside them, its calls take ${percent(inMpi, selection.whole(0))}%.`),
-      profile.slices.length > 1 && runOverTime("parts", 110));
+        hint(`MPI is time spent running in the library. With their kernel time and waits, its calls take ${percent(inMpi, selection.whole(0))}%.`),
+      profile.slices.length > 1 && runOverTime("parts", 150));
   }
 
   function imbalance() {
@@ -31,14 +31,13 @@
       .map((row) => ({ row, coverage: selection.coverage(row, "exclusive") }))
       .filter(({ coverage }) => coverage >= LEAST_COVERAGE)
       .map((each) => ({ ...each, ...statistics(selection.byUnit(each.row, "exclusive", units)) }));
-    const worst = largestFirst(spreads.filter(({ max, mean }) => max > mean), ({ max, mean }) => max - mean).slice(0, 6);
+    const worst = largestFirst(spreads.filter(({ max, mean }) => max > mean), ({ max, mean }) => max - mean).slice(0, 9);
     const { cell, heading } = unitsOf(state.metric);
     const show = (value, { coverage }) => (coverage < 1 ? "≈" : "") + cell(value);
     const columns = [
-      { title: "Name", isText: true, value: ({ row }) => row, show: nameOf },
+      { title: "Name", isText: true, value: ({ row }) => row, show: (row) => nameOf(row) },
       { title: `Mean ${heading}`, value: ({ mean }) => mean, show },
-      { title: "Max", value: ({ max }) => max, show },
-      { title: "Over", value: ({ max, mean }) => `+${fixed(100 * (max / mean - 1))}%` },
+      { title: "Max", value: ({ max, mean }) => `+${fixed(100 * (max / mean - 1))}%` },
       { title: capitalised(units.noun), value: ({ highest }) => units.labels[highest] },
     ];
     return [
@@ -60,12 +59,11 @@
     if (!selection.whole(0)) return [nothingMeasured(), trust()];
     const noSamples = hint("There are no samples. tausample run takes them unless it is given --no-ebs; TAU does with tau_exec -ebs.");
     return [
-      wallTime(),
-      el("div.cards",
-        card("Hot spots", hotSpots(isFrame, 8) || noSamples),
-        card("Timers", hotSpots((site) => site.kind === "timer", 8) || hint("No timer counted this metric.")),
-        card("Worst imbalance", imbalance()),
-        trust()),
+      el("div.cards.opening", wallTime(), trust()),
+      el("div.cards.thirds",
+        card("Hot spots", hotSpots(isFrame, 10) || noSamples),
+        card("Timers", hotSpots((site) => site.kind === "timer", 10) || hint("No timer counted this metric.")),
+        card("Worst imbalance", imbalance())),
     ];
   }
 

@@ -27,9 +27,8 @@ function meter(share, colourName) {
 }
 
 /** A short name, with the whole on hover. */
-function nameOf(row) {
+function nameOf(row, { isTagged = !isFrame(row.site) } = {}) {
   const { site } = row;
-  const isTagged = site.kind === "timer" || site.kind === "context" || isWait(site);
   return el("span.name", { title: site.whole },
     swatch(row.category),
     isTagged && el("span.tag", site.kind),
@@ -79,7 +78,7 @@ function sortedBy(items, key, isRising) {
  * which it updates, the headings sort.
  */
 function dataTable(columns, items, { order, onOpen, most = 200 } = {}) {
-  const box = el("div.table-box");
+  const box = el("div.table-box.ruled");
   const rowOf = (item) => {
     const cells = columns.map(({ value, show = String, isText }) => el(isText ? "td.text" : "td", show(value(item), item)));
     if (!onOpen) return el("tr", cells);
@@ -107,8 +106,8 @@ function hotSpots(test, count) {
   const own = (row) => selection.mean(row, "exclusive");
   const share = (value, row) => [meter(value / own(rows[0]), row.category), percent(value, whole)];
   const columns = [
-    { title: "Name", isText: true, value: (row) => row, show: nameOf },
-    { title: `Exclusive ${units.heading}`, value: own, show: (value) => units.cell(value) },
+    { title: "Name", isText: true, value: (row) => row, show: (row) => nameOf(row, { isTagged: false }) },
+    { title: `Own ${units.heading}`, value: own, show: (value) => units.cell(value) },
     { title: "%", value: own, show: share },
   ];
   return rows.length > 0 && dataTable(columns, rows, { onOpen: (row) => showAcrossRanks(rowQuantity(row)) });
