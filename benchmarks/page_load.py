@@ -128,8 +128,7 @@ def _in_the_browser(path: Path) -> dict[str, str]:
     rounds = []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
-            executable_path=common.HERE.parent / "tools/offline-chromium",
-            args=["--enable-unsafe-swiftshader"],
+            executable_path=common.HERE.parent / "tools/offline-chromium"
         )
         for turn in range(_ROUNDS):
             with browser.new_page() as tab:  # in a context of its own, so that nothing is cached

@@ -22,9 +22,7 @@ _TRACES = """(chart, keys) => chart.data.map(trace => Object.fromEntries(keys.ma
 @contextlib.contextmanager
 def chromium():
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=ROOT / "tools/offline-chromium", args=["--enable-unsafe-swiftshader"]
-        )
+        browser = playwright.chromium.launch(executable_path=ROOT / "tools/offline-chromium")
         context = browser.new_context(viewport={"width": 1300, "height": 800})
         context.set_default_timeout(120_000)
         yield context

@@ -241,9 +241,6 @@ def test_search_sorting_and_the_keyboard(show, hybrid_page):
     tab.press("ArrowLeft", "ArrowLeft", "ArrowLeft", "Home", "ArrowDown")
     assert current() == second
 
-    tab.enter("Search", "solve [")
-    tab.press("/", "Enter")
-    tab.enter("Search", "")
     tab.page.locator("tbody tr", has_text="solve").first.click()
     tab.press("h")
     assert len(tab.page.locator("tr.hot").all()) > 3 and "solve" in tab.text("tr.hot")
@@ -272,9 +269,9 @@ def test_the_source_pane_has_each_lines_cost(show, hybrid, hybrid_page):
     flat_rows(tab, "[SAMPLE] step")
     tab.press("/", "Enter")
     rows = tab.table("Source")
-    assert [row[""] for row in rows] == (
-        PROGRAMS / "phases.c"
-    ).read_text().expandtabs().splitlines()
+    assert [row[""] for row in rows] == (PROGRAMS / "phases.c").read_text().expandtabs(
+        4
+    ).splitlines()
     (current,) = (row for row in rows if row["current"])
     reported = re.search(rf"^ *(\S+) +(\S+) .* {line}  ", report(hybrid, "--view", "source"), re.M)
     assert current["Line"] == str(line)
@@ -328,17 +325,20 @@ def test_the_flame_graph_colours_and_zooms(show, hybrid, hybrid_page):
         (colour,) = {colour for text, _, colour in boxes() if re.match(name, text)}
         return colour
 
-    names = {
-        "user": "set_up ",
-        "library": ".*qsort",
-        "MPI": r"MPI_Barrier\(",
-        "blocked": r"\[BLOCKED",
-    }
-    for category, name in (names | {"kernel": "do_syscall_64"}).items():
-        assert colour_of(name) == tab.page.evaluate(f"colour('{category}-flame')")
-    assert colour_of("main ") == colour_of("set_up ")  # beneath MPI's timers too
+    def of_theme(category):
+        return tab.page.evaluate(f"colour('{category}-flame')")
 
+    tab.enter("Search", "MPI_Init()")
+    tab.press("/", "Enter")
+    tab.enter("Search", "")
+    assert colour_of(r"MPI_Init\(") == of_theme("MPI") and colour_of("main ") == of_theme("user")
+    assert colour_of(r"\[BLOCKED") == of_theme("blocked")
     tab.click("On the CPU")
+    assert colour_of(".*kernel.kallsyms") == of_theme("kernel")
+    tab.click("Zoom out")
+    assert colour_of("set_up ") == of_theme("user") and colour_of(r"\w*qsort") == of_theme(
+        "library"
+    )
     samples = report_rows(report(hybrid), "Samples")
     total = sum(number(cells["Exclusive"]) for _, cells in samples)
     assert boxes()[0][1] / 1e6 == pytest.approx(total, rel=0.01)
@@ -440,8 +440,9 @@ def test_ranks_in_three_dimensions(show, melt, melt_page):
     tab.choose("Layout", "Scatter plot of four events")
     tab.choose("Z", "Message size for scan")
     assert places()[:, [0, 2]] == pytest.approx(np.array([(colour, 8) for colour in colours]))
-    tab.choose("Layout", "MPI Cartesian topology")  # LAMMPS makes a grid of 1 by 2 by 2
-    assert places().tolist() == [[0, 0, 0], [0, 0, 1], [0, 1, 0], [0, 1, 1]]
+    tab.choose("Layout", "MPI Cartesian topology")
+    grid = measurements(melt).metadata.query("name == 'MPI Cartesian Coordinates'")["value"]
+    assert ["({:.0f},{:.0f},{:.0f})".format(*place) for place in places()] == list(grid.unique())
     tab.choose("Layout", "Hosts and cores")
     assert len({tuple(place) for place in places()}) == 4
 
@@ -453,7 +454,7 @@ def test_a_page_that_cannot_hold_everything_keeps_its_means(show, melt, melt_pag
         show(written(page(data, most_rows=100, most_nodes=30)), "summary"),
     )
     trust = tab.text("[aria-label='How far to trust this']")
-    assert "smallest call paths are merged" in trust and "Events are totals" in trust
+    assert "smallest call paths are merged" in trust and "The rarest events" in trust
     figures = tab.figures()
     whole.press("1")
     assert figures == whole.figures()

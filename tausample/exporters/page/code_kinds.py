@@ -61,9 +61,14 @@ def owners(data: Measurements) -> Array:
 
 
 def splits_by_samples(data: Measurements) -> bool:
-    """Otherwise a timer ran for as long as it did not wait."""
-    is_sampled = data.tree.is_kind(SAMPLE, *WAITS)[data.rows["node"]].any()
-    return bool(data.has_clock_samples and is_sampled)
+    """Otherwise a timer ran for as long as it did not wait.
+
+    TAU's samples add nothing to its timers here: they know no kernel, and miss MPI's start and end.
+    """
+    is_telling = data.tree.is_kind(SAMPLE, *WAITS)
+    if not data.has_waits:
+        is_telling &= np.array(list(map(is_kernel, data.tree.sites)))
+    return bool(data.has_clock_samples and is_telling[data.rows["node"]].any())
 
 
 def parts(data: Measurements) -> tuple[Array, Array]:

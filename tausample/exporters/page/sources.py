@@ -47,7 +47,7 @@ def described(
         else:
             text, remark = source._text(file, directories, built[file])
             lines = text = [
-                printable(line.expandtabs()[:_LONGEST_LINE]) + "…" * (len(line) > _LONGEST_LINE)
+                printable(line.expandtabs(4)[:_LONGEST_LINE]) + "…" * (len(line) > _LONGEST_LINE)
                 for line in text
             ]
             if sum(map(len, text)) + len(text) > _MOST_IN_A_FILE:

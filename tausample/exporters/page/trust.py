@@ -29,7 +29,8 @@ def _of_samples(data: Measurements) -> Iterator[Finding]:
     tree = data.tree
     counts = np.bincount(data.rows["node"], data.rows["calls"], len(tree)) * tree.is_kind(SAMPLE)
     if not (total := int(counts.sum())):
-        yield Finding(False, "No samples: nothing is known of the code between timers.")
+        cure = "tausample run takes them by default, and TAU with tau_exec -ebs."
+        yield Finding(False, f"There are no samples, so only timers say where time went. {cure}")
         return
     # The half-width of a binomial's 95% interval is at most 0.98 / sqrt(n).
     margin = f"{98 / math.sqrt(total):.2g}"

@@ -64,7 +64,8 @@ def page(
     files = sources.described(data, numbers, source_dirs)
     atomic = events.described(data, numbers, most_events, merges)
     programs = data.threads["executable"].dropna().map(os.path.basename).value_counts().index
-    title = printable(", ".join(filter(None, programs[:3]))) or "Profile"
+    known = [name for name in programs if name not in ("", "unknown")]
+    title = printable(", ".join(known[:3])) or "Profile"
     content = {
         "title": title,
         "hasRanks": bool(data.has_ranks),

@@ -7,7 +7,8 @@ let plotlyStarted;
 /** It takes most of a second, so it waits for the first chart, and the text around that comes first. */
 function startPlotly() {
   return (plotlyStarted ??= attachment("plotly-source").then(async (source) => {
-    if (!document.hidden) await new Promise((resume) => requestAnimationFrame(() => setTimeout(resume)));
+    if (!document.hidden)
+      await new Promise((resume) => requestAnimationFrame(() => setTimeout(resume)));
     document.head.append(el("script", new TextDecoder().decode(source)));
   }));
 }
@@ -47,7 +48,11 @@ function chartBox(label, height) {
 
 /** Draws once `box` is on the page. `events` has handlers by Plotly's names, without plotly_. */
 function plot(box, traces, layout, events = {}) {
-  const font = { family: getComputedStyle(document.body).fontFamily, size: 12, color: colour("muted") };
+  const font = {
+    family: getComputedStyle(document.body).fontFamily,
+    size: 12,
+    color: colour("muted"),
+  };
   const whole = {
     font,
     paper_bgcolor: colour("card"),

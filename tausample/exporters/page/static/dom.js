@@ -42,7 +42,8 @@ function dropDown(label, choices, current, onChange) {
   const select = el("select", { onchange: () => onChange(choices[select.selectedIndex][0]) });
   let parent = select;
   for (const [value, text, group] of choices) {
-    if (group && group !== parent.label) parent = select.appendChild(el("optgroup", { label: group }));
+    if (group && group !== parent.label)
+      parent = select.appendChild(el("optgroup", { label: group }));
     parent.append(new Option(text, undefined, false, value === current));
   }
   return field(label, select);

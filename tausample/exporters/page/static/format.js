@@ -2,7 +2,11 @@
 "use strict";
 
 const fixedFormats = [0, 1, 2, 3].map(
-  (digits) => new Intl.NumberFormat("en-US", { minimumFractionDigits: digits, maximumFractionDigits: digits }),
+  (digits) =>
+    new Intl.NumberFormat("en-US", {
+      minimumFractionDigits: digits,
+      maximumFractionDigits: digits,
+    }),
 );
 const fixed = (value, digits = 0) => fixedFormats[digits].format(value);
 const plural = (noun) => noun + (noun.endsWith("s") ? "es" : "s");
@@ -10,7 +14,8 @@ const counted = (count, noun) => `${fixed(count)} ${count === 1 ? noun : plural(
 const percent = (part, whole) => (whole ? fixed((100 * part) / whole, 1) : "–");
 const callCount = (value) => fixed(value, Number.isInteger(value) ? 0 : 1);
 const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
-const cut = (text, room) => (text.length > room ? `${text.slice(0, Math.max(room - 1, 0))}…` : text);
+const cut = (text, room) =>
+  text.length > room ? `${text.slice(0, Math.max(room - 1, 0))}…` : text;
 
 function milliseconds(nanoseconds) {
   const value = nanoseconds / 1e6;
@@ -19,7 +24,8 @@ function milliseconds(nanoseconds) {
 
 function anyNumber(value, digits = 6) {
   if (Number.isNaN(value)) return "–";
-  const isPlain = Math.abs(value) < 1e15 && (Number.isInteger(value) || Math.abs(value) >= 10 ** digits);
+  const isPlain =
+    Math.abs(value) < 1e15 && (Number.isInteger(value) || Math.abs(value) >= 10 ** digits);
   if (isPlain) return fixed(value);
   const notation = Math.abs(value) < 1e-4 || Math.abs(value) >= 1e15 ? "scientific" : "standard";
   return value.toLocaleString("en-US", { maximumSignificantDigits: digits, notation });

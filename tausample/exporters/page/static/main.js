@@ -9,9 +9,11 @@ pageData().then((data) => {
   if (everything.units("ranks").count === 1 && everything.units("threads").count > 1) {
     state.units = profile.threads.isIdle.some(Boolean) ? "busy" : "threads";
   }
-  const followAddress = () => update({ view: (views.find(({ id }) => `#${id}` === location.hash) ?? views[0]).id });
+  const followAddress = () =>
+    update({ view: (views.find(({ id }) => `#${id}` === location.hash) ?? views[0]).id });
   document.body.append(el("header"), el("main", { role: "tabpanel" }));
   addEventListener("keydown", onShortcut);
+  addEventListener("resize", () => currentView().onResize?.());
   addEventListener("popstate", followAddress);
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
   followAddress();

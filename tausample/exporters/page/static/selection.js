@@ -20,7 +20,9 @@ class Units {
     }
     this.count = this.firstThreads.length;
     const tauName = (thread) => `${rank[thread]}.${process[thread]}.${number[thread]}`;
-    this.labels = this.firstThreads.map((thread) => (kind === "ranks" ? `${rank[thread]}` : tauName(thread)));
+    this.labels = this.firstThreads.map((thread) =>
+      kind === "ranks" ? `${rank[thread]}` : tauName(thread),
+    );
   }
 
   name(unit) {
@@ -46,9 +48,11 @@ function overSlices(table, isChosen, [first, last]) {
   for (let node = 0; node + 1 < starts.length; node++) {
     for (let row = starts[node], previous = -1; row < starts[node + 1]; row++) {
       const owner = thread ? thread[row] : 0;
-      if ((thread && !isChosen[owner]) || (slice && (slice[row] < first || slice[row] > last))) continue;
+      if ((thread && !isChosen[owner]) || (slice && (slice[row] < first || slice[row] > last)))
+        continue;
       if (owner !== previous) own.thread[count++] = previous = owner;
-      for (let column = 0; column < columns.length; column++) sums[column][count - 1] += columns[column][row];
+      for (let column = 0; column < columns.length; column++)
+        sums[column][count - 1] += columns[column][row];
     }
     own.starts[node + 1] = count;
   }
@@ -78,22 +82,27 @@ class Selection {
     /** A large page has no slices for single ranks. */
     this.unitsIgnoreRange = Boolean(bySlice && range);
     this.meansIgnoreRange = this.unitsIgnoreRange && !this.hasAllRanks;
-    this.own = bySlice && this.hasAllRanks ? byThread : overSlices(byThread, this.isChosen, this.range);
-    for (let row = 0; row < this.own.starts[1]; row++) this.own.calls[row] = threads.isIdle[this.own.thread[row]] ? 0 : 1;
+    this.own =
+      bySlice && this.hasAllRanks ? byThread : overSlices(byThread, this.isChosen, this.range);
+    for (let row = 0; row < this.own.starts[1]; row++)
+      this.own.calls[row] = threads.isIdle[this.own.thread[row]] ? 0 : 1;
     const summed = bySlice && this.hasAllRanks ? overSlices(bySlice, null, this.range) : this.own;
     this.totals = remembered((metric) => this.#totals(summed, metric));
   }
 
   /** By node, over all chosen threads. Samples and waits are summed as far as their context. */
   #totals(summed, metric) {
-    const [exclusive, calls] = [summed.amounts[metric], summed.calls].map((column) => byNode(summed, column));
+    const [exclusive, calls] = [summed.amounts[metric], summed.calls].map((column) =>
+      byNode(summed, column),
+    );
     calls[0] = sumOf(this.own.calls.subarray(0, this.own.starts[1]));
     const [inclusive, subcalls] = [exclusive.slice(), new Float64Array(calls.length)];
     for (let node = calls.length - 1; node > 0; node--) {
       const parent = tree.parents[node];
       if (tree.isTimer[node] === tree.isTimer[parent]) inclusive[parent] += inclusive[node];
       if (tree.isTimer[node]) subcalls[parent] += calls[node];
-      else if (!tree.isTimer[parent] && tree.site(node).group !== "cause") calls[parent] += calls[node];
+      else if (!tree.isTimer[parent] && tree.site(node).group !== "cause")
+        calls[parent] += calls[node];
     }
     return { exclusive, inclusive, calls, subcalls };
   }
@@ -101,7 +110,8 @@ class Selection {
   /** Over ranks. `measure` is exclusive, inclusive, calls or subcalls. */
   mean(row, measure, metric = state.metric) {
     const values = this.totals(metric)[measure];
-    const countsOnce = measure === "inclusive" || (measure === "calls" && !tree.isTimer[row.nodes[0]]);
+    const countsOnce =
+      measure === "inclusive" || (measure === "calls" && !tree.isTimer[row.nodes[0]]);
     return sumOf(countsOnce ? row.outermost : row.nodes, (node) => values[node]) / this.rankCount;
   }
 
@@ -152,14 +162,17 @@ function mergedEvents(key) {
   const [first, last] = selection.range;
   const merged = new Map();
   for (let row = 0; row < rows.count.length; row++) {
-    const isChosen = rows.thread[row] < 0 ? selection.hasAllRanks : selection.isChosen[rows.thread[row]];
+    const isChosen =
+      rows.thread[row] < 0 ? selection.hasAllRanks : selection.isChosen[rows.thread[row]];
     if (!isChosen || (rows.slice && (rows.slice[row] < first || rows.slice[row] > last))) continue;
     const name = key(rows.event[row], rows.node[row], rows.thread[row]);
     if (name === null) continue;
-    if (!merged.has(name)) merged.set(name, { count: 0, sum: 0, spread: 0, min: Infinity, max: -Infinity, mean: 0 });
+    if (!merged.has(name))
+      merged.set(name, { count: 0, sum: 0, spread: 0, min: Infinity, max: -Infinity, mean: 0 });
     const each = merged.get(name);
     const count = rows.count[row];
-    const between = ((rows.sum[row] / count - each.mean) ** 2 * count * each.count) / (count + each.count);
+    const between =
+      ((rows.sum[row] / count - each.mean) ** 2 * count * each.count) / (count + each.count);
     each.spread += rows.spread[row] + between;
     each.count += count;
     each.sum += rows.sum[row];

@@ -24,15 +24,25 @@ function costliestLayers(kind) {
   const test = kind === "timers" ? (site) => site.kind === "timer" : isFrame;
   const own = everything.totals(state.metric).exclusive;
   const cost = (row) => sumOf(row.nodes, (node) => own[node]);
-  const rows = largestFirst(tree.subjects().filter((row) => test(row.site)), cost);
+  const rows = largestFirst(
+    tree.subjects().filter((row) => test(row.site)),
+    cost,
+  );
   const named = rows.slice(0, SERIES_COLOURS).filter(cost);
-  const layers = named.map((row, index) => ({ ...row.site, colour: `series-${index}`, quantity: rowQuantity(row) }));
+  const layers = named.map((row, index) => ({
+    ...row.site,
+    colour: `series-${index}`,
+    quantity: rowQuantity(row),
+  }));
   const addedTo = new Uint8Array(tree.nodes.length).fill(255);
-  rows.forEach((row, index) => row.nodes.forEach((node) => (addedTo[node] = Math.min(index, named.length))));
+  rows.forEach((row, index) =>
+    row.nodes.forEach((node) => (addedTo[node] = Math.min(index, named.length))),
+  );
   layers.push({ name: "Others", whole: `All other ${kind}`, colour: "others" });
   if (kind === "functions") {
     for (const wait of ["blocked", "preempted"]) {
-      for (const node of tree.nodes) if (tree.site(node).kind === wait) addedTo[node] = layers.length;
+      for (const node of tree.nodes)
+        if (tree.site(node).kind === wait) addedTo[node] = layers.length;
       layers.push({ name: capitalised(wait), whole: capitalised(wait), colour: `${wait}-faint` });
     }
   }
@@ -43,7 +53,11 @@ const hasSamples = () => tree.sites.some(isFrame);
 const seriesOf = (kind) => (kind === "parts" ? partsOfWallTime() : costliestLayers(kind));
 
 function seriesSwitch(current, onChange) {
-  const choices = [["parts", "Wall time"], ["timers", "Timers"], ["functions", "Sampled functions"]];
+  const choices = [
+    ["parts", "Wall time"],
+    ["timers", "Timers"],
+    ["functions", "Sampled functions"],
+  ];
   return segmented("Stack by", choices.slice(0, hasSamples() ? 3 : 2), current, onChange);
 }
 
@@ -65,14 +79,17 @@ function seriesMeans(series) {
 
 function seriesByUnit(series, units) {
   const column = selection.own.amounts[series.metric];
-  return layerSums(series, units.count, (sums, node, sign) => selection.addByUnit(sums, units, node, column, sign));
+  return layerSums(series, units.count, (sums, node, sign) =>
+    selection.addByUnit(sums, units, node, column, sign),
+  );
 }
 
 function seriesBySlice(series) {
   const { starts, thread, slice, amounts } = profile.bySlice ?? profile.byThread;
   return layerSums(series, profile.slices.length, (sums, node, sign) => {
     for (let row = starts[node]; row < starts[node + 1]; row++) {
-      if (!thread || selection.isChosen[thread[row]]) sums[slice[row]] += sign * amounts[series.metric][row];
+      if (!thread || selection.isChosen[thread[row]])
+        sums[slice[row]] += sign * amounts[series.metric][row];
     }
   });
 }

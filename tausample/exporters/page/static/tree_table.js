@@ -8,10 +8,20 @@ const HOT_SHARE = 0.3; // of its caller, for the hot path to go on into a row
 class TreeTable {
   /** `memory` outlasts a redraw: the open rows, the current one, the order and the query. */
   constructor(roots, memory, { spreadOf, searchesBelow, onCurrent, onOpen }) {
-    Object.assign(this, { roots, memory, spreadOf, searchesBelow, onCurrent, onOpen, most: ROWS_AT_ONCE });
+    Object.assign(this, {
+      roots,
+      memory,
+      spreadOf,
+      searchesBelow,
+      onCurrent,
+      onOpen,
+      most: ROWS_AT_ONCE,
+    });
     this.element = el("div.table-box.tree", { onkeydown: (event) => this.#onKey(event) });
     this.status = el("span.status", { role: "status" });
-    this.childrenOf = remembered((row) => (row ? row.children : roots).filter((child) => selection.has(child)));
+    this.childrenOf = remembered((row) =>
+      (row ? row.children : roots).filter((child) => selection.has(child)),
+    );
     this.columns = this.#columns();
     this.#findMatches();
   }
@@ -25,17 +35,35 @@ class TreeTable {
       { title: "%", help: "Inclusive, of the whole", value: mean("inclusive"), show: share },
       { title: "Inclusive", value: mean("inclusive"), show: (value) => units.cell(value) },
       { title: "Exclusive", value: mean("exclusive"), show: (value) => units.cell(value) },
-      { title: "Calls", help: "Calls of a timer, samples, or waits", value: mean("calls"), show: callCount },
+      {
+        title: "Calls",
+        help: "Calls of a timer, samples, or waits",
+        value: mean("calls"),
+        show: callCount,
+      },
     ];
     if (selection.rankCount === 1 || selection.unitsIgnoreRange) return columns;
     const spread = remembered((row) => {
       const coverage = selection.coverage(row, this.spreadOf);
       if (coverage < LEAST_COVERAGE) return {};
-      return { ...statistics(selection.byUnit(row, this.spreadOf, selection.units("ranks"))), isRough: coverage < 1 };
+      return {
+        ...statistics(selection.byUnit(row, this.spreadOf, selection.units("ranks"))),
+        isRough: coverage < 1,
+      };
     });
-    const show = (value, row) => (value === undefined ? "–" : (spread(row).isRough ? "≈" : "") + units.cell(value));
-    for (const [title, name] of [["Min", "min"], ["Max", "max"], ["Std. dev.", "deviation"]]) {
-      columns.push({ title, help: `Of ${this.spreadOf}, over ranks`, value: (row) => spread(row)[name], show });
+    const show = (value, row) =>
+      value === undefined ? "–" : (spread(row).isRough ? "≈" : "") + units.cell(value);
+    for (const [title, name] of [
+      ["Min", "min"],
+      ["Max", "max"],
+      ["Std. dev.", "deviation"],
+    ]) {
+      columns.push({
+        title,
+        help: `Of ${this.spreadOf}, over ranks`,
+        value: (row) => spread(row)[name],
+        show,
+      });
     }
     return columns;
   }
@@ -50,7 +78,8 @@ class TreeTable {
       const { row, above } = toVisit[at];
       if (isMatch(row.site)) {
         this.found.add(row);
-        for (let each = above; each && !this.leadingToFound.has(each.row); each = each.above) this.leadingToFound.add(each.row);
+        for (let each = above; each && !this.leadingToFound.has(each.row); each = each.above)
+          this.leadingToFound.add(each.row);
       }
       if (!this.searchesBelow || toVisit.length > MOST_ROWS_SEARCHED) continue;
       for (const child of this.childrenOf(row)) toVisit.push({ row: child, above: toVisit[at] });
@@ -89,7 +118,7 @@ class TreeTable {
   /** A chain with no fork opens at once. */
   #setOpen(row, isOpen) {
     if (!isOpen) this.memory.open.delete(row);
-    for (let each = isOpen && row; each; ) {
+    for (let each = isOpen && row; each;) {
       this.memory.open.add(each);
       each = this.childrenOf(each).length === 1 && this.childrenOf(each)[0];
     }
@@ -102,49 +131,95 @@ class TreeTable {
     const { order, query, open } = this.memory;
     const key = (this.columns.find((column) => column.title === order.by) ?? this.columns[2]).value;
     const below = (above) => {
-      const isNarrowed = query && (!above || (this.leadingToFound.has(above.row) && !this.found.has(above.row)));
+      const isNarrowed =
+        query && (!above || (this.leadingToFound.has(above.row) && !this.found.has(above.row)));
       const all = this.childrenOf(above?.row ?? null);
-      const rows = isNarrowed ? all.filter((row) => this.found.has(row) || this.leadingToFound.has(row)) : all;
+      const rows = isNarrowed
+        ? all.filter((row) => this.found.has(row) || this.leadingToFound.has(row))
+        : all;
       const indent = above ? above.indent + (rows.length > 1 || above.hasSiblings) : 0;
       const level = (above?.level ?? 0) + 1;
       const inOrder = sortedBy(largestFirst(rows, this.columns[2].value), key, order.isRising);
-      return inOrder.map((row) => ({ row, above, indent, level, hasSiblings: rows.length > 1 })).reverse();
+      return inOrder
+        .map((row) => ({ row, above, indent, level, hasSiblings: rows.length > 1 }))
+        .reverse();
     };
     const visible = [];
-    for (const toVisit = below(null); toVisit.length; ) {
+    for (const toVisit = below(null); toVisit.length;) {
       visible.push(toVisit.pop());
-      if (open.has(visible.at(-1).row)) for (const each of below(visible.at(-1))) toVisit.push(each);
+      if (open.has(visible.at(-1).row))
+        for (const each of below(visible.at(-1))) toVisit.push(each);
     }
     return visible;
   }
 
   #rowElement({ row, above, indent, level }) {
-    const isTagged = !isFrame(row.site) && !(isWait(row.site) && above?.row.site.kind === row.site.kind);
+    const isTagged =
+      !isFrame(row.site) && !(isWait(row.site) && above?.row.site.kind === row.site.kind);
     const isOpen = this.memory.open.has(row);
     const canOpen = this.childrenOf(row).length > 0;
-    const toggle = el("span.toggle", { onclick: canOpen && (() => this.#setOpen(row, !isOpen)), ondblclick: (event) => event.stopPropagation() });
+    const toggle = el("span.toggle", {
+      onclick: canOpen && (() => this.#setOpen(row, !isOpen)),
+      ondblclick: (event) => event.stopPropagation(),
+    });
     const attributes = {
-      role: "row", tabindex: -1, "aria-level": level, "aria-expanded": canOpen && String(isOpen),
-      onclick: () => this.#moveTo(row), ondblclick: () => this.onOpen(row),
+      role: "row",
+      tabindex: -1,
+      "aria-level": level,
+      "aria-expanded": canOpen && String(isOpen),
+      onclick: () => this.#moveTo(row),
+      ondblclick: () => this.onOpen(row),
     };
     const marks = (this.found.has(row) ? ".found" : "") + (this.memory.hot?.has(row) ? ".hot" : "");
-    return el(`tr${marks}`, attributes,
-      el("td.text", el("div.branch", { style: { paddingLeft: `min(${14 * indent}px, 50%)` } }, toggle, nameOf(row, { isTagged }))),
-      this.columns.slice(1).map(({ value, show }) => el("td", show(value(row), row))));
+    return el(
+      `tr${marks}`,
+      attributes,
+      el(
+        "td.text",
+        el(
+          "div.branch",
+          { style: { paddingLeft: `min(${14 * indent}px, 50%)` } },
+          toggle,
+          nameOf(row, { isTagged }),
+        ),
+      ),
+      this.columns.slice(1).map(({ value, show }) => el("td", show(value(row), row))),
+    );
   }
 
   draw() {
     const visible = this.#visibleRows();
-    this.most = Math.max(this.most, visible.findIndex(({ row }) => row === this.memory.current) + 20);
+    this.most = Math.max(
+      this.most,
+      visible.findIndex(({ row }) => row === this.memory.current) + 20,
+    );
     this.shown = visible.slice(0, this.most);
     for (const each of this.shown) each.element = this.#rowElement(each);
     const onSort = (order) => this.draw((this.memory.order = order));
-    const headings = this.columns.map((column) => sortHeading(column.title, this.memory.order, onSort, column));
+    const headings = this.columns.map((column) =>
+      sortHeading(column.title, this.memory.order, onSort, column),
+    );
     const { scrollTop } = this.element;
-    keepingFocus(() => fill(this.element,
-      el("table", { role: "treegrid" }, el("thead", el("tr", headings)), el("tbody", this.shown.map((each) => each.element))),
-      !visible.length && hint("No name has that in it."),
-      visible.length > this.most && hint(`${fixed(this.most)} of ${fixed(visible.length)} rows. `, button("Show more", () => this.draw((this.most *= 3))))));
+    keepingFocus(() =>
+      fill(
+        this.element,
+        el(
+          "table",
+          { role: "treegrid" },
+          el("thead", el("tr", headings)),
+          el(
+            "tbody",
+            this.shown.map((each) => each.element),
+          ),
+        ),
+        !visible.length && hint("No name has that in it."),
+        visible.length > this.most &&
+          hint(
+            `${fixed(this.most)} of ${fixed(visible.length)} rows. `,
+            button("Show more", () => this.draw((this.most *= 3))),
+          ),
+      ),
+    );
     this.element.scrollTop = scrollTop;
     this.#markCurrent();
     return this;
@@ -177,9 +252,15 @@ class TreeTable {
     if (index < 0 || event.altKey || event.ctrlKey || event.metaKey) return;
     const { row, above } = this.shown[index];
     const isOpen = this.memory.open.has(row) && this.childrenOf(row).length > 0;
-    const step = (count) => () => this.#moveTo(this.shown[Math.min(Math.max(index + count, 0), this.shown.length - 1)].row);
+    const step = (count) => () =>
+      this.#moveTo(this.shown[Math.min(Math.max(index + count, 0), this.shown.length - 1)].row);
     const action = {
-      ArrowDown: step(1), ArrowUp: step(-1), PageDown: step(20), PageUp: step(-20), Home: step(-Infinity), End: step(Infinity),
+      ArrowDown: step(1),
+      ArrowUp: step(-1),
+      PageDown: step(20),
+      PageUp: step(-20),
+      Home: step(-Infinity),
+      End: step(Infinity),
       ArrowRight: isOpen ? step(1) : () => this.#setOpen(row, true),
       ArrowLeft: () => (isOpen ? this.#setOpen(row, false) : this.#moveTo(above?.row)),
       Enter: () => this.onOpen(row),

@@ -18,14 +18,21 @@ async function attachment(name) {
 }
 
 async function pageData() {
-  const types = { u1: Uint8Array, u2: Uint16Array, i4: Int32Array, f4: Float32Array, f8: Float64Array };
+  const types = {
+    u1: Uint8Array,
+    u2: Uint16Array,
+    i4: Int32Array,
+    f4: Float32Array,
+    f8: Float64Array,
+  };
 
   function array(planes, { $array: type, start, length }) {
     const size = types[type].BYTES_PER_ELEMENT;
     const bytes = new Uint8Array(length * size);
     for (let plane = 0; plane < size; plane++) {
       const from = start + plane * length;
-      for (let index = 0; index < length; index++) bytes[index * size + plane] = planes[from + index];
+      for (let index = 0; index < length; index++)
+        bytes[index * size + plane] = planes[from + index];
     }
     return new types[type](bytes.buffer);
   }

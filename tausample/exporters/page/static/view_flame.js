@@ -13,12 +13,22 @@
   /** Boxes merge the nodes of one function under one caller, whether they ran or waited. */
   function boxes() {
     const own = selection.totals(state.metric).exclusive;
-    const bySamples = tree.splitsBySamples || (state.metric > 0 && hasSamples());
-    const all = [{ key: "", site: tree.site(0), category: "user", value: 0, children: new Map(), depth: 0 }];
+    const bySamples = tree.splitsBySamples && !state.metric;
+    const all = [
+      { key: "", site: tree.site(0), category: "user", value: 0, children: new Map(), depth: 0 },
+    ];
     const above = (parent, site, category) => {
       const key = `${category} ${site.kind === "timer"} ${site.whole.replace(/^\[[A-Z]+] /, "")}`;
       if (!parent.children.has(key)) {
-        all.push({ key, site, category, parent, value: 0, children: new Map(), depth: parent.depth + 1 });
+        all.push({
+          key,
+          site,
+          category,
+          parent,
+          value: 0,
+          children: new Map(),
+          depth: parent.depth + 1,
+        });
         parent.children.set(key, all.at(-1));
       }
       return parent.children.get(key);
@@ -28,13 +38,16 @@
     for (const node of tree.nodes.slice(1)) {
       const [site, parent] = [tree.site(node, "subject"), tree.parents[node]];
       const isBox = site.kind !== "context" && site.group !== "cause";
-      boxOf[node] = isBox ? above(boxOf[parent], site, profile.owners[tree.owners[node]]) : boxOf[parent];
+      boxOf[node] = isBox
+        ? above(boxOf[parent], site, profile.owners[tree.owners[node]])
+        : boxOf[parent];
       causeOf[node] = site.group === "cause" ? site : causeOf[parent];
       timerOf[node] = tree.isTimer[node] ? boxOf[node] : timerOf[parent];
-      if (isWait(site) && own[node]) {
-        if (memory.withWaits) above(boxOf[node], causeOf[node], site.kind).value += own[node];
-        if (!bySamples) timerOf[node].value -= own[node];
-      } else if (bySamples !== Boolean(tree.isTimer[node])) boxOf[node].value += own[node];
+      if (!own[node] || (bySamples && tree.isTimer[node])) continue;
+      if (!isWait(site)) boxOf[node].value += own[node];
+      else if (memory.withWaits) above(boxOf[node], causeOf[node], site.kind).value += own[node];
+      // Where timers give the widths, each keeps only what nothing on top of it explains.
+      if (!bySamples && !tree.isTimer[node]) timerOf[node].value -= own[node];
     }
     for (const box of all) box.value = Math.max(box.value, 0) / selection.rankCount;
     for (const box of all.slice(1).reverse()) box.parent.value += box.value;
@@ -54,41 +67,75 @@
     const shown = [top];
     for (const each of shown) {
       if (each.depth - top.depth + 1 >= MOST_ROWS) continue;
-      for (const child of largestFirst([...each.children.values()], ({ value }) => value)) if (pixels(child) >= NARROWEST) shown.push(child);
+      for (const child of largestFirst([...each.children.values()], ({ value }) => value))
+        if (pixels(child) >= NARROWEST) shown.push(child);
     }
     const rows = shown.at(-1).depth - top.depth + 1;
     const isFound = (each) => memory.query && matches(each.site.whole, memory.query);
-    const isBeneathFound = (each) => each.parent && (isFound(each.parent) || isBeneathFound(each.parent));
-    const foundValue = sumOf(all.filter((each) => isFound(each) && !isBeneathFound(each)), ({ value }) => value);
-    status.textContent = memory.query && `${percent(foundValue, all[0].value)}% is in what was found`;
+    const isBeneathFound = (each) =>
+      each.parent && (isFound(each.parent) || isBeneathFound(each.parent));
+    const foundValue = sumOf(
+      all.filter((each) => isFound(each) && !isBeneathFound(each)),
+      ({ value }) => value,
+    );
+    status.textContent =
+      memory.query && `${percent(foundValue, all[0].value)}% is in what was found`;
     const indices = new Map(shown.map((each, index) => [each, String(index)]));
     const [units, colourOf] = [unitsOf(state.metric), remembered(colour)];
     const room = (each) => Math.floor((pixels(each) - 8) / CHARACTER_WIDTH);
     const trace = {
-      type: "icicle", branchvalues: "total", sort: false, tiling: { orientation: "v", flip: "y" }, pathbar: { visible: false },
+      type: "icicle",
+      branchvalues: "total",
+      sort: false,
+      tiling: { orientation: "v", flip: "y" },
+      pathbar: { visible: false },
       ids: [...indices.values()],
       parents: shown.map((each) => indices.get(each.parent) ?? ""),
       // Plotly refuses a parent that rounding has left smaller than its children.
       values: shown.map((each) => each.value * (1 - 1e-9 * each.depth)),
-      labels: shown.map((each) => (room(each) > 2 ? plotText(label(each.site.name, room(each))) : " ")),
+      labels: shown.map((each) =>
+        room(each) > 2 ? plotText(label(each.site.name, room(each))) : " ",
+      ),
       hoverinfo: "text",
-      hovertext: shown.map((each) => hoverText(
-        each.category === each.site.kind ? each.site.whole : each.site.whole.replace(/^\[(SAMPLE|BLOCKED|PREEMPTED)] /, ""),
-        `${units.text(each.value)}, ${percent(each.value, all[0].value)}% · ${each.category}${each.site.kind === "timer" ? " timer" : ""}`)),
-      textinfo: "label", textposition: "middle left", leaf: { opacity: 1 },
-      textfont: { family: "DejaVu Sans Mono, Menlo, Consolas, monospace", size: 11, color: shown.map((each) => colourOf(memory.query && !isFound(each) ? "muted" : "on-flame")) },
+      hovertext: shown.map((each) =>
+        hoverText(
+          each.category === each.site.kind
+            ? each.site.whole
+            : each.site.whole.replace(/^\[(SAMPLE|BLOCKED|PREEMPTED)] /, ""),
+          `${units.text(each.value)}, ${percent(each.value, all[0].value)}% · ${each.category}${each.site.kind === "timer" ? " timer" : ""}`,
+        ),
+      ),
+      textinfo: "label",
+      textposition: "middle left",
+      leaf: { opacity: 1 },
+      textfont: {
+        family: "DejaVu Sans Mono, Menlo, Consolas, monospace",
+        size: 11,
+        color: shown.map((each) => colourOf(memory.query && !isFound(each) ? "muted" : "on-flame")),
+      },
       marker: {
-        colors: shown.map((each) => colourOf(memory.query && !isFound(each) ? "line" : `${each.category}-flame`)),
+        colors: shown.map((each) =>
+          colourOf(memory.query && !isFound(each) ? "line" : `${each.category}-flame`),
+        ),
         line: { color: colour("card"), width: 0.5 },
       },
     };
     const icicleclick = ({ points: [{ id }] }) => {
-      later(() => change({ zoom: keysTo(shown[id] === top ? top.parent ?? top : shown[id]) }));
+      later(() => change({ zoom: keysTo(shown[id] === top ? (top.parent ?? top) : shown[id]) }));
       return false;
     };
     box.style.height = `${rows * ROW_HEIGHT}px`;
     box.parentElement.scrollTop = rows * ROW_HEIGHT;
-    plot(box, [trace], { margin: { l: 0, r: 0, t: 0, b: 0 }, height: rows * ROW_HEIGHT, uniformtext: { minsize: 11, mode: "show" } }, { icicleclick });
+    plot(
+      box,
+      [trace],
+      {
+        margin: { l: 0, r: 0, t: 0, b: 0 },
+        height: rows * ROW_HEIGHT,
+        uniformtext: { minsize: 11, mode: "show" },
+      },
+      { icicleclick },
+    );
   }
 
   function draw() {
@@ -99,26 +146,56 @@
     memory.zoom = keysTo(top);
     const [box, status] = [chartBox("Flame graph", 0), el("span.status", { role: "status" })];
     const refresh = () => top.value && box.isConnected && drawChart(box, status, all, top);
-    queueMicrotask(refresh);
+    queueMicrotask((memory.refresh = refresh));
     const search = searchBox(memory.query, (query) => refresh((memory.query = query)));
     const zoomToFound = ({ key }) => {
-      const found = key === "Enter" && largestFirst(all.filter(({ site }) => matches(site.whole, memory.query)), ({ value }) => value)[0];
+      const found =
+        key === "Enter" &&
+        largestFirst(
+          all.filter(({ site }) => matches(site.whole, memory.query)),
+          ({ value }) => value,
+        )[0];
       if (found) change({ zoom: keysTo(found) });
     };
     search.addEventListener("keydown", zoomToFound);
-    const present = CATEGORIES.filter((name) => all.some(({ category, value }) => category === name && value));
+    const present = CATEGORIES.filter((name) =>
+      all.some(({ category, value }) => category === name && value),
+    );
     return [
       toolbar(
-        profile.hasWaits && segmented("Time", [[true, "All time"], [false, "On the CPU"]], memory.withWaits, (withWaits) => change({ withWaits })),
+        profile.hasWaits &&
+          segmented(
+            "Time",
+            [
+              [true, "All time"],
+              [false, "On the CPU"],
+            ],
+            memory.withWaits,
+            (withWaits) => change({ withWaits }),
+          ),
         search,
         top.parent && button("Zoom out", () => change({ zoom: [] })),
-        status),
-      card(top.parent ? `${cut(top.site.name, 80)}: ${percent(top.value, all[0].value)}%` : "Flame graph",
+        status,
+      ),
+      card(
+        top.parent
+          ? `${cut(top.site.name, 80)}: ${percent(top.value, all[0].value)}%`
+          : "Flame graph",
         legend(present.map((name) => ({ name: capitalised(name), colour: `${name}-flame` }))),
         top.value ? el("div.flame", { tabindex: 0 }, box) : hint("Nothing counted this metric."),
-        hint("A click zooms in on a box, and so does Enter after a search. Backspace goes one step back.")),
+        hint(
+          "A click zooms in on a box, and so does Enter after a search. Backspace goes one step back.",
+        ),
+      ),
     ];
   }
 
-  views.push({ id: "flame", title: "Flame graph", draw, keys: { Backspace: () => change({ zoom: memory.zoom.slice(0, -1) }) } });
+  /** Labels are cut to their boxes' widths. */
+  function onResize() {
+    clearTimeout(memory.timeout);
+    memory.timeout = setTimeout(() => memory.refresh?.(), 200);
+  }
+
+  const keys = { Backspace: () => change({ zoom: memory.zoom.slice(0, -1) }) };
+  views.push({ id: "flame", title: "Flame graph", draw, keys, onResize });
 }

@@ -10,7 +10,13 @@
     mean: { title: "Mean size", value: (flow) => flow.bytes / flow.messages || 0 },
     waited: { title: "Waiting, ms", value: (flow) => flow.waited / 1e6 },
   };
-  const memory = { measure: "bytes", timer: null, isLogarithmic: false, corner: null, order: { by: "Bytes", isRising: false } };
+  const memory = {
+    measure: "bytes",
+    timer: null,
+    isLogarithmic: false,
+    corner: null,
+    order: { by: "Bytes", isRising: false },
+  };
   const change = (changes) => redraw(Object.assign(memory, changes));
 
   /** Sums by pair, with `block` ranks going by the first of them. */
@@ -20,9 +26,19 @@
     const [first, last] = selection.range;
     const sums = new Map();
     for (let row = 0; row < rows.source.length; row++) {
-      if (!ranks.has(rows.rank[row]) || (rows.slice && (rows.slice[row] < first || rows.slice[row] > last))) continue;
-      if ((memory.timer && tree.site(rows.node[row], "subject") !== memory.timer) || !isInside(rows.source[row], rows.target[row])) continue;
-      const [source, target] = [rows.source[row], rows.target[row]].map((rank) => rank - (rank % block));
+      if (
+        !ranks.has(rows.rank[row]) ||
+        (rows.slice && (rows.slice[row] < first || rows.slice[row] > last))
+      )
+        continue;
+      if (
+        (memory.timer && tree.site(rows.node[row], "subject") !== memory.timer) ||
+        !isInside(rows.source[row], rows.target[row])
+      )
+        continue;
+      const [source, target] = [rows.source[row], rows.target[row]].map(
+        (rank) => rank - (rank % block),
+      );
       const key = source * size + target;
       if (!sums.has(key)) sums.set(key, { source, target, bytes: 0, messages: 0, waited: 0 });
       for (const name of ["bytes", "messages", "waited"]) sums.get(key)[name] += rows[name][row];
@@ -31,46 +47,107 @@
   }
 
   const ranksText = (first, block) => (block > 1 ? `${first}-${first + block - 1}` : String(first));
-  const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 }).format;
+  const compact = new Intl.NumberFormat("en-US", {
+    notation: "compact",
+    maximumSignificantDigits: 3,
+  }).format;
 
   function heatMap() {
-    const size = Math.max(profile.matrix.size, everything.units("ranks").rank(everything.units("ranks").count - 1) + 1);
+    const size = Math.max(
+      profile.matrix.size,
+      everything.units("ranks").rank(everything.units("ranks").count - 1) + 1,
+    );
     const { top, left, span } = memory.corner ?? { top: 0, left: 0, span: size };
     const block = profile.matrix.block * Math.ceil(span / MOST_CELLS / profile.matrix.block);
-    const firsts = (start) => Array.from({ length: Math.ceil(span / block) + 1 }, (_, at) => start - (start % block) + at * block).filter((rank) => rank < Math.min(start + span, size));
+    const firsts = (start) =>
+      Array.from(
+        { length: Math.ceil(span / block) + 1 },
+        (_, at) => start - (start % block) + at * block,
+      ).filter((rank) => rank < Math.min(start + span, size));
     const [sources, targets] = [firsts(top), firsts(left)];
-    const [z, hovertext, text] = [null, "", ""].map((blank) => sources.map(() => targets.map(() => blank)));
+    const [z, hovertext, text] = [null, "", ""].map((blank) =>
+      sources.map(() => targets.map(() => blank)),
+    );
     const { title, value } = MEASURES[memory.measure];
-    const isInside = (source, target) => source >= sources[0] && source < sources.at(-1) + block && target >= targets[0] && target < targets.at(-1) + block;
+    const isInside = (source, target) =>
+      source >= sources[0] &&
+      source < sources.at(-1) + block &&
+      target >= targets[0] &&
+      target < targets.at(-1) + block;
     const shown = flows(block, isInside).filter(value);
     for (const flow of shown) {
-      const [row, column] = [(flow.source - sources[0]) / block, (flow.target - targets[0]) / block];
+      const [row, column] = [
+        (flow.source - sources[0]) / block,
+        (flow.target - targets[0]) / block,
+      ];
       z[row][column] = memory.isLogarithmic ? Math.log10(value(flow)) : value(flow);
       text[row][column] = compact(value(flow));
-      hovertext[row][column] = hoverText(`${ranksText(flow.source, block)} → ${ranksText(flow.target, block)}`, `${title}: ${anyNumber(value(flow))}`);
+      hovertext[row][column] = hoverText(
+        `${ranksText(flow.source, block)} → ${ranksText(flow.target, block)}`,
+        `${title}: ${anyNumber(value(flow))}`,
+      );
     }
     const middles = (ranks) => ranks.map((rank) => rank + (block - 1) / 2);
     const gap = sources.length <= 64 ? 1 : 0;
     const trace = {
-      type: "heatmap", x: middles(targets), y: middles(sources), z, hovertext, hoverinfo: "text", hoverongaps: false, xgap: gap, ygap: gap,
-      colorscale: heatScale(), ...(memory.isLogarithmic ? {} : { zmin: 0, zmax: statistics(shown.map(value)).max || 1 }),
-      colorbar: { thickness: 12, outlinewidth: 0, title: { text: memory.isLogarithmic ? `log₁₀ of ${title}` : title, side: "right", font: { size: 12 } } },
+      type: "heatmap",
+      x: middles(targets),
+      y: middles(sources),
+      z,
+      hovertext,
+      hoverinfo: "text",
+      hoverongaps: false,
+      xgap: gap,
+      ygap: gap,
+      colorscale: heatScale(),
+      ...(memory.isLogarithmic ? {} : { zmin: 0, zmax: statistics(shown.map(value)).max || 1 }),
+      colorbar: {
+        thickness: 12,
+        outlinewidth: 0,
+        title: {
+          text: memory.isLogarithmic ? `log₁₀ of ${title}` : title,
+          side: "right",
+          font: { size: 12 },
+        },
+      },
       ...(sources.length <= MOST_LABELLED ? { text, texttemplate: "%{text}" } : {}),
     };
-    const ticks = { showgrid: false, constrain: "domain", showline: true, mirror: true, dtick: span <= 16 ? 1 : undefined };
+    const ticks = {
+      showgrid: false,
+      constrain: "domain",
+      showline: true,
+      mirror: true,
+      dtick: span <= 16 ? 1 : undefined,
+    };
     const layout = {
-      xaxis: axis(memory.measure === "waited" ? "the rank that waited" : "to rank", { ...ticks, side: "top" }),
-      yaxis: axis(memory.measure === "waited" ? "the rank that it waited for" : "from rank", { ...ticks, autorange: "reversed", scaleanchor: "x" }),
+      xaxis: axis(memory.measure === "waited" ? "the rank that waited" : "to rank", {
+        ...ticks,
+        side: "top",
+      }),
+      yaxis: axis(memory.measure === "waited" ? "the rank that it waited for" : "from rank", {
+        ...ticks,
+        autorange: "reversed",
+        scaleanchor: "x",
+      }),
     };
     const relayout = (changes) => {
-      const [xs, ys] = ["xaxis", "yaxis"].map((name) => [0, 1].map((end) => Math.max(Math.round(changes[`${name}.range[${end}]`]), 0)));
+      const [xs, ys] = ["xaxis", "yaxis"].map((name) =>
+        [0, 1].map((end) => Math.max(Math.round(changes[`${name}.range[${end}]`]), 0)),
+      );
       if ([...xs, ...ys].some(Number.isNaN)) return;
-      const corner = { left: Math.min(...xs, size - 1), top: Math.min(...ys, size - 1), span: Math.max(Math.abs(xs[1] - xs[0]), Math.abs(ys[1] - ys[0])) + 1 };
+      const corner = {
+        left: Math.min(...xs, size - 1),
+        top: Math.min(...ys, size - 1),
+        span: Math.max(Math.abs(xs[1] - xs[0]), Math.abs(ys[1] - ys[0])) + 1,
+      };
       later(() => change({ corner }));
     };
     const doubleclick = () => later(() => change({ corner: null }));
     return [
-      plot(chartBox("Communication matrix", Math.min(innerWidth - 60, 560)), [trace], layout, { relayout, doubleclick }),
+      plot(chartBox("Communication matrix", Math.min(innerWidth - 60, 560)), [trace], layout, {
+        relayout,
+        doubleclick,
+      }),
       hint(`${block > 1 ? `Each cell sums ${block} by ${block} ranks. ` : ""}Drag to zoom in.`),
     ];
   }
@@ -78,23 +155,58 @@
   function draw() {
     const { rows, block } = profile.matrix;
     if (!rows.source.length) {
-      return nothingHere("No messages between ranks were recorded", "tausample run records those of MPI and OpenSHMEM with no option. TAU does with TAU_COMM_MATRIX=1. Collectives are under Events.");
+      return nothingHere(
+        "No messages between ranks were recorded",
+        "tausample run records those of MPI and OpenSHMEM with no option. TAU does with TAU_COMM_MATRIX=1. Collectives are under Events.",
+      );
     }
-    const measures = Object.entries(MEASURES).filter(([name]) => name !== "waited" || rows.waited.some(Boolean));
+    const measures = Object.entries(MEASURES).filter(
+      ([name]) => name !== "waited" || rows.waited.some(Boolean),
+    );
     const timers = [...new Set([...new Set(rows.node)].map((node) => tree.site(node, "subject")))];
     const columns = [
       { title: "From", value: (flow) => flow.source, show: (rank) => ranksText(rank, block) },
       { title: "To", value: (flow) => flow.target, show: (rank) => ranksText(rank, block) },
-      ...measures.map(([name, { title, value }]) => ({ title, value, show: (amount) => (name === "waited" ? milliseconds(amount * 1e6) : fixed(amount)) })),
+      ...measures.map(([name, { title, value }]) => ({
+        title,
+        value,
+        show: (amount) => (name === "waited" ? milliseconds(amount * 1e6) : fixed(amount)),
+      })),
     ];
     return [
       toolbar(
-        segmented("Measure", measures.map(([name, { title }]) => [name, title]), memory.measure, (measure) => change({ measure })),
-        segmented("Scale", [[false, "Linear"], [true, "Logarithmic"]], memory.isLogarithmic, (isLogarithmic) => change({ isLogarithmic })),
-        timers.length > 1 && dropDown("In", [[null, "All calls"], ...timers.map((site) => [site, cut(site.name, 60)])], memory.timer, (timer) => change({ timer })),
-        memory.corner && button("Zoom out", () => change({ corner: null }))),
-      state.range && !rows.slice && notice("This shows the whole run: a page this large has no time slices for messages."),
-      el("div.cards", card("Matrix", heatMap()), card("Pairs", dataTable(columns, flows(block), { order: memory.order, most: 18 }))),
+        segmented(
+          "Measure",
+          measures.map(([name, { title }]) => [name, title]),
+          memory.measure,
+          (measure) => change({ measure }),
+        ),
+        segmented(
+          "Scale",
+          [
+            [false, "Linear"],
+            [true, "Logarithmic"],
+          ],
+          memory.isLogarithmic,
+          (isLogarithmic) => change({ isLogarithmic }),
+        ),
+        timers.length > 1 &&
+          dropDown(
+            "In",
+            [[null, "All calls"], ...timers.map((site) => [site, cut(site.name, 60)])],
+            memory.timer,
+            (timer) => change({ timer }),
+          ),
+        memory.corner && button("Zoom out", () => change({ corner: null })),
+      ),
+      state.range &&
+        !rows.slice &&
+        notice("This shows the whole run: a page this large has no time slices for messages."),
+      el(
+        "div.cards",
+        card("Matrix", heatMap()),
+        card("Pairs", dataTable(columns, flows(block), { order: memory.order, most: 18 })),
+      ),
     ];
   }
 

@@ -14,41 +14,92 @@
   }
 
   function shownValues(found, units, threadCount) {
-    if (found.length === 1 && found[0].members.length === threadCount) return el("span.wrapped", found[0].text);
-    const who = ({ members }) => members.slice(0, 3).map((unit) => units.labels[unit]).join(", ") + (members.length > 3 ? ` and ${fixed(members.length - 3)} more` : "");
-    const preview = cut(found.slice(0, 8).map(({ text }) => text).join(", "), 80);
-    return el("details",
-      el("summary", el("span.tag", found.length > 1 ? counted(found.length, "value") : "some threads"), preview),
-      found.slice(0, MOST_VALUES_SHOWN).map((each) => el("div.wrapped", each.text, el("span.place", who(each)))),
-      found.length > MOST_VALUES_SHOWN && hint("Search, or choose ranks, to see the others."));
+    if (found.length === 1 && found[0].members.length === threadCount)
+      return el("span.wrapped", found[0].text);
+    const who = ({ members }) =>
+      members
+        .slice(0, 3)
+        .map((unit) => units.labels[unit])
+        .join(", ") + (members.length > 3 ? ` and ${fixed(members.length - 3)} more` : "");
+    const preview = cut(
+      found
+        .slice(0, 8)
+        .map(({ text }) => text)
+        .join(", "),
+      80,
+    );
+    return el(
+      "details",
+      el(
+        "summary",
+        el("span.tag", found.length > 1 ? counted(found.length, "value") : "some threads"),
+        preview,
+      ),
+      found
+        .slice(0, MOST_VALUES_SHOWN)
+        .map((each) => el("div.wrapped", each.text, el("span.place", who(each)))),
+      found.length > MOST_VALUES_SHOWN && hint("Search, or choose ranks, to see the others."),
+    );
   }
 
   function draw() {
     if (!profile.threads.metadata.length) {
-      return nothingHere("This profile has no metadata", "tausample run records the machine and the settings, and a program can add its own with TAU_METADATA.");
+      return nothingHere(
+        "This profile has no metadata",
+        "tausample run records the machine and the settings, and a program can add its own with TAU_METADATA.",
+      );
     }
     const units = selection.units("threads");
     const all = [...units.labels.keys()];
     const unit = units.firstThreads.indexOf(memory.thread);
     const chosen = unit < 0 ? all : [unit];
-    const entries = profile.threads.metadata.map((entry) => ({ name: entry.name, values: valuesOf(entry, units, chosen) }));
+    const entries = profile.threads.metadata.map((entry) => ({
+      name: entry.name,
+      values: valuesOf(entry, units, chosen),
+    }));
     const columns = [
-      { title: "Name", isText: true, value: ({ name }) => name, show: (name) => el("span.wrapped", name) },
-      { title: "Value", isText: true, value: ({ values }) => values[0].text, show: (_, { values }) => shownValues(values, units, chosen.length) },
+      {
+        title: "Name",
+        isText: true,
+        value: ({ name }) => name,
+        show: (name) => el("span.wrapped", name),
+      },
+      {
+        title: "Value",
+        isText: true,
+        value: ({ values }) => values[0].text,
+        show: (_, { values }) => shownValues(values, units, chosen.length),
+      },
     ];
     const box = el("div.metadata");
     const refresh = () => {
-      const narrowed = ({ name, values }) => ({ name, values: matches(name, memory.query) ? values : values.filter(({ text }) => matches(text, memory.query)) });
+      const narrowed = ({ name, values }) => ({
+        name,
+        values: matches(name, memory.query)
+          ? values
+          : values.filter(({ text }) => matches(text, memory.query)),
+      });
       const found = entries.map(narrowed).filter(({ values }) => values.length);
-      fill(box, found.length ? dataTable(columns, found, { order: memory.order }) : hint("Nothing has that in it."));
+      fill(
+        box,
+        found.length
+          ? dataTable(columns, found, { order: memory.order })
+          : hint("Nothing has that in it."),
+      );
     };
     refresh();
-    const threads = all.slice(0, MOST_THREADS_LISTED).map((each) => [units.firstThreads[each], units.labels[each]]);
+    const threads = all
+      .slice(0, MOST_THREADS_LISTED)
+      .map((each) => [units.firstThreads[each], units.labels[each]]);
     return [
       toolbar(
-        units.count > 1 && dropDown("Thread", [[null, "All"], ...threads], memory.thread, (thread) => redraw((memory.thread = thread))),
+        units.count > 1 &&
+          dropDown("Thread", [[null, "All"], ...threads], memory.thread, (thread) =>
+            redraw((memory.thread = thread)),
+          ),
         searchBox(memory.query, (query) => refresh((memory.query = query))),
-        units.count > threads.length && el("span.status", "Choose ranks to list later threads.")),
+        units.count > threads.length && el("span.status", "Choose ranks to list later threads."),
+      ),
       card(`Metadata of ${unit < 0 ? counted(units.count, "thread") : units.name(unit)}`, box),
     ];
   }

@@ -13,27 +13,41 @@ function nothingHere(what, cure) {
 }
 
 function nothingMeasured() {
-  return nothingHere("Nothing was measured", "The program may have ended before its first sample, or the selection is empty. A higher rate (run -F) or timers (run --probe) give more.");
+  return nothingHere(
+    "Nothing was measured",
+    "The program may have ended before its first sample, or the selection is empty. A higher rate (run -F) or timers (run --probe) give more.",
+  );
 }
 
 /** On a large page, for views of single ranks. */
 function wholeRunNotice() {
-  return selection.unitsIgnoreRange && notice("This shows the whole run: a page this large has no time slices for single ranks. view --from and --to make a page of one range.");
+  return (
+    selection.unitsIgnoreRange &&
+    notice(
+      "This shows the whole run: a page this large has no time slices for single ranks. view --from and --to make a page of one range.",
+    )
+  );
 }
 
 function meter(share, colourName) {
-  const style = { width: `${Math.min(100 * share || 0, 100)}%`, background: `var(--${colourName})` };
+  const style = {
+    width: `${Math.min(100 * share || 0, 100)}%`,
+    background: `var(--${colourName})`,
+  };
   return el("span.meter", el("span", { style }));
 }
 
 /** A short name, with the whole on hover. */
 function nameOf(row, { isTagged = !isFrame(row.site) } = {}) {
   const { site } = row;
-  return el("span.name", { title: site.whole },
+  return el(
+    "span.name",
+    { title: site.whole },
     swatch(row.category),
     isTagged && el("span.tag", site.kind),
     el("span.function", site.name),
-    site.place && el("span.place", site.place));
+    site.place && el("span.place", site.place),
+  );
 }
 
 function legend(layers) {
@@ -46,13 +60,28 @@ function legend(layers) {
 }
 
 function figures(entries) {
-  return el("dl.figures", entries.filter(Boolean).map(([name, value, remark, colourName]) =>
-    el("div", el("dt", colourName && swatch(colourName), name), el("dd", value), remark && el("dd.remark", remark))));
+  return el(
+    "dl.figures",
+    entries
+      .filter(Boolean)
+      .map(([name, value, remark, colourName]) =>
+        el(
+          "div",
+          el("dt", colourName && swatch(colourName), name),
+          el("dd", value),
+          remark && el("dd.remark", remark),
+        ),
+      ),
+  );
 }
 
 /** Ranks or threads, where the profile has both. */
 function unitsSwitch() {
-  const kinds = [["ranks", profile.hasRanks ? "Ranks" : "Processes"], ["busy", "Busy threads"], ["threads", "All threads"]];
+  const kinds = [
+    ["ranks", profile.hasRanks ? "Ranks" : "Processes"],
+    ["busy", "Busy threads"],
+    ["threads", "All threads"],
+  ];
   const count = (kind) => everything.units(kind).count;
   if (count("ranks") === count("threads")) return null;
   const choices = count("busy") < count("threads") ? kinds : [kinds[0], ["threads", "Threads"]];
@@ -61,8 +90,13 @@ function unitsSwitch() {
 
 function sortHeading(title, order, onSort, { isText, help } = {}) {
   const direction = order.by === title && (order.isRising ? "ascending" : "descending");
-  const onclick = () => onSort({ by: title, isRising: order.by === title ? !order.isRising : Boolean(isText) });
-  return el(isText ? "th.text" : "th", { "aria-sort": direction, title: help }, button(title, onclick));
+  const onclick = () =>
+    onSort({ by: title, isRising: order.by === title ? !order.isRising : Boolean(isText) });
+  return el(
+    isText ? "th.text" : "th",
+    { "aria-sort": direction, title: help },
+    button(title, onclick),
+  );
 }
 
 const naturalOrder = new Intl.Collator("en", { numeric: true }).compare;
@@ -80,21 +114,33 @@ function sortedBy(items, key, isRising) {
 function dataTable(columns, items, { order, onOpen, most = 200 } = {}) {
   const box = el("div.table-box.ruled");
   const rowOf = (item) => {
-    const cells = columns.map(({ value, show = String, isText }) => el(isText ? "td.text" : "td", show(value(item), item)));
+    const cells = columns.map(({ value, show = String, isText }) =>
+      el(isText ? "td.text" : "td", show(value(item), item)),
+    );
     if (!onOpen) return el("tr", cells);
     const onkeydown = (event) => event.key === "Enter" && onOpen(item);
     return el("tr.opens", { tabindex: 0, onclick: () => onOpen(item), onkeydown }, cells);
   };
-  const draw = () => keepingFocus(() => {
-    const key = columns.find((column) => column.title === order?.by)?.value;
-    const shown = (key ? sortedBy(items, key, order.isRising) : items).slice(0, most);
-    const onSort = (next) => draw(Object.assign(order, next));
-    const headings = columns.map((column) =>
-      order ? sortHeading(column.title, order, onSort, column) : el(column.isText ? "th.text" : "th", column.title));
-    fill(box,
-      el("table", el("thead", el("tr", headings)), el("tbody", shown.map(rowOf))),
-      items.length > most && hint(`${fixed(most)} of ${fixed(items.length)} rows. `, button("Show more", () => draw((most *= 3)))));
-  });
+  const draw = () =>
+    keepingFocus(() => {
+      const key = columns.find((column) => column.title === order?.by)?.value;
+      const shown = (key ? sortedBy(items, key, order.isRising) : items).slice(0, most);
+      const onSort = (next) => draw(Object.assign(order, next));
+      const headings = columns.map((column) =>
+        order
+          ? sortHeading(column.title, order, onSort, column)
+          : el(column.isText ? "th.text" : "th", column.title),
+      );
+      fill(
+        box,
+        el("table", el("thead", el("tr", headings)), el("tbody", shown.map(rowOf))),
+        items.length > most &&
+          hint(
+            `${fixed(most)} of ${fixed(items.length)} rows. `,
+            button("Show more", () => draw((most *= 3))),
+          ),
+      );
+    });
   draw();
   return box;
 }
@@ -106,11 +152,19 @@ function hotSpots(test, count) {
   const own = (row) => selection.mean(row, "exclusive");
   const share = (value, row) => [meter(value / own(rows[0]), row.category), percent(value, whole)];
   const columns = [
-    { title: "Name", isText: true, value: (row) => row, show: (row) => nameOf(row, { isTagged: false }) },
+    {
+      title: "Name",
+      isText: true,
+      value: (row) => row,
+      show: (row) => nameOf(row, { isTagged: false }),
+    },
     { title: `Own ${units.heading}`, value: own, show: (value) => units.cell(value) },
     { title: "%", value: own, show: share },
   ];
-  return rows.length > 0 && dataTable(columns, rows, { onOpen: (row) => showAcrossRanks(rowQuantity(row)) });
+  return (
+    rows.length > 0 &&
+    dataTable(columns, rows, { onOpen: (row) => showAcrossRanks(rowQuantity(row)) })
+  );
 }
 
 const heatScale = () => [0, 1, 2, 3, 4].map((step) => [step / 4, colour(`heat-${step}`)]);
