@@ -8,7 +8,7 @@ from playwright.sync_api import sync_playwright
 from support import ROOT
 
 _TABLE = """table => [...table.tBodies[0].rows].map(row => Object.fromEntries([
-    ...[...row.cells].map((cell, at) => [table.tHead.rows[0].cells[at].textContent, cell.textContent]),
+    ...[...table.rows[0].cells].map((title, at) => [title.textContent, row.cells[at].textContent]),
     ["whole", row.querySelector(".name")?.title],
     ["level", row.ariaLevel],
     ["current", row.ariaSelected === "true" || row.ariaCurrent === "true"],
@@ -24,7 +24,7 @@ def chromium():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=ROOT / "tools/offline-chromium")
         context = browser.new_context(viewport={"width": 1300, "height": 800})
-        context.set_default_timeout(120_000)
+        context.set_default_timeout(90_000)
         yield context
 
 

@@ -15,9 +15,12 @@ import pytest
 from browser import Tab, chromium, number
 from support import PROGRAMS, ROOT, line_of, tausample
 
+from benchmarks.page_load import multiplied
+from tausample.exporters.names import row_name
 from tausample.exporters.page.viewer import page
+from tausample.exporters.text import milliseconds
 from tausample.loaders.sources import read_measurements
-from tausample.profile import selection
+from tausample.profile import selection, views
 
 VIEW_KEYS = "1234567890"
 ATTACK = """</script><!--<img src=x onerror="document.title='owned'"><a href=//x>&amp;%{x}</a>"""
@@ -154,13 +157,17 @@ def flat_rows(tab, query):
     return tab.table()
 
 
-def test_the_summary_splits_wall_time_as_the_report_does(show, melt, melt_page):
-    tab, text = show(melt_page, "summary"), report(melt, "--resolution", "function")
+def assert_splits_as_reported(tab, text):
     reported = {name: float(share) for share, name in re.findall(r"([\d.]+)% (\w+)", text)[:4]}
     shown = {name.lower(): number(share) for name, share in tab.figures().items()}
     assert shown["compute"] > 0 and shown["mpi"] > 0
     shown["user"] = shown.pop("compute") + shown.pop("mpi")
     assert shown == pytest.approx(reported, abs=0.151)
+
+
+def test_the_summary_splits_wall_time_as_the_report_does(show, melt, melt_page):
+    tab, text = show(melt_page, "summary"), report(melt, "--resolution", "function")
+    assert_splits_as_reported(tab, text)
     assert tab.text(".scope").startswith("mean of 4 ranks")
     hottest, (name, cells) = tab.table("Hot spots")[0], report_rows(text, "Samples")[0]
     assert as_in_report(hottest) == name and is_same(hottest["Own ms"], cells["Exclusive"])
@@ -447,33 +454,45 @@ def test_ranks_in_three_dimensions(show, melt, melt_page):
     assert len({tuple(place) for place in places()}) == 4
 
 
-def test_a_page_that_cannot_hold_everything_keeps_its_means(show, melt, melt_page, folder):
-    data = measurements(melt)
-    whole, tab = (
-        show(melt_page, "tree"),
-        show(written(page(data, most_rows=100, most_nodes=30)), "summary"),
-    )
-    trust = tab.text("[aria-label='How far to trust this']")
-    assert "smallest call paths are merged" in trust and "The rarest events" in trust
-    figures = tab.figures()
-    whole.press("1")
-    assert figures == whole.figures()
+def test_merging_keeps_the_split_of_wall_time(show, melt, folder):
+    tab = show(written(page(measurements(melt), most_rows=100, most_nodes=30)), "summary")
+    assert "smallest call paths are merged" in tab.text() and "The rarest events" in tab.text()
+    assert_splits_as_reported(tab, report(melt))
 
-    tab = show(written(page(data, most_rows=600)), "tree")
-    assert compare(flat_rows(tab, "[SAMPLE]"), report_rows(report(melt), "Samples")) > 20
-    timers = report_rows(report(melt), "Timers")
-    assert compare(flat_rows(tab, "MPI_Send()"), timers) == 2
-    for each in (tab, whole):
-        each.press("3")
-        each.choose("Event", PAIR)
-    shown, exact = ([number(value) for value in each.figures().values()] for each in (tab, whole))
-    assert shown == pytest.approx(exact, abs=0.11)
+
+def test_many_ranks_keep_their_means_and_their_hottest_functions(show, melt, folder):
+    """The ranks are copies of the real ones, varied."""
+    data = multiplied(measurements(melt), (8, 10, 5))
+    truth = {row_name(row.site, whole_paths=True): row for row in views.Summary(data).flat()}
+    most_rows = max(len(data.by_thread()["node"]) // 3, 30_000)
+    tab = show(written(page(data, most_rows=most_rows)), "tree")
+    assert tab.text(".scope").startswith("mean of 400 ranks")
+    rows = [row for row in flat_rows(tab, "[SAMPLE]") if row["whole"] in truth]
+    assert len(rows) > 20
+    for row in rows:
+        assert is_same(row["Exclusive"], milliseconds(truth[row["whole"]].exclusive))
+        if row["Max"][0].isdigit():  # and not marked as rough or missing
+            assert is_same(row["Max"], milliseconds(truth[row["whole"]].exclusive_range[1]))
+    pair = next(row for row in rows if PAIR in row["whole"])
+    least, most = map(milliseconds, truth[pair["whole"]].exclusive_range)
+    assert is_same(pair["Min"], least) and is_same(pair["Max"], most)
+
+    tab.press("1")
+    assert "call paths; the rest is merged" in tab.text(".findings")
+    tab.press("3")
+    tab.choose("Event", PAIR)
+    assert is_same(tab.figures()["Max"], most)
+    tab.press("7")
+    assert "Each cell sums 2 by 2 ranks" in tab.text()
+    tab.drag("Communication matrix", (0.1, 0.1), (0.3, 0.3))
+    tab.page.get_by_role("button", name="Zoom out").wait_for()
+    assert "Each cell sums" not in tab.text()
     tab.press("6")
-    tab.enter("From", 0.3)
+    tab.enter("From", float(tab.control("To").input_value()) / 2)
     tab.press("2")
     assert "This shows the whole run" in tab.text(".notice")
-    tab.press("1")
-    assert "largest of" in tab.text(".findings")
+    tab.click("Next")
+    assert "33 to 64 of 400" in tab.text()
 
 
 def test_names_and_source_stay_text(show, markup):
@@ -491,7 +510,7 @@ def test_names_and_source_stay_text(show, markup):
             tab.click("By context")
             assert tab.table()[0]["Name"] == f"event {ATTACK} : timer {ATTACK}"
         if key == "5":
-            assert f"timer {ATTACK}" in tab.page.locator(".slice text").all_text_contents()
+            assert f"timer {ATTACK}" in "".join(tab.page.locator(".slice text").all_text_contents())
             tab.page.locator(".slice", has_text="onerror").hover()
             assert "<img src=x" in tab.text(".hovertext")
         assert not tab.page.locator("body img, body a, body b, main script").count()
@@ -546,7 +565,7 @@ def test_only_timers_as_in_taus_profiles(show, hybrid, folder):
     timers = dict(report_rows(report(hybrid), "Timers"))
     in_mpi = sum(number(cells["%"]) for name, cells in timers.items() if name.startswith("MPI_"))
     assert number(tab.figures()["MPI"]) == pytest.approx(in_mpi, abs=0.3)
-    assert tab.figures()["Blocked"] == "–" and "no samples" in tab.text()
+    assert tab.figures()["Blocked"] == "\N{EN DASH}" and "no samples" in tab.text()
     tab.press("2", "3", "4", "5")
     assert "solve" in tab.text(".chart")
     for key, cure in (("6", "slices of time"), ("7", "TAU_COMM_MATRIX"), ("8", "TAU_EVENT")):

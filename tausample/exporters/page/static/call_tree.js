@@ -46,7 +46,8 @@ class CallTree {
 
   callees(row, level) {
     const below = row.nodes.flatMap((node) => [...this.children(node)]);
-    return this.rows(below, level, (child) => this.callees(child, level));
+    const rows = this.rows(below, level, (child) => this.callees(child, level));
+    return rows.map((child) => Object.assign(child, { isOnePath: true }));
   }
 
   /** `places` says, for each node that is counted, how far up its path has been followed. */
@@ -61,8 +62,10 @@ class CallTree {
     return Array.from(groups, ([site, nodes]) => {
       const next = new Map(nodes.map((node) => [node, above.get(node)]));
       const row = new Row(site, nodes, () => this.callers(next, level));
-      row.places = [...next.values()];
-      return row;
+      return Object.assign(row, {
+        places: [...next.values()],
+        callee: this.site(nodes[0], "subject"),
+      });
     });
   }
 

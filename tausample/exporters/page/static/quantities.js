@@ -16,10 +16,22 @@ const EVENT_MEASURES = [
 ];
 const PLAIN_UNITS = { text: anyNumber, scale: 1, axis: "" };
 
+/** Away from its place in a tree, a row has to say which part of a function's cost it is. */
+function namesOf({ site, callee, isOnePath }) {
+  if (callee) {
+    return {
+      name: `${callee.name} under ${site.name}`,
+      whole: `${callee.whole} under ${site.whole}`,
+    };
+  }
+  const kind = isWait(site) || site.kind === "context" ? ` [${site.kind}]` : "";
+  const path = isOnePath ? ", on one call path" : "";
+  return { name: site.name + kind + path, whole: site.whole + path };
+}
+
 /** Each quantity has a name, a whole name, measures, and values(measure, units). */
 const rowQuantity = remembered((row) => ({
-  name: row.site.name + (isWait(row.site) ? ` [${row.site.kind}]` : ""),
-  whole: row.site.whole,
+  ...namesOf(row),
   row,
   measures: ROW_MEASURES,
   shownIn: (measure) =>

@@ -55,7 +55,8 @@
   }
 
   /** The outer scopes of a C++ name go first. */
-  function label(name, room) {
+  function label({ name, kind }, room) {
+    if (kind === "timer" && name.length + 8 <= room) return `${name} (timer)`;
     while (name.length > room && /^\w+::/.test(name)) name = name.slice(name.indexOf("::") + 2);
     return cut(name, room);
   }
@@ -93,9 +94,7 @@
       parents: shown.map((each) => indices.get(each.parent) ?? ""),
       // Plotly refuses a parent that rounding has left smaller than its children.
       values: shown.map((each) => each.value * (1 - 1e-9 * each.depth)),
-      labels: shown.map((each) =>
-        room(each) > 2 ? plotText(label(each.site.name, room(each))) : " ",
-      ),
+      labels: shown.map((each) => (room(each) > 2 ? plotText(label(each.site, room(each))) : " ")),
       hoverinfo: "text",
       hovertext: shown.map((each) =>
         hoverText(

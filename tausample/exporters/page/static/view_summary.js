@@ -2,6 +2,7 @@
 "use strict";
 
 {
+  const LEAST_IMBALANCE = 0.001; // of the whole
   const CANDIDATES = 40; // of each kind, for the worst imbalance
 
   function wallTime() {
@@ -55,7 +56,7 @@
       .filter(({ coverage }) => coverage >= LEAST_COVERAGE)
       .map((each) => ({ ...each, ...statistics(selection.byUnit(each.row, "exclusive", units)) }));
     const worst = largestFirst(
-      spreads.filter(({ max, mean }) => max > mean),
+      spreads.filter(({ max, mean }) => max - mean > LEAST_IMBALANCE * selection.whole()),
       ({ max, mean }) => max - mean,
     ).slice(0, 9);
     const { cell, heading } = unitsOf(state.metric);
@@ -73,7 +74,7 @@
       hint(
         worst.length
           ? `By how far the slowest ${units.noun}'s exclusive cost is above the mean.`
-          : "All are alike.",
+          : "Nothing differs by as much as 0.1% of the whole.",
       ),
     ];
   }
