@@ -55,7 +55,8 @@ def _of_recording(facts: Mapping[str, Any]) -> Iterator[Finding]:
         lost = samples["lost"]
         yield Finding(not lost, f"{counted(lost, 'sample') if lost else 'No samples'} lost.")
     if (cost := facts["probe_seconds"]) and cpu:
-        text = f"Timers and events cost about {min(cost / cpu, 1):.1%} of the CPU time."
+        amount = f"about {min(cost / cpu, 1):.1%}" if cost >= cpu / 1000 else "under 0.1%"
+        text = f"Timers and events cost {amount} of the CPU time."
         yield Finding(cost <= _TOLERATED * cpu, text)
     if share := facts["paused_share"]:
         yield Finding(False, f"Recording was paused for {share:.1%} of the run.")

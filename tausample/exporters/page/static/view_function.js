@@ -29,7 +29,7 @@ function showAcrossRanks(quantity, measure) {
         hoverText(`${units.name(each)} on ${units.host(each)}`, text(values[each])),
       ),
     };
-    const ticks = inOrder.filter((at) => at % Math.ceil(order.length / 16) === 0);
+    const ticks = inOrder.filter((at) => at % Math.ceil(order.length / 10) === 0);
     const layout = {
       hovermode: "x",
       bargap: 0.25,

@@ -49,7 +49,12 @@ function runOverTime(stackBy, height) {
     hovermode: "closest",
     dragmode: "select",
     selectdirection: "h",
-    xaxis: axis("", { range: [slices[0][0], slices.at(-1)[1]], ticksuffix: " s", showgrid: false }),
+    xaxis: axis("", {
+      range: [slices[0][0], slices.at(-1)[1]],
+      ticksuffix: " s",
+      tickmode: "auto",
+      showgrid: false,
+    }),
     yaxis: axis(series.metric ? `${profile.metrics[series.metric]} a second` : "", {
       fixedrange: true,
       ...(series.metric ? {} : shares),

@@ -37,15 +37,17 @@ function meter(share, colourName) {
   return el("span.meter", el("span", { style }));
 }
 
-/** A short name, with the whole on hover. */
+/** A short name, with the whole on hover. Where room is short, the namespace gives way first. */
 function nameOf(row, { isTagged = !isFrame(row.site) } = {}) {
   const { site } = row;
+  const [namespace] = /^(\w+::(?=.*::))?/.exec(site.name);
   return el(
     "span.name",
     { title: site.whole },
     swatch(row.category),
     isTagged && el("span.tag", site.kind),
-    el("span.function", site.name),
+    namespace && el("span.namespace", namespace),
+    el("span.function", site.name.slice(namespace.length)),
     site.place && el("span.place", site.place),
   );
 }
