@@ -17,7 +17,7 @@ from tausample.errors import TausampleError
 from tausample.tables import Array
 
 OPENING = '<!DOCTYPE html>\n<html lang="en">\n<meta name="generator" content="tausample">\n'
-_COMMON_SCRIPTS = ("unpack.js", "dom.js", "charts.js")
+_COMMON_SCRIPTS = ("theme.js", "unpack.js", "dom.js", "charts.js")
 # plotly writes style attributes, and draws heat maps and snapshots as images.
 _POLICY = (
     "default-src 'none'; base-uri 'none'; form-action 'none'; style-src 'unsafe-inline'; "

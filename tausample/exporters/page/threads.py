@@ -22,7 +22,7 @@ Metadata = dict[str, tuple[list[str], Array]]
 
 def _metadata(data: Measurements) -> Metadata:
     found: Metadata = {}
-    for name, rows in data.metadata.groupby("name", sort=True):
+    for name, rows in data.metadata.groupby("name", observed=True):
         codes, values = pd.factorize(rows["value"])
         indices = np.full(len(data.threads), -1)
         places = data.threads.index.get_indexer(pd.Index(rows["thread"]))

@@ -86,7 +86,9 @@ async function chartsDrawn() {
   while (pendingCharts.size) await Promise.all(pendingCharts);
 }
 
-/** A browser has only a few WebGL contexts, so charts are given up before their elements go. */
-function releaseCharts(parent) {
-  for (const box of parent.querySelectorAll(".js-plotly-plot")) Plotly.purge(box);
+/** Gives up the charts that `change` takes off the page: a browser has few WebGL contexts. */
+function releasingCharts(change) {
+  const before = document.querySelectorAll(".js-plotly-plot");
+  change();
+  for (const box of before) if (!box.isConnected) Plotly.purge(box);
 }

@@ -97,8 +97,7 @@ function later(action) {
 }
 
 function toggleTheme() {
-  const isDark = getComputedStyle(document.documentElement).colorScheme === "dark";
-  document.documentElement.dataset.theme = isDark ? "light" : "dark";
+  setDark(document.documentElement.dataset.theme !== "dark");
   redraw();
 }
 
@@ -173,8 +172,7 @@ function header() {
 function redraw() {
   const main = document.querySelector("main");
   const { scrollY } = window;
-  keepingFocus(() => {
-    releaseCharts(main);
+  const replace = () => {
     main.setAttribute("aria-busy", "true");
     main.setAttribute("aria-label", currentView().title);
     fill(document.querySelector("header"), header());
@@ -186,7 +184,8 @@ function redraw() {
         ),
       currentView().draw(),
     );
-  });
+  };
+  keepingFocus(() => releasingCharts(replace));
   document
     .querySelector("[role=tab][aria-selected=true]")
     .scrollIntoView({ block: "nearest", inline: "nearest" });

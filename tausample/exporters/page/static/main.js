@@ -15,6 +15,6 @@ pageData().then((data) => {
   addEventListener("keydown", onShortcut);
   addEventListener("resize", () => currentView().onResize?.());
   addEventListener("popstate", followAddress);
-  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
+  systemIsDark.addEventListener("change", redraw);
   followAddress();
 });

@@ -209,10 +209,10 @@
     const shade = points.hasOwnColour
       ? { name: "color", unit: "color", text: anyNumber }
       : events[3];
-    const [box, status] = [
-      chartBox("Ranks in three dimensions", Math.max(Math.min(innerHeight - 230, innerWidth), 360)),
-      el("span.status", { role: "status" }),
-    ];
+    // Setting WebGL up takes longer than drawing, so the chart outlasts a redraw.
+    const height = Math.max(Math.min(innerHeight - 230, innerWidth), 360);
+    if (!memory.box?.isConnected) memory.box = chartBox("Ranks in three dimensions", height);
+    const [box, status] = [memory.box, el("span.status", { role: "status" })];
     Object.assign(box, { tabIndex: 0, onkeydown: (event) => turn(event, box) });
     const refresh = () => drawPoints(box, status, points, units, shade);
     refresh();
