@@ -12,9 +12,13 @@ from support import PROGRAMS, ROOT, Profiler, cannot_run_here, tausample
 pytest_plugins = ["daemons"]
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Together, so that the other worker waits once."""
+    """A file's tests share fixtures. Those that run alone go together, to be waited for once."""
     items.sort(key=lambda item: not item.get_closest_marker("alone"))
+    for item in items:
+        group = "alone" if item.get_closest_marker("alone") else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

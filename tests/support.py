@@ -68,7 +68,7 @@ def _in_a_fork(arguments):
 
 
 def tausample(*arguments, status=0, prefix=(), **options):
-    is_plain_reading = arguments[:1] in [("info",), ("report",), ("export",)] and not (
+    is_plain_reading = arguments[:1] in [("info",), ("report",), ("export",), ("view",)] and not (
         prefix or options
     )
     command = list(map(str, [*prefix, *TAUSAMPLE, *arguments]))

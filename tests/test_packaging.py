@@ -35,7 +35,9 @@ def test_pip_installs_from_git_with_only_gcc(bpf, sources, build):
     subprocess.run([sys.executable, "-m", "venv", "new env"], check=True)
     bare = os.environ | {"PATH": str(tools), "PYTHONPATH": ""}
     subprocess.run(
-        ["new env/bin/pip", "install", "-q", f"git+file://{sources}"], env=bare, check=True
+        ["new env/bin/pip", "install", "-q", "--no-compile", f"git+file://{sources}"],
+        env=bare,
+        check=True,
     )
     shutil.rmtree(sources)
     run = ["new env/bin/tausample", "run", "--probe", "outer", "-o", "out", build("simple.c")]
@@ -57,6 +59,7 @@ def test_the_wheel_holds_native_code_for_old_systems(sources):
     (wheel,) = Path("dist").glob("*-py3-none-linux_x86_64.whl")
     zipfile.ZipFile(wheel).extractall("unpacked")
     assert Path("unpacked/tausample/bpf/tausample.bpf.o").exists()
+    assert Path("unpacked/tausample/exporters/page/static/main.js").exists()
     libraries = list(Path("unpacked").rglob("*.so"))
     assert len(libraries) == 3
     needs = subprocess.check_output(["readelf", "-V", "-d", *libraries], text=True)

@@ -119,3 +119,10 @@ def load_totals(
 
 
 source_argument = click.argument("source", type=click.Path(path_type=Path, readable=False))
+source_dirs_option = click.option(
+    *("--source-dir", "source_dirs"),
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    multiple=True,
+    metavar="DIR",
+    help="Where to look for source files that have moved. Repeats.",
+)

@@ -131,13 +131,7 @@ def _order(sort: str | None, data: "Measurements") -> str:
     help="The smallest sampled share in the tree, callers and source views.",
 )
 @click.option("--loops", is_flag=True, help="Show loops as levels.")
-@click.option(
-    *("--source-dir", "source_dirs"),
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    multiple=True,
-    metavar="DIR",
-    help="Where the source view looks for files that have moved. Repeats.",
-)
+@options.source_dirs_option
 @options.selection_options
 def command(
     source: Path,

@@ -78,13 +78,7 @@ def _selection_notes(
     help="ParaProf's BEGIN_VIZ layouts, for the 3D view. Repeats.",
 )
 @click.option("--no-source", is_flag=True, help="Leave the source text out of the page.")
-@click.option(
-    *("--source-dir", "source_dirs"),
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    multiple=True,
-    metavar="DIR",
-    help="Where to look for source files that have moved. Repeats.",
-)
+@options.source_dirs_option
 @options.selection_options
 def command(
     source: Path,
@@ -100,18 +94,18 @@ def command(
       tausample view app.tausample
       tausample view app.tausample -o app.html --no-source  # to copy elsewhere
     """
+    from tausample.exporters.files import spare_measurements, text_file
     from tausample.exporters.page import layouts
     from tausample.sampler.text_files import read_text
 
-    if output and output.suffix == ".tsr":
-        raise click.UsageError("-o names a recording's file, which is never overwritten.")
+    if output:
+        spare_measurements(output)
     parsed = [
         layout
         for file in layout_files
         for layout in layouts.parse(read_text(file, "layout file").split("\n"), str(file))
     ]
 
-    from tausample.exporters.files import text_file
     from tausample.exporters.page.viewer import page
     from tausample.loaders import tau
     from tausample.loaders.summary import summarize

@@ -37,7 +37,7 @@ def _lines_of(path: Path) -> list[str]:
     return re.split(r"\r\n|\n|\r", text.rstrip("\r\n"))
 
 
-def _text(file: str, directories: Sequence[Path], built: float) -> tuple[list[str], str]:
+def text_of(file: str, directories: Sequence[Path], built: float) -> tuple[list[str], str]:
     """The file's lines, and what to say about them."""
     path = _find(file, directories)
     try:
@@ -90,7 +90,7 @@ def source_view(
             module = printable(function.module or "it")
             lines.append(f"No lines: build {module} with -g, or see `tausample symbolize`.")
         else:
-            text, remark = _text(
+            text, remark = text_of(
                 function.file, directories, built.get(function.module or "", math.inf)
             )
             lines += filter(None, [printable(function.file), remark])

@@ -11,7 +11,7 @@ from tausample.tables import Array, Table
 PARTS = ("user", "kernel", "blocked", "preempted")
 
 
-def _weights(tree: Tree, has_clock_samples: bool) -> Array:
+def weights_of(tree: Tree, has_clock_samples: bool) -> Array:
     """For each node, how its own time counts towards each of PARTS.
 
     Without samples, a timer ran for as long as it did not wait.
@@ -43,7 +43,7 @@ def _never_negative(sums: Table) -> Table:
 
 def split_by(data: Measurements, **keys: Array) -> Table:
     """A column of nanoseconds for each part, summed by keys that have a value for each row."""
-    return _never_negative(_sums(data, _weights(data.tree, data.has_clock_samples), keys))
+    return _never_negative(_sums(data, weights_of(data.tree, data.has_clock_samples), keys))
 
 
 def _of_part(part: Measurements, weights: Array, column: str, keys: Array) -> Table:
@@ -52,6 +52,6 @@ def _of_part(part: Measurements, weights: Array, column: str, keys: Array) -> Ta
 
 def split_along(data: Measurements, column: str, keys: Array) -> Table:
     """`split_by` for streamed data too. The column "key" has the `keys` that `column` indexes."""
-    weights = _weights(data.tree, data.has_clock_samples)
+    weights = weights_of(data.tree, data.has_clock_samples)
     found = parts.each(data, _of_part, weights, column, keys, by_slice=column == "slice")
     return _never_negative(tables.sum_of_all(found, ["key"]))

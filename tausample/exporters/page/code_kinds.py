@@ -77,7 +77,7 @@ def parts(data: Measurements) -> tuple[Array, Array]:
     This is the text report's split, with its user time divided into compute and MPI.
     """
     tree = data.tree
-    weights, is_mpi = split._weights(tree, splits_by_samples(data)), in_mpi(tree)
+    weights, is_mpi = split.weights_of(tree, splits_by_samples(data)), in_mpi(tree)
 
     def part(is_counted: Array, counts_as_mpi: Array) -> Array:
         found = is_counted.argmax(axis=1)

@@ -27,7 +27,7 @@ def described(data: Measurements, numbers: Array, most: int, notes: list[str]) -
     rows = tables.take(data.events, ~is_by_peer[data.events["event"]] & (data.events["count"] > 0))
     has_context = np.array([name.has_context for name in data.event_names], bool)[rows["event"]]
     rows["node"] = np.where(has_context, numbers[rows["node"]], events.ALL_CONTEXTS)
-    used, rows["event"] = np.unique(events._first_alike(data)[rows["event"]], return_inverse=True)
+    used, rows["event"] = np.unique(events.first_alike(data)[rows["event"]], return_inverse=True)
     rows = moments.merge_by(rows, ["event", "node", "thread", "slice"])
     if tables.length(rows) > most:
         rows = moments.merge_by(rows, ["event", "node", "thread"])

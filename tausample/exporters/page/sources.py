@@ -45,7 +45,7 @@ def described(
         elif room <= 0:
             remark = "The text was left out, to keep this page small."
         else:
-            text, remark = source._text(file, directories, built[file])
+            text, remark = source.text_of(file, directories, built[file])
             lines = text = [
                 printable(line.expandtabs(4)[:_LONGEST_LINE]) + "…" * (len(line) > _LONGEST_LINE)
                 for line in text

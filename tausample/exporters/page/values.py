@@ -4,10 +4,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from tausample import tables
 from tausample.exporters.page import bins, merging
 from tausample.profile.measurements import Measurements
+from tausample.profile.partial_tree import UNPLACED
+from tausample.profile.tree import INCLUSIVE
 from tausample.tables import Array, Table
 
 MOST_ROWS = 2_000_000
@@ -110,3 +113,18 @@ def described(table: Table, data: Measurements, numbers: Array) -> dict[str, Any
         "calls": np.rint(table["calls"]).astype(np.int64),
         "amounts": [table[name] for name in _amounts(data)],
     }
+
+
+def unplaced(data: Measurements, numbers: Array) -> dict[str, Any] | None:
+    """What a PartialTree adds to timers' subcalls and inclusive amounts."""
+    names = ["subcalls", "inclusive", *(INCLUSIVE + name for name in data.metric_columns)]
+    if UNPLACED + names[0] not in data.rows:
+        return None
+    rows = {name: data.rows[UNPLACED + name] for name in names}
+    is_used = np.any(list(rows.values()), axis=0) & (numbers[data.rows["node"]] >= 0)
+    rows = tables.take(rows | {key: data.rows[key] for key in ("node", "thread")}, is_used)
+    rows["thread"] = data.threads.index.get_indexer(pd.Index(rows["thread"]))
+    columns = ("calls", *_amounts(data))
+    table = {key: rows[key] for key in ("node", "thread")}
+    table |= {column: rows[name] for column, name in zip(columns, names, strict=True)}
+    return described(table, data, numbers)

@@ -78,6 +78,7 @@ def page(
         "tree": nodes.described(data, numbers, list(files)),
         "byThread": values.described(_by_place(by_thread, data), data, numbers),
         "bySlice": by_slice and values.described(by_slice, data, numbers),
+        "unplaced": values.unplaced(data, numbers),
         "threads": threads.described(data, idle_threads, merges),
         "events": atomic | {"rows": _by_place(atomic["rows"], data)},
         "matrix": events.matrix(data, numbers, most_events, merges),

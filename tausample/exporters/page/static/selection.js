@@ -74,6 +74,7 @@ class Selection {
   constructor(ranks, range) {
     const { byThread, bySlice, threads } = profile;
     this.isChosen = Uint8Array.from(threads.rank, (rank) => !ranks || ranks(rank));
+    this.unplaced = profile.unplaced;
     this.hasAllRanks = this.isChosen.every(Boolean);
     this.range = range ?? [0, profile.slices.length - 1];
     this.units = remembered((kind) => new Units(kind, this.isChosen));
@@ -104,6 +105,15 @@ class Selection {
       else if (!tree.isTimer[parent] && tree.site(node).group !== "cause")
         calls[parent] += calls[node];
     }
+    // TAU's files may give a timer's totals without saying what it called.
+    for (const node of this.unplaced ? tree.nodes.filter((each) => tree.isTimer[each]) : []) {
+      for (let row = this.unplaced.starts[node]; row < this.unplaced.starts[node + 1]; row++) {
+        if (!this.isChosen[this.unplaced.thread[row]]) continue;
+        inclusive[node] += this.unplaced.amounts[metric][row];
+        subcalls[node] += this.unplaced.calls[row];
+      }
+      inclusive[0] = Math.max(inclusive[0], inclusive[node]);
+    }
     return { exclusive, inclusive, calls, subcalls };
   }
 
@@ -124,8 +134,7 @@ class Selection {
     return this.mean(row, "inclusive") > 0 || this.mean(row, "calls") > 0;
   }
 
-  addByUnit(sums, units, node, column, sign = 1) {
-    const { starts, thread } = this.own;
+  addByUnit(sums, units, node, column, sign = 1, { starts, thread } = this.own) {
     for (let row = starts[node]; row < starts[node + 1]; row++) {
       const unit = units.ofThread[thread[row]];
       if (unit >= 0) sums[unit] += sign * column[row];
@@ -136,6 +145,9 @@ class Selection {
     const sums = new Float64Array(units.count);
     const column = measure === "calls" ? this.own.calls : this.own.amounts[metric];
     for (const node of row.contributors(measure)) this.addByUnit(sums, units, node, column);
+    for (const node of this.unplaced && measure === "inclusive" ? row.outermost : []) {
+      this.addByUnit(sums, units, node, this.unplaced.amounts[metric], 1, this.unplaced);
+    }
     return sums;
   }
 
