@@ -113,7 +113,7 @@ class Core:
         self._queue = events.EventQueue()
         self._later_samples = np.zeros(0, layouts.sample_with(len(request.counters)))
         self._overflows = counters.Overflows(request.period or 0)
-        self._perf_losses: Counter[str] = Counter()
+        self._perf_losses = Counter(clock_throttled=0)  # the daemon adds to it from a thread
         self._attached = [*["ts_rename"] * bool(owner), *_MEMBERSHIP_PROGRAMS]
         self._attached += [*["ts_wake"] * request.measures_waits, "ts_switch"]
         try:
