@@ -23,7 +23,7 @@ SYSCALL_NAMES = PACKAGE / "bpf/syscall_names.txt"
 # What generated wrappers need. OpenMP's timers must not start in a second copy of the runtime.
 _LINKED_IN_SOURCES = (
     "blocks clock connection events exports forwarding generated_wrappers heap kokkos loaded names "
-    "rows timer_stack timers wrapped x86_64"
+    "rows timer_stack timers trace wrapped x86_64"
 )
 # Pairs of words that are stored singly and loaded as a vector stall the processor.
 _RUNTIME_FLAGS = ("-nostdlib", "-ffreestanding", "-fno-stack-protector", "-fno-tree-slp-vectorize")

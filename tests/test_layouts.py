@@ -8,7 +8,7 @@ from support import ROOT
 
 from tausample.bpf import io_names, io_rows, layouts, signals
 from tausample.recording import schema
-from tausample.runtime import apis
+from tausample.runtime import apis, trace
 from tausample.runtime import layouts as arena
 from tausample.symbolize.unwind import native
 
@@ -30,6 +30,8 @@ STRUCTURES = [
     ("ts_io_state", io_rows.STATE), ("ts_io_series", io_rows.SERIES), ("ts_io_key", io_rows.KEY),
     ("ts_io_row", io_rows.ROW), ("ts_io_name", io_names.NAME), ("ts_io_socket", io_names.SOCKET),
     ("ts_signal", signals.SIGNAL), ("ts_owner", layouts.OWNER), ("ts_process", layouts.PROCESS),
+    ("ts_traced", layouts.TRACED), ("ts_cell", trace.CELL), ("ts_trace_block", trace.BLOCK),
+    ("ts_trace", trace.TRACE),
 ]  # fmt: skip
 OPEN_ENDED = [
     ("ts_text", layouts.TEXT, "text"),
@@ -49,6 +51,7 @@ ENUMS = {
     "TS_KIND_": arena.Kind,
     "TS_FLAT_": arena.FlatState,
     "TS_ENTRY_": arena.EntryState,
+    "TS_TRACE_": trace.Kind,
     "TS_DO_": apis.Action,
     "TS_IS_": apis.Report,
     "TS_HAS_": apis.Flag,
@@ -66,6 +69,7 @@ CONSTANTS = {
         "FIRST_REPORT",
     ),
     apis: ("RATE_BITS", "COORDINATE_BITS"),
+    trace: ("TRACE_BLOCKS", "CELLS_IN_BLOCK", "TRACE_KIND_BITS"),
     io_rows: ("MAX_IO_ROWS", "MAX_IO_NAMES"),
     native: ("MAX_FRAMES", "MAX_HINTS", "GUESSED", "NEED_TABLE", "REGISTERS"),
     arena: (
@@ -110,6 +114,7 @@ def claims():
 def test_layouts_match_the_headers():
     headers = ("bpf/programs/records.h", "symbolize/unwind/cfi.h", "symbolize/unwind/walk.h")
     headers += ("runtime/arena.h", "bpf/programs/io_records.h", "bpf/programs/signal_records.h")
+    headers += ("runtime/trace.h",)
     lines = [
         "#include <stddef.h>",
         *(f'#include "{ROOT}/tausample/{header}"' for header in headers),

@@ -39,6 +39,7 @@ from tausample.tables import Array, Table
 _MEMBERSHIP_PROGRAMS = ("ts_free", "ts_exit", "ts_exec", "ts_fork", "ts_signal")
 _MAPPING_RING_BYTES = 256 << 10
 _MARKER_RING_BYTES = 16 << 20
+_TRACE_RING_BYTES = 32 << 20
 _MOST_MEMOS, _MOST_CALLERS = 1 << 17, 1 << 13
 _BUFFERED_SECONDS = 8
 _HIGH_RATE = 4000  # samples a second on a CPU, where the rate is not ours to choose
@@ -63,6 +64,7 @@ def _map_sizes(cpu_count: int, request: Request, has_owner: bool) -> dict[str, i
         "ts_samples": _power_of_two(buffered * _BUFFERED_SECONDS, 1 << 18, 1 << 28),
         "ts_events": _power_of_two(cpu_count * (1 << 20), 16 << 20, 1 << 28),
         "ts_markers": _MARKER_RING_BYTES if has_markers else 1 << 16,
+        "ts_trace_ring": _TRACE_RING_BYTES if request.traces else 1 << 12,
         **dict.fromkeys(("ts_scratch", "ts_cpus"), libbpf.possible_cpus()),
         "ts_counters": libbpf.possible_cpus() * layouts.MAX_COUNTERS,
         "ts_rows": unwind_maps.MAX_ROWS if request.period else 1,
@@ -150,10 +152,11 @@ class Core:
         self._cleanup.callback(programs.close)
         for name, entries in _map_sizes(cpu_count, request, bool(self._owner)).items():
             programs.resize(name, entries)
+        identity = 0, 0, 0, 0
         if owner := self._owner:
             owner.reserve_memory(programs.most_bytes() + cpu_count * _MAPPING_RING_BYTES)
-            identity = np.array((owner.capabilities, 1, owner.uid, owner.gid, 0), layouts.OWNER)
-            programs.set_constants(identity.tobytes())
+            identity = owner.capabilities, 1, owner.uid, owner.gid
+        programs.set_constants(np.array((*identity, request.traces), layouts.OWNER).tobytes())
         programs.set_attach_type(request.probe_programs[0], uprobes.MULTI_ATTACH_TYPE)
         programs.load_only(
             [*self._attached, "ts_adopt", *["ts_sample"] * bool(request.period)]
@@ -169,9 +172,9 @@ class Core:
             bool(request.source),
         )
         state["counter_count"], state["tracks_heap"] = len(request.counters), request.tracks_heap
-        self._samples, self._events, self._markers = (
+        self._samples, self._events, self._markers, self._traced = (
             self._cleanup.enter_context(contextlib.closing(Ring(programs.map(name))))
-            for name in ("ts_samples", "ts_events", "ts_markers")
+            for name in ("ts_samples", "ts_events", "ts_markers", "ts_trace_ring")
         )
         self.slots_fd = programs.map("ts_slots").fd
         self._slots = Slots(programs, state)
@@ -245,13 +248,20 @@ class Core:
                 "Run tausample as its owner or with sudo.",
             )
 
+    def set_traced(self, thread: int, is_traced: bool) -> None:
+        """For the thread's whole process, until its next exec."""
+        self._slots.set_traced(thread, is_traced)
+
+    def stop_tracing(self) -> None:
+        self._state["trace_is_stopped"] = 1
+
     def keep_rate_under(self, highest: int) -> None:
         """For sampling on a counter, whose rate nobody knows beforehand."""
         self._perf_losses["clock_throttled"] += self._overflows.slow_down(highest)
 
     @property
     def wake_fds(self) -> list[int]:
-        rings = (self._samples, self._events, self._markers)
+        rings = (self._samples, self._events, self._markers, self._traced)
         return [ring.fd for ring in rings] + [ring.fd for ring in self._mapping_rings]
 
     @property
@@ -259,6 +269,8 @@ class Core:
         return bool(self._state["threads_ended"][0] != self._state["threads_started"][0])
 
     def drain(self) -> events.Batch:
+        # Before the time is taken, so that the batch has the threads and stacks that they name.
+        traced = self._traced.take_fixed(layouts.TRACED) if self._request.traces else None
         now = time.monotonic_ns()
         # Samples first: a chain is in its ring before any sample that refers to it.
         samples = self._samples.take_fixed(self._later_samples.dtype)
@@ -277,6 +289,7 @@ class Core:
             self._decoder.chains,
             self._kernel_chains.take_new(),
             self._markers.take_fixed(layouts.MARKER),
+            traced,
         )
         self._decoder.chains = {}
         return batch
@@ -316,7 +329,8 @@ class Core:
         self._programs.run_iterator(self._iterator)
 
     def counters(self) -> dict[str, int]:
-        counts = {name: int(self._state[name][0]) for name in layouts.LOSS_COUNTERS}
+        names = (*layouts.LOSS_COUNTERS, *(layouts.TRACE_LOSSES if self._request.traces else ()))
+        counts = {name: int(self._state[name][0]) for name in names}
         counts["events_lost"] += sum(map(self._programs.recursion_misses, self._attached))
         optional = kernel_hooks.programs_for(self._request)
         counts["kernel_events_skipped"] = sum(map(self._programs.recursion_misses, optional))

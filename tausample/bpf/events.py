@@ -189,6 +189,7 @@ class Batch:
     chains: dict[int, Chain]
     kernel_chains: dict[int, list[KernelFunction]]
     markers: Array | None = None  # of layouts.MARKER
+    traced: Array | None = None  # of layouts.TRACED
 
 
 class EventQueue:

@@ -87,7 +87,7 @@ class LocalIoRows:
         return copies
 
     def read_growth(self) -> dict[str, Table]:
-        used = np.flatnonzero(self._rows["check"][: int(self._state["last_row"][0]) + 1])
+        used = np.flatnonzero(self._rows["check"][: int(self._state["last_row"][0]) + 1] != 0)
         has_grown = self._rows["check"][used] != self._before["check"][used]
         grown = used[has_grown]
         now, before = self._whole_copies(grown), self._before[grown]

@@ -85,6 +85,7 @@ LOSS_COUNTERS = (
     "waits_lost",
     "threads_dropped",
 )
+TRACE_LOSSES = "trace_events_lost", "trace_messages_lost"
 STATE = np.dtype(
     _fields("u8", "begin")
     + _fields("u4", "starts_paused by_call_site holds_root measures_waits takes_stacks")
@@ -92,8 +93,9 @@ STATE = np.dtype(
     + _fields("u4", "root_pid collector_pid census pid_level last_thread last_image last_slot")
     + _fields("u4", "last_timer_row last_wait_row wait_rows_made")
     + _fields("u8", "user_namespace threads_started threads_ended " + " ".join(LOSS_COUNTERS))
+    + _fields("u8", " ".join(TRACE_LOSSES) + " trace_is_stopped")
 )
-OWNER = np.dtype(_fields("u8", "capabilities") + _fields("u4", "is_set uid gid padding"))
+OWNER = np.dtype(_fields("u8", "capabilities") + _fields("u4", "is_set uid gid traces"))
 PROCESS = np.dtype(_fields("u8", "closed_since") + _fields("u4", "is_gone is_sealed"))
 
 
@@ -153,6 +155,7 @@ THREAD = np.dtype(
     + _fields("u8", "waiting_since running_since unsampled_time credit_from waits_not_walked")
     + [("places", "V32"), ("preempted", "V40")]
     + _fields("u4", "wait_row is_runnable last_cpu migrations")
+    + _fields("u8", "is_untraced")
 )
 CPU = np.dtype(
     [
@@ -181,6 +184,11 @@ SITE_PROBE_OFFSETS = {
 MARKER = np.dtype(
     _fields("u8", "context value") + _fields("u4", "thread site is_paused") + [("peer", "i4")]
 )
+TRACED = np.dtype(
+    _fields("u8", "time subject value detail")
+    + _fields("u4", "thread")
+    + _fields("u2", "kind reason")
+)
 # Not in C: where in a file a site is probed.
 PROBE = np.dtype(_fields("u8", "offset semaphore site"))
 TIMER_KEY = np.dtype(_fields("u8", "context thread"))
@@ -190,4 +198,5 @@ TIMER_ROW = np.dtype(
     + _fields("u8", "entry_sp return_address")
     + _fields("u4", "thread timer outer_row slot")
     + [("unreturned", "i8"), ("overlapped", "u8"), ("heap_at_entry", "i8")]
+    + _fields("u8", "traced")
 )

@@ -32,6 +32,7 @@ class Request:
     kernel_functions: tuple[str, ...] = ()  # with wildcards
     has_site_probe: bool = False
     holds_root: bool = False  # the root process is not the program until its exec
+    traces: bool = False
 
     @property
     def probe_programs(self) -> tuple[str, str]:

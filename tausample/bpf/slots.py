@@ -44,6 +44,10 @@ class Slots:
         counts: Array = self._threads["counts"][slots].astype(np.int64)
         return counts
 
+    def set_traced(self, thread: int, is_traced: bool) -> None:
+        if shared := self.of_thread.get(thread, (0, 0))[1]:
+            self._threads["is_untraced"][shared] = not is_traced
+
     def placement(self, thread: int) -> events.Placement | None:
         if not (slot := self.of_thread.get(thread, (0, 0))[0]):
             return None

@@ -25,7 +25,9 @@ class TimerRows:
     def read_growth(self) -> Table:
         """The rows that are new or have grown since the last read. Open timers count up to now."""
         # A row's thread is written last, so the rows that have one are whole.
-        used = np.flatnonzero(self._rows["thread"][: int(self._state["last_timer_row"][0]) + 1])
+        used = np.flatnonzero(
+            self._rows["thread"][: int(self._state["last_timer_row"][0]) + 1] != 0
+        )
         elapsed, slots = self._rows["elapsed"][used], self._rows["slot"][used]
         totals = {name: self._rows[name][used] for name in ("calls", "hits", "unreturned")}
         totals["time"] = (elapsed >> 1) + (elapsed & 1) * self._slots.measured_now(slots)

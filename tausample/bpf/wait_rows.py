@@ -19,7 +19,7 @@ class WaitRows:
 
     def read_growth(self) -> Table:
         """Open waits count up to now. A row that `is_last` will not be seen again."""
-        used = np.flatnonzero(self._rows["thread"][: int(self._state["last_wait_row"][0]) + 1])
+        used = np.flatnonzero(self._rows["thread"][: int(self._state["last_wait_row"][0]) + 1] != 0)
         names = ("thread", "context", "ticket", "reason", "is_done", *(_TOTALS.names or ()))
         rows = {name: self._rows[name][used] for name in names}
         now = self._slots.measured_now(self._rows["slot"][used])

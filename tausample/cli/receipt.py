@@ -133,6 +133,21 @@ def _kernel_lines(facts: dict[str, Any]) -> Iterator[Line]:
             yield label, listed([f"{name}: {count:,}" for name, count in facts[key].items()], 4)
 
 
+def _trace_lines(facts: dict[str, Any]) -> Iterator[Line]:
+    if trace := facts["trace"]:
+        whose = f" of ranks {trace['ranks']}" if trace["ranks"] else ""
+        size = f"{trace['bytes']:,} bytes"
+        yield (
+            "trace",
+            f"{counted(trace['events'], 'event')}{whose} in {size}, {trace['lost']:,} lost",
+        )
+        if trace["stopped"] is not None:
+            yield (
+                "",
+                f"stopped at {trace['stopped']:.2f} s ({trace['why_stopped']}); profiling went on",
+            )
+
+
 def _findings(summary: Summary, is_brief: bool) -> Iterator[Line]:
     facts = summary.facts
     if facts["settings_file"]:
@@ -140,6 +155,7 @@ def _findings(summary: Summary, is_brief: bool) -> Iterator[Line]:
     yield from _sample_lines(facts)
     yield from _timer_lines(facts)
     yield from _kernel_lines(facts)
+    yield from _trace_lines(facts)
     for index, (site, share) in enumerate(summary.hot_spots):
         where = (
             "not sampled" if site.function == "[kernel]" else os.path.basename(site.module or "")

@@ -21,14 +21,26 @@ from tausample.sampler.options import (
     counter_or_none,
 )
 
+_LEAST_TRACE_SIZE = 16 << 10
 
-def _cpu_list(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
+
+def _checked_list(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
     try:
         if text is not None:
             Ranges(text)
     except TausampleError as error:
         raise click.BadParameter(str(error), context, option) from error
     return text
+
+
+def _size(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    match = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]*)?) ?([KMGT]?)(?:I?B)?", text.strip().upper())
+    size = int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " ")) if match else 0
+    if size < _LEAST_TRACE_SIZE:
+        raise click.BadParameter("give a size such as 500M or 2G, 16K at least.", context, option)
+    return size
 
 
 def recording_options(function: F) -> F:
@@ -96,6 +108,21 @@ def recording_options(function: F) -> F:
             ),
             click.option("--gauges", is_flag=True, help="Record memory, system load and energy."),
             click.option(
+                "--trace/--no-trace", default=None, help="Record a timeline too.  [default: off]"
+            ),
+            click.option(
+                "--trace-ranks",
+                callback=_checked_list,
+                metavar="LIST",
+                help="Trace only these, as in 0-3,7; implies --trace.",
+            ),
+            click.option(
+                "--max-size",
+                callback=_size,
+                metavar="SIZE",
+                help="Stop tracing at this size on a node; profiling goes on.  [default: 1G]",
+            ),
+            click.option(
                 *("--probe", "probes"),
                 multiple=True,
                 metavar="[MODULE:]GLOB",
@@ -141,7 +168,7 @@ def recording_options(function: F) -> F:
             click.option("--rank-env", metavar="VAR", help="The variable that holds the rank."),
             click.option(
                 "--collector-cpus",
-                callback=_cpu_list,
+                callback=_checked_list,
                 metavar="LIST",
                 help="Where the collector runs, as in 0,64.  [default: off the ranks' cores]",
             ),
@@ -235,6 +262,9 @@ def to_options(given: dict[str, Any], programs: Sequence[str]) -> Options:
         measures_waits=given["blocked"],
         times_kernel=given["kernel"],
         tracks_io=given["io"] or tau.tracks_io,
+        traces=flag("trace", tau.traces or bool(given["trace_ranks"])),
+        trace_ranks=given["trace_ranks"],
+        max_trace_size=given["max_size"] or tau.max_trace_size,
         tracepoints=given["tracepoints"],
         kprobes=given["kprobes"],
         site_probe=given["bcc"],
@@ -254,6 +284,8 @@ def to_options(given: dict[str, Any], programs: Sequence[str]) -> Options:
         spool=given["spool"],
         warnings=(*tau.warnings, *(chosen.warnings if chosen else ())),
     )
+    if given["max_size"] and not options.traces and given["trace"] is None:
+        raise click.UsageError("--max-size limits a trace; add --trace.")
     if options.by_call_site:
         options.presentation["call_sites"] = True
     if options.profile_directory:

@@ -126,6 +126,10 @@ class RemoteCore:
             with _held(pid or os.getpid()) as fds:  # a job has no first process
                 message = protocol.Open(protocol.VERSION, list(cpus), request)
                 opened: protocol.Opened = line.connection.ask(message, protocol.Opened, fds)
+            if request.traces and not opened.traces:
+                raise TausampleError(
+                    "The daemon is too old for --trace.", "Ask the administrator to upgrade it."
+                )
             self._rings, self.slots_fd = map(os.dup, line.connection.channel.fds)
         except (TausampleError, OSError) as error:
             line.connection.close()
@@ -157,6 +161,12 @@ class RemoteCore:
             self._line.tell(protocol.Adopt(), fds)
         if self.failure:
             raise TausampleError("The daemon has stopped.", "Ask the administrator.")
+
+    def set_traced(self, thread: int, is_traced: bool) -> None:
+        self._line.tell(protocol.SetTraced(thread, is_traced))
+
+    def stop_tracing(self) -> None:
+        self._line.tell(protocol.StopTracing())
 
     def drain(self) -> events.Batch:
         drained: protocol.Drained | None = self._line.ask(protocol.Drain(), protocol.Drained, None)

@@ -69,6 +69,15 @@ class ReadLosses(Message):
     pass
 
 
+class SetTraced(Message):
+    thread: Word
+    is_traced: bool
+
+
+class StopTracing(Message):
+    pass
+
+
 class Stop(Message):
     pass
 
@@ -142,6 +151,7 @@ Opening = Status | Open
 OfRecording = (
     Configure | Adopt | Drain | ReadTotals | ReadIo | ReadCounts | ReadLosses | Stop | Close
 )
+OfTracing = SetTraced | StopTracing
 OfUnwinding = LoadTable | Hint | Publish | DropImage
 OfProbes = (
     AddSites | ChangeSite | AddFile | Attach | RemoveSites | Detach | AwaitDetaching | MeasureHits
@@ -185,6 +195,7 @@ class Opened(Struct):
 
     kernel_choice: KernelChoice
     has_multi: bool
+    traces: bool = False
 
 
 class Drained(Struct):
@@ -195,18 +206,21 @@ class Drained(Struct):
     kernel_chains: dict[int, list[KernelFunction]]
     markers: Array | None
     has_members: bool
+    traced: Array | None = None
 
     @classmethod
     def of(cls, batch: Batch, has_members: bool) -> "Drained":
         named = [(type(each).__name__, Raw(encode(each))) for each in batch.events]
         chains = batch.chains, batch.kernel_chains
-        return cls(batch.time, named, batch.samples, *chains, batch.markers, has_members)
+        return cls(
+            batch.time, named, batch.samples, *chains, batch.markers, has_members, batch.traced
+        )
 
     def as_batch(self) -> Batch:
         """Kinds of event that a later daemon has added are skipped."""
         known = [decode(raw, _EVENTS[name]) for name, raw in self.events if name in _EVENTS]
         chains = self.chains, self.kernel_chains
-        return Batch(self.time, known, self.samples, *chains, self.markers)
+        return Batch(self.time, known, self.samples, *chains, self.markers, self.traced)
 
 
 class IoGrowth(Struct):

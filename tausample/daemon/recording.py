@@ -66,13 +66,15 @@ class Recording:
             request.period and not policy.kernel_frames
         )
         self.opened = protocol.Opened(
-            core.kernel_choice, bool(core.uprobes and core.uprobes.has_multi)
+            core.kernel_choice, bool(core.uprobes and core.uprobes.has_multi), request.traces
         )
 
     def serve(self, message: protocol.Message, fds: list[int]) -> object:
         """Raises ValueError or LookupError for a request that makes no sense."""
         if isinstance(message, protocol.OfRecording):
             return self._serve_recording(message, fds)
+        if isinstance(message, protocol.OfTracing) and self.opened.traces:
+            return _serve_tracing(message, self._core)
         if isinstance(message, protocol.OfUnwinding) and self._core.unwind_maps:
             return _serve_unwinding(message, self._core.unwind_maps)
         if isinstance(message, protocol.OfProbes) and self._probing:
@@ -135,6 +137,15 @@ class Recording:
 
     def close(self) -> None:
         self._cleanup.close()
+
+
+def _serve_tracing(message: protocol.OfTracing, core: Core) -> object:
+    match message:
+        case protocol.SetTraced(thread, is_traced):
+            core.set_traced(thread, is_traced)
+        case protocol.StopTracing():
+            core.stop_tracing()
+    return None
 
 
 def _serve_unwinding(message: protocol.OfUnwinding, maps: UnwindMaps) -> object:

@@ -21,7 +21,9 @@ from tausample.errors import TausampleError
 
 _PATIENCE = 5  # seconds, for the first request to begin and for any to arrive whole
 _PATROL_SECONDS = 0.25
-_LATER_REQUESTS = protocol.OfRecording | protocol.OfUnwinding | protocol.OfProbes
+_LATER_REQUESTS = (
+    protocol.OfRecording | protocol.OfTracing | protocol.OfUnwinding | protocol.OfProbes
+)
 _NONSENSE = (FrameError, ValueError, LookupError, OverflowError, RecursionError, struct.error)
 
 

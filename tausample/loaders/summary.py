@@ -9,7 +9,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from tausample.crew import Forks
-from tausample.loaders import caveats, deaths, file_totals, missing_ranks, numbering, placement
+from tausample.loaders import (
+    caveats,
+    deaths,
+    file_totals,
+    missing_ranks,
+    numbering,
+    placement,
+    trace_facts,
+)
 from tausample.loaders.file_totals import Totals
 from tausample.loaders.io_totals import io_facts
 from tausample.loaders.node_files import NodeFiles
@@ -113,10 +121,11 @@ def summarize(source: str | os.PathLike[str]) -> Summary:
     counters: Counter[str] = Counter()
     for file in files:
         counters.update(file.status.counters)
+    trace = trace_facts.facts(files)
     facts = {
         "path": os.fspath(source),
         "format_version": schema.VERSION,
-        "bytes": sum(file.path.stat().st_size for file in files),
+        "bytes": sum(file.path.stat().st_size for file in files) + (trace or {}).get("bytes", 0),
         "command": header and header.command,
         "attached_pid": header and header.attached_pid,
         "backend": header and header.backend,
@@ -142,6 +151,7 @@ def summarize(source: str | os.PathLike[str]) -> Summary:
         **_timer_facts(files, totals),
         "waits": _wait_facts(files, totals),
         "io": io_facts(totals.io, totals.io_files),
+        "trace": trace,
         "deaths": list(map(deaths.facts, died)),
         "held_seconds": totals.amounts["held"] / 1e9,
         "metrics": dict(totals.metrics),
@@ -159,6 +169,7 @@ def summarize(source: str | os.PathLike[str]) -> Summary:
             *missing.warnings,
             *caveats.said_once(files, (filter(None, [file.status.advice]) for file in files)),
             *caveats.caveats(files, findings),
+            *trace_facts.warnings(files),
         ],
     }
     times = totals.hot_spots

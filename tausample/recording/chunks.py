@@ -1,6 +1,7 @@
 """The container: a versioned run of checksummed chunks, each JSON and columns."""
 
 import json
+import mmap
 import os
 import struct
 import zlib
@@ -77,6 +78,12 @@ class Chunk(NamedTuple):
 
 
 def encode(kind: bytes, document: dict[str, Any], **named_tables: Table) -> bytes:
+    return pack(kind, document, named_tables, zlib.Z_DEFAULT_COMPRESSION)
+
+
+def pack(
+    kind: bytes, document: dict[str, Any], named_tables: dict[str, Table], level: int
+) -> bytes:
     layout = [
         [name, tables.length(table), [[key, column.dtype.str[1:]] for key, column in table.items()]]
         for name, table in named_tables.items()
@@ -87,9 +94,22 @@ def encode(kind: bytes, document: dict[str, Any], **named_tables: Table) -> byte
         # Like bytes side by side: the high ones are mostly zero and then cost almost nothing.
         for column in map(np.ascontiguousarray, table.values()):
             parts.append(column.view(np.uint8).reshape(-1, column.itemsize).T.tobytes())
-    payload = zlib.compress(b"".join(parts))
+    payload = zlib.compress(b"".join(parts), level)
     checksum = zlib.crc32(payload, zlib.crc32(kind))
     return _FRAMING.pack(_MARKER, kind, len(payload), checksum) + payload
+
+
+def intact(data: bytes | mmap.mmap, offset: int) -> Iterator[tuple[int, Chunk]]:
+    """The chunks from `offset` on, each with its own."""
+    while 0 <= (offset := data.find(_MARKER, offset)) <= len(data) - _FRAMING.size:
+        _, kind, size, checksum = _FRAMING.unpack_from(data, offset)
+        end = offset + _FRAMING.size + size
+        raw = data[offset:end] if end <= len(data) else b""
+        if not raw or zlib.crc32(memoryview(raw)[_FRAMING.size :], zlib.crc32(kind)) != checksum:
+            offset += 1
+            continue
+        yield offset, Chunk(kind, raw)
+        offset = end
 
 
 class Extent(NamedTuple):
@@ -117,15 +137,7 @@ class ChunkFile:
             )
 
     def __iter__(self) -> Iterator[Chunk]:
-        data, offset = self._data, len(PREAMBLE)
-        self.damaged_bytes = max(len(data) - offset, 0)
-        while 0 <= (offset := data.find(_MARKER, offset)) <= len(data) - _FRAMING.size:
-            _, kind, size, checksum = _FRAMING.unpack_from(data, offset)
-            end = offset + _FRAMING.size + size
-            payload = memoryview(data)[offset + _FRAMING.size : end]
-            if end > len(data) or zlib.crc32(payload, zlib.crc32(kind)) != checksum:
-                offset += 1
-                continue
-            self.damaged_bytes -= end - offset
-            yield Chunk(kind, data[offset:end])
-            offset = end
+        self.damaged_bytes = max(len(self._data) - len(PREAMBLE), 0)
+        for _, chunk in intact(self._data, len(PREAMBLE)):
+            self.damaged_bytes -= len(chunk.raw)
+            yield chunk

@@ -231,6 +231,17 @@ class Death:
 
 
 @dataclass
+class TraceStatus:
+    events: int = 0  # a call is one
+    lost: int = 0
+    messages_lost: int = 0  # among those
+    bytes: int = 0
+    ranks: str | None = None  # as in 0-3,7; None for all
+    stopped: int | None = None  # if that was before the recording did
+    why_stopped: str | None = None
+
+
+@dataclass
 class Status:
     counters: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -239,6 +250,7 @@ class Status:
     advice: str | None = None  # what the backend lacks, and how to get it
     ended: str | None = None  # why; None while running, or if the collector was killed
     exit_status: int | None = None
+    trace: dict[str, Any] | None = None  # a TraceStatus
 
 
 @dataclass

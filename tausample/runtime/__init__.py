@@ -14,7 +14,7 @@ LINKED_IN = LIBRARY.with_name("tausample_linked.o")
 INCLUDE_DIRECTORY = LIBRARY.with_name("include")
 COLLECTOR_VARIABLE = "TAUSAMPLE_COLLECTOR"
 # Added to the collector's name, it names the socket that hands out arenas.
-ARENA_SOCKET = "-timers-1"
+ARENA_SOCKET = "-timers-2"
 SETTLE_FUNCTION = "tausample_settle"
 FORWARDING_SECTION = "tausample_forwards"
 _ANY_ORDER = b"verify_asan_link_order=0"

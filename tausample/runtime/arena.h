@@ -40,6 +40,8 @@ enum ts_row_kind {
 
 enum ts_flat_state { TS_FLAT_ON, TS_FLAT_THROTTLED, TS_FLAT_EXCLUDED };
 
+enum ts_traced_as { TS_UNTRACED, TS_TRACED, TS_BEGUN_IN_PAUSE };
+
 /* A row belongs to one thread. Recursion makes a new context, so a row is open at most once. */
 struct ts_total {
 	struct ts_frame frame; /* its context is the row's key, whatever the kind */
@@ -79,7 +81,8 @@ struct ts_total {
 	u32 unreturned;
 	u32 unseen; /* timers that were started by hand inside this call, but not opened */
 	u32 name; /* an offset in `names`; 0 for a function */
-	u32 kind; /* written last */
+	u16 kind; /* written last */
+	u16 traced; /* a ts_traced_as, of its open call */
 };
 
 union ts_page {
@@ -109,6 +112,8 @@ struct ts_settings {
 	u32 uses_tsc, by_call_site;
 	u32 counter_count;
 	u32 heap_page; /* where in the arena a struct ts_heap lies; 0 for none */
+	u32 trace_page; /* and a struct ts_trace */
+	u32 padding;
 };
 
 struct ts_counts {

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tausample import tables
-from tausample.runtime import layouts
+from tausample.runtime import layouts, trace
 from tausample.runtime.layouts import EntryState, FlatState, Kind
 from tausample.tables import Array, Table
 
@@ -40,8 +40,11 @@ class Reading(NamedTuple):
 
 
 class Arena:
-    def __init__(self, settings: Mapping[str, int], heap_bytes: int = 0) -> None:
+    def __init__(
+        self, settings: Mapping[str, int], heap_bytes: int = 0, traces: bool = False
+    ) -> None:
         self.size = layouts.ARENA.itemsize + (_LOG_BYTES if settings["shortest_logged"] else 0)
+        trace_start, self.size = self.size, self.size + trace.TRACE.itemsize * traces
         heap_start, self.size = self.size, self.size + heap_bytes
         self.fd = os.memfd_create("tausample-timers", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
         try:
@@ -56,6 +59,8 @@ class Arena:
         for name, value in settings.items():
             whole["settings"][name] = value
         whole["settings"]["heap_page"] = heap_start // mmap.PAGESIZE if heap_bytes else 0
+        whole["settings"]["trace_page"] = trace_start // mmap.PAGESIZE * traces
+        self.trace = trace.Blocks(memoryview(self._memory)[trace_start:]) if traces else None
         self.heap = memoryview(self._memory)[heap_start:]
         self._counts, self._toggles = whole["counts"], whole["toggles"][0]
         self._entries, self._owners = whole["entries"][0], whole["owners"][0]

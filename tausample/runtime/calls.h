@@ -9,6 +9,7 @@
 #define TS_COORDINATE_BITS 24
 #define TS_NO_PEER (-1)
 #define TS_NO_SIZE (-1)
+#define TS_NOT_KNOWN (-1) /* a tag or communicator */
 /* In MPICH's ABI. */
 #define TS_IS_BUILT_IN_TYPE(handle) ((u32)(handle) >> 30 == 1)
 #define TS_BUILT_IN_SIZE(handle) ((handle) >> 8 & 0xff)
@@ -31,6 +32,7 @@ enum ts_action {
 	TS_DO_CARTESIAN,
 	TS_DO_FREE_RANKS,
 	TS_DO_INQUIRE,
+	TS_DO_MAKE_COMM,
 };
 
 /* What is reported. The collector has the names. */
@@ -91,20 +93,21 @@ struct ts_shape {
 	/* The positions of arguments, from 1; 0 for none. */
 	u8 buffer, count, factor, type, peer, comm, request, status, done, index;
 	u8 other_count, other_type, other_peer;
-	u8 padding[2];
+	u8 tag, other_tag;
 };
 
 struct ts_call {
 	u64 arguments[TS_ARGUMENTS_KEPT];
 	struct ts_shape shape;
 	u32 abi;
-	u64 context, elapsed, result;
+	u64 context, started, elapsed, result;
 	/* Shared with the bodies of loops. */
 	u64 counts, types, total;
 	u32 requests, receives, sends;
 	u32 is_size_unknown;
+	s32 communicator, padding; /* under --trace */
 	/* BPF's own. */
-	u32 image, thread, is_paused;
+	u32 image, thread, is_paused, process_slot;
 	u64 layout[TS_LAYOUT_WORDS];
 };
 
@@ -114,6 +117,7 @@ struct ts_memo {
 	s32 peer;
 	u32 epoch;
 	u8 report, is_persistent, is_active, padding[5];
+	s32 tag, communicator; /* under --trace */
 };
 
 enum ts_memo_key {

@@ -30,6 +30,8 @@ static void add_size(struct thread *thread, u64 context, enum ts_memory_value ki
 		add_memory_value(thread, context, kind, (u64)event, event, size);
 	else
 		ADD(process.arena->counts.calls_lost, 1);
+	if (TRACES && event && kind == TS_MEMORY_CLASS_LIVE)
+		trace_event(thread, TS_TRACE_CLASS, read_ticks(), (u64)size, publish(event), 0);
 }
 
 static void start_text(struct draft *text, const char *prefix, const struct name *class)

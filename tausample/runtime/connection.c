@@ -12,7 +12,7 @@
 #include <sys/un.h>
 
 /* The number changes with arena.h, so that another release's runtime finds no collector. */
-#define ARENA_SOCKET "-timers-1"
+#define ARENA_SOCKET "-timers-2"
 #define WAIT_SECONDS 10
 
 #pragma GCC visibility push(default)

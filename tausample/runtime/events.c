@@ -15,13 +15,18 @@ static __attribute__((noinline)) void add_value(struct ts_total *row, double val
 	STORE(row->calls, row->calls + 1);
 }
 
-/* Well short of the largest, so that sums of squares stay finite. */
-static bool is_usable(double value)
+INLINE u64 bits_of(double value)
 {
 	u64 bits;
 
 	__builtin_memcpy(&bits, &value, sizeof(bits));
-	return (bits >> 52 & 0x7ff) < 1023 + 460;
+	return bits;
+}
+
+/* Well short of the largest, so that sums of squares stay finite. */
+static bool is_usable(double value)
+{
+	return (bits_of(value) >> 52 & 0x7ff) < 1023 + 460;
 }
 
 void trigger(struct name *event, double value, struct caller caller)
@@ -44,6 +49,8 @@ void trigger(struct name *event, double value, struct caller caller)
 		if (row)
 			add_value(row, value);
 		restore_float_exceptions(saved);
+		if (TRACES && row)
+			trace_event(thread, TS_TRACE_EVENT, read_ticks(), bits_of(value), row->name, 0);
 	}
 	leave_runtime(thread);
 }

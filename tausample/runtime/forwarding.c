@@ -73,7 +73,7 @@ static void copy_stack_arguments(struct ts_call *call, const u64 *from)
 /* Reading the clock again would be a good part of a call's cost. */
 INLINE u64 time_of_edge(const struct thread *thread, const struct forwarded *forwarded)
 {
-	if (!(forwarded->call.shape.flags & TS_HAS_BLOCKS))
+	if (!(forwarded->call.shape.flags & TS_HAS_BLOCKS) && !TRACES)
 		return 0;
 	return forwarded->row ? thread->changed_at : read_ticks();
 }
@@ -97,7 +97,7 @@ static void begin(struct thread *thread, struct forwarded *forwarded, u32 number
 		forwarded->call.abi = wrapper->is_shmem ? TS_ABI_SHMEM : mpi_abi;
 		forwarded->call.context = outermost.context;
 		prepare_reports(forwarded);
-		forwarded->started = time_of_edge(thread, forwarded);
+		forwarded->call.started = time_of_edge(thread, forwarded);
 	}
 }
 
@@ -133,7 +133,7 @@ void after_forwarding(struct forwarded *forwarded, u64 result)
 	if (forwarded->row)
 		close_wrapped(thread, forwarded->row);
 	if (forwarded->reports) {
-		call->elapsed = time_of_edge(thread, forwarded) - forwarded->started;
+		call->elapsed = time_of_edge(thread, forwarded) - call->started;
 		call->result = result;
 		make_reports(forwarded);
 	}

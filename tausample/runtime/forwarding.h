@@ -35,7 +35,6 @@ struct forwarded {
 	struct thread *thread;
 	struct ts_held *held;
 	void *borrowed;
-	u64 started;
 	bool is_outermost, reports;
 	struct ts_held few_held[REQUESTS_ON_STACK];
 	u64 few_statuses[REQUESTS_ON_STACK * LARGEST_STATUS / sizeof(u64)];

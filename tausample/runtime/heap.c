@@ -106,6 +106,8 @@ void add_in_use(struct thread *thread, struct ts_heap *heap, u64 context, u64 in
 	for (u64 peak; (peak = LOAD(heap->peak)) < in_use && !CLAIM(heap->peak, peak, in_use);)
 		;
 	add_memory_value(thread, context, TS_MEMORY_IN_USE, 0, NULL, (s64)in_use);
+	if (TRACES)
+		trace_heap(thread, in_use);
 }
 
 u64 tausample_take_block(void *address)

@@ -81,7 +81,7 @@ TOTAL = _structure(
     call_site=(88, "u8"),
     unreturned=(112, "u4"),
     name=(120, "u4"),
-    kind=(124, "u4"),
+    kind=(124, "u2"),
 )
 SLOT = _structure(192, thread=(0, "u4"), tid=(8, "u4"), runtime_context=(40, "u8"))
 ENTRY = _structure(
@@ -90,6 +90,7 @@ ENTRY = _structure(
 SETTINGS = np.dtype(
     _words("u8", "begin clock throttle_calls throttle_ticks salt shortest_logged")
     + _words("u4", "image slot_count uses_tsc by_call_site counter_count heap_page")
+    + _words("u4", "trace_page padding")
 )
 COUNTS = np.dtype(
     _words("i8", "calls_lost calls_in_signals values_not_finite toggles name_bytes call_ticks")

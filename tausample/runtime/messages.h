@@ -9,6 +9,9 @@
  *   peer_count(call, comm)          and own_rank(call, comm); negative if unknown
  *   memo_for(call, key, may_add)    and held_at(call, index); null if there is none
  *   report(call, what, peer, value)
+ *   TRACES                          whether these are needed:
+ *   trace_call(call, kind, at_end, subject, value, detail)
+ *   has_two_groups(call, comm)
  */
 #pragma once
 
@@ -79,6 +82,69 @@ INLINE s32 peer_of(struct ts_call *call, s32 rank)
 	return call->shape.comm ? world_rank(call, ARGUMENT(comm), rank) : rank;
 }
 
+/* Unlike mix(), it is the same in BPF and the runtime. */
+INLINE u64 stirred(u64 hash, u32 value)
+{
+	return (hash ^ hash >> 32 ^ value) * 0x9e3779b97f4a7c15ULL;
+}
+
+/* A number that all members work out alike, from some of their ranks. It is never 0. */
+INLINE s32 members_number(struct ts_call *call, u64 comm)
+{
+	s32 count = peer_count(call, comm);
+	u64 hash = stirred(0, count);
+
+	if (count <= 0 || has_two_groups(call, comm))
+		return TS_NOT_KNOWN;
+	for (u32 third = 0; third <= 3; third++)
+		hash = stirred(hash, world_rank(call, comm, (u64)(count - 1) * third / 3));
+	return hash >> 34 | 1;
+}
+
+INLINE struct ts_memo *memo_of_comm(struct ts_call *call, u64 comm, int may_add)
+{
+	return memo_for(call, ~(is_mpich(call) ? (u32)comm : comm), may_add);
+}
+
+/* Making one is collective, so all its members count those with the same members alike. */
+SHARED int ts_made_comm(struct ts_call *call)
+{
+	if (!call)
+		return 0;
+	u64 comm = handle_at(call, ARGUMENT(comm), 0);
+	s32 members = own_rank(call, comm) < 0 ? TS_NOT_KNOWN : members_number(call, comm);
+	struct ts_memo *made = members < 0 ? 0 : memo_for(call, 1ULL << 63 | members, 1);
+	u32 earlier = made ? ++made->epoch : 0;
+	struct ts_memo *memo = made ? memo_of_comm(call, comm, 1) : 0;
+
+	if (memo)
+		memo->communicator = stirred(stirred(0, members), earlier) >> 34 | 1;
+	return 0;
+}
+
+SHARED s32 ts_communicator(struct ts_call *call)
+{
+	if (!call || !call->shape.tag)
+		return TS_NOT_KNOWN;
+	struct ts_memo *memo = memo_of_comm(call, ARGUMENT(comm), 1);
+
+	if (memo && !memo->communicator)
+		memo->communicator = members_number(call, ARGUMENT(comm));
+	return memo ? memo->communicator : TS_NOT_KNOWN;
+}
+
+INLINE s32 posted_tag(const struct ts_call *call)
+{
+	return call->shape.tag ? (s32)ARGUMENT(tag) : TS_NOT_KNOWN;
+}
+
+/* Sends and puts are at the call's start, and what arrives is at its end. */
+INLINE void trace_message(struct ts_call *call, u32 kind, u64 bytes, s32 peer, s32 tag, s32 communicator)
+{
+	trace_call(call, kind, kind == TS_TRACE_RECEIVE || kind == TS_TRACE_GET,
+		   call->is_size_unknown ? (u64)TS_NO_SIZE : bytes, (u64)(u32)peer << 32 | (u32)tag, communicator);
+}
+
 INLINE void report_size(struct ts_call *call, u32 what, s32 peer, u64 bytes)
 {
 	report(call, call->is_size_unknown ? TS_IS_SIZE_UNKNOWN : what, peer, bytes);
@@ -110,7 +176,7 @@ INLINE void remember_request(struct ts_call *call, u8 what, s32 peer, u64 bytes)
 	if (!memo)
 		return report(call, TS_IS_NOT_FOLLOWED, 0, 0);
 	*memo = (struct ts_memo){call->is_size_unknown ? (u64)TS_NO_SIZE : bytes, ARGUMENT(comm), peer, epoch, what,
-				 !!HAS(PERSISTENT), !HAS(PERSISTENT), {0}};
+				 !!HAS(PERSISTENT), !HAS(PERSISTENT), {0}, posted_tag(call), call->communicator};
 }
 
 /* A handle may have stood for another request before. */
@@ -137,6 +203,11 @@ INLINE struct status status_at(const struct ts_call *call, u32 index)
 	return (struct status){peek(address + 16, 8), (s32)first, (u32)peek(address + 12, 4)};
 }
 
+INLINE s32 tag_at(const struct ts_call *call, u32 index)
+{
+	return peek(ARGUMENT(status) + (u64)index * status_bytes(call) + (is_mpich(call) ? 12 : 4), 4);
+}
+
 SHARED int ts_transferred(struct ts_call *call)
 {
 	if (!call || is_null_peer(call, ARGUMENT(peer)))
@@ -146,6 +217,12 @@ SHARED int ts_transferred(struct ts_call *call)
 
 	if (!HAS(PERSISTENT))
 		report_size(call, call->shape.action == TS_DO_GET ? TS_IS_FETCHED : TS_IS_SENT, peer, bytes);
+	if (TRACES && !HAS(PERSISTENT)) {
+		u32 action = call->shape.action;
+
+		trace_message(call, action == TS_DO_SEND ? TS_TRACE_SEND : action == TS_DO_PUT ? TS_TRACE_PUT : TS_TRACE_GET,
+			      bytes, peer, posted_tag(call), call->communicator);
+	}
 	if (call->shape.request)
 		remember_request(call, TS_IS_SENT, peer, bytes);
 	report_wait(call, peer, 1);
@@ -156,6 +233,8 @@ SHARED int ts_transferred(struct ts_call *call)
 SHARED int ts_received(struct ts_call *call)
 {
 	if (!call || (call->shape.peer && is_null_peer(call, ARGUMENT(peer))))
+		return 0;
+	if (call->shape.done && !peek(ARGUMENT(done), 4))
 		return 0;
 	s32 rank = call->shape.peer ? (s32)ARGUMENT(peer) : -1;
 
@@ -178,6 +257,12 @@ SHARED int ts_received(struct ts_call *call)
 	}
 	if (call->shape.type)
 		report_size(call, TS_IS_RECEIVED, 0, bytes);
+	/* MPI_Mrecv has no communicator, so its message is traced at the probe that took it. */
+	if (TRACES && call->shape.tag) {
+		call->is_size_unknown |= !call->shape.type && ignores_status(call);
+		trace_message(call, TS_TRACE_RECEIVE, bytes, rank < 0 ? TS_NO_PEER : peer_of(call, rank),
+			      ignores_status(call) ? posted_tag(call) : tag_at(call, 0), call->communicator);
+	}
 	if (has_waited(call) && rank >= 0 && call->shape.comm)
 		report_wait(call, peer_of(call, rank), 1);
 	return 0;
@@ -187,8 +272,11 @@ INLINE void exchanged(struct ts_call *call)
 {
 	if (!is_null_peer(call, ARGUMENT(other_peer))) {
 		u64 bytes = bytes_of(call, as_count(call, ARGUMENT(other_count)), ARGUMENT(other_type));
+		s32 peer = peer_of(call, ARGUMENT(other_peer));
 
-		report_size(call, TS_IS_SENT, peer_of(call, ARGUMENT(other_peer)), bytes);
+		report_size(call, TS_IS_SENT, peer, bytes);
+		if (TRACES)
+			trace_message(call, TS_TRACE_SEND, bytes, peer, ARGUMENT(other_tag), call->communicator);
 		call->is_size_unknown = 0;
 	}
 	ts_received(call);
@@ -204,6 +292,8 @@ static long start_request(u32 index, struct ts_call **place)
 		call->is_size_unknown = memo->bytes == (u64)TS_NO_SIZE;
 		if (memo->report != TS_IS_RECEIVED)
 			report_size(call, memo->report, memo->peer, memo->bytes);
+		if (TRACES && memo->report == TS_IS_SENT)
+			trace_message(call, TS_TRACE_SEND, memo->bytes, memo->peer, memo->tag, memo->communicator);
 	}
 	return 0;
 }
@@ -288,6 +378,9 @@ static long report_completed(u32 index, struct ts_call **place)
 	}
 	call->is_size_unknown = bytes == (u64)TS_NO_SIZE;
 	report_size(call, TS_IS_RECEIVED_IN_WAIT, 0, bytes);
+	if (TRACES && memo->comm)
+		trace_message(call, TS_TRACE_RECEIVE, bytes, peer == ANY_PEER ? TS_NO_PEER : peer,
+			      ignores_status(call) ? memo->tag : tag_at(call, index), memo->communicator);
 	report_wait(call, peer, call->receives);
 	return 0;
 }
@@ -391,6 +484,8 @@ SHARED int ts_used_heap(struct ts_call *call)
 			heap->bytes += block->bytes = bytes;
 	}
 	report(call, TS_IS_HEAP_USED, 0, heap->bytes);
+	if (TRACES)
+		trace_call(call, TS_TRACE_SYMMETRIC_HEAP, 1, heap->bytes, 0, 0);
 	return 0;
 }
 
@@ -439,6 +534,9 @@ SHARED int ts_before_call(struct ts_call *call)
 		forget_request(call);
 	} else if (call->shape.action == TS_DO_FREE_RANKS && (memo = memo_for(call, TS_KEY_EPOCH, 1))) {
 		__sync_fetch_and_add(&memo->epoch, 1);
+		if (TRACES && call->shape.comm && ARGUMENT(comm) &&
+		    (memo = memo_of_comm(call, handle_at(call, ARGUMENT(comm), 0), 0)))
+			memo->communicator = 0;
 	}
 	return 0;
 }
@@ -448,6 +546,7 @@ SHARED int ts_after_call(struct ts_call *call)
 {
 	if (!call || (call->abi != TS_ABI_SHMEM && (s32)call->result))
 		return 0;
+	call->communicator = TRACES ? ts_communicator(call) : TS_NOT_KNOWN;
 	switch (call->shape.action) {
 	case TS_DO_SEND:
 	case TS_DO_PUT:
@@ -471,7 +570,9 @@ SHARED int ts_after_call(struct ts_call *call)
 	case TS_DO_ALLOCATE:
 		return ts_used_heap(call);
 	case TS_DO_CARTESIAN:
-		return ts_made_grid(call);
+		return TRACES ? ts_made_comm(call) + ts_made_grid(call) : ts_made_grid(call);
+	case TS_DO_MAKE_COMM:
+		return TRACES ? ts_made_comm(call) : 0;
 	}
 	return 0;
 }

@@ -156,7 +156,11 @@ static void take_seat(struct thread *thread)
 
 	for (struct ts_total *row = NULL; row != task;) {
 		row = thread->top;
+		u16 traced = row->traced;
+
+		row->traced = TS_UNTRACED;
 		close_top(thread, now);
+		row->traced = traced;
 		STORE(row->elapsed, row->elapsed - 2 * now.measured + 1);
 	}
 	STORE(thread->slot->runtime_frame, (u64)&innermost->frame);
@@ -167,8 +171,10 @@ static void take_seat(struct thread *thread)
 	STORE(seat->team, own.joined);
 }
 
-static void stop_running(struct ts_total *row, struct moment now)
+static void stop_running(const struct seat *seat, struct ts_total *row, struct moment now)
 {
+	if (UNLIKELY(row->traced))
+		trace_exit_of(&this_thread, (u32)(seat - seats), row, now.ticks);
 	if (row->elapsed & 1)
 		STORE(row->elapsed, row->elapsed + 2 * now.measured - 1);
 }
@@ -184,8 +190,8 @@ static bool clear_seat(struct seat *seat)
 		const struct ts_total *outer = outer_of(seat->task) ?: arena->pages[0].rows;
 		struct ts_entry *entry = &arena->entries[seat - seats];
 
-		stop_running(seat->innermost, now);
-		stop_running(seat->task, now);
+		stop_running(seat, seat->innermost, now);
+		stop_running(seat, seat->task, now);
 		if (seat->has_log && now.ticks - seat->since >= process.settings.shortest_logged) {
 			u64 length = entry->log_length, index = seat->innermost - arena->pages[0].rows;
 

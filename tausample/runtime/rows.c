@@ -83,7 +83,7 @@ static bool admit(struct thread *thread)
 	STORE(entry->state, TS_ENTRY_READY);
 	thread->log = process.settings.shortest_logged && index < TS_LOGS ? arena->logs[index] : NULL;
 	thread->top = arena->pages[0].rows;
-	thread->spare_row = NULL;
+	thread->spare_row = NULL, thread->block = NULL;
 	thread->excused_stops += thread->open_by_hand;
 	thread->open_by_hand = thread->failures = 0;
 	thread->buckets = (struct ts_total **)claim_page(thread, TS_INDEX_PAGE);
@@ -115,7 +115,7 @@ static bool join(struct thread *thread, u64 sp)
 	thread->admitted_in = process.generation + 1;
 	publish_heap(thread);
 	if (process.settings.uses_tsc && !process.settings.by_call_site && !process.settings.counter_count &&
-	    !process.settings.heap_page)
+	    !process.settings.heap_page && !process.settings.trace_page)
 		thread->quick_in = thread->admitted_in;
 	ADD(counts->calls_in_signals, __atomic_exchange_n(&process.early_calls, 0, __ATOMIC_RELAXED));
 	ADD(counts->calls_lost, __atomic_exchange_n(&process.early_losses, 0, __ATOMIC_RELAXED));

@@ -13,6 +13,7 @@
 #include <sys/syscall.h>
 
 #include "arena.h"
+#include "trace_kinds.h"
 #include "x86_64.h"
 
 #pragma GCC visibility push(hidden)
@@ -198,6 +199,8 @@ struct thread {
 	u32 kokkos_regions;
 	u32 open_by_hand;
 	u32 excused_stops; /* of timers that a parent process started */
+	struct ts_trace_block *block;
+	u64 blocks_freed; /* when it took that */
 };
 
 extern __thread struct thread this_thread __attribute__((tls_model("initial-exec")));
@@ -321,6 +324,17 @@ void close_table_room(void);
 void publish_heap(const struct thread *thread);
 /* Under --memory, for the innermost timer. */
 void note_heap_at_edge(struct thread *thread, bool is_entry);
+
+/* trace.c. All are for a thread that has entered the runtime, under --trace. */
+
+#define TRACES UNLIKELY(process.settings.trace_page)
+
+bool trace_event(struct thread *thread, u32 kind, u64 ticks, u64 subject, u64 value, u32 detail);
+void trace_entry(struct thread *thread, struct ts_total *row, u64 ticks, bool is_measured);
+void trace_exit(struct thread *thread, struct ts_total *row, u64 ticks);
+/* For a row of another thread's. */
+void trace_exit_of(struct thread *thread, u32 entry, struct ts_total *row, u64 ticks);
+void trace_heap(struct thread *thread, u64 in_use);
 
 /* tau_api.c */
 

@@ -13,6 +13,7 @@ from tausample.tables import Array
 
 _CLOCK_SOURCES = Path("/sys/devices/system/clocksource/clocksource0/available_clocksource")
 _SHORTEST_BASE, _LONGEST_BASE = 2_000_000, 2_000_000_000
+_PAIRS_KEPT = 256
 
 
 @functools.cache
@@ -65,3 +66,22 @@ class Ticks:
 
     def time_of(self, ticks: int) -> int:
         return self._time + round((ticks - self._ticks) * self.length)
+
+
+class SteadyTicks:
+    """Gives times that keep the order of their ticks, however the rate has changed between."""
+
+    def __init__(self, ticks: Ticks) -> None:
+        self._clock = ticks
+        self._first = ticks.update()
+        self._first_time = ticks.time_of(self._first)
+        self._pairs = deque([(0, 0)], _PAIRS_KEPT)
+
+    def times_of(self, ticks: Array) -> Array:
+        """They must be in the past."""
+        if ticks.max(initial=0) - self._first > self._pairs[-1][0]:
+            now = self._clock.update()
+            self._pairs.append((now - self._first, self._clock.time_of(now) - self._first_time))
+        known, times = np.array(self._pairs, float).T
+        later: Array = np.interp(ticks - self._first, known, times).astype(np.int64)
+        return later + self._first_time

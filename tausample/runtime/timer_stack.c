@@ -40,6 +40,8 @@ void close_top(struct thread *thread, struct moment now)
 	if (UNLIKELY(process.settings.heap_page))
 		note_heap_at_edge(thread, false);
 	count_row(thread, thread->top, 1);
+	if (UNLIKELY(thread->top->traced))
+		trace_exit(thread, thread->top, now.ticks);
 	close_innermost(thread, now);
 }
 
@@ -58,6 +60,7 @@ void open_timer(struct thread *thread, struct call call, bool is_new_call)
 	if (is_off(flat))
 		return;
 	struct moment now = read_clock();
+	bool is_measured = now.counts;
 
 	now.counts &= is_new_call;
 	/* Inside a call that has no row, the next stop must not be taken for this one's. */
@@ -68,6 +71,8 @@ void open_timer(struct thread *thread, struct call call, bool is_new_call)
 	}
 	flat->skipped = 0;
 	open_row(thread, row, call, now);
+	if (TRACES)
+		trace_entry(thread, row, now.ticks, is_measured);
 	count_row(thread, row, -1ULL);
 	if (UNLIKELY(process.settings.heap_page))
 		note_heap_at_edge(thread, true);

@@ -5,7 +5,7 @@
 #define PAGE_BYTES 4096
 #define REGISTER_ARGUMENTS 6
 #define STACK_ARGUMENTS 9 /* that a wrapper passes on */
-#define FORWARDED_BYTES 848
+#define FORWARDED_BYTES 944
 #define holds_address(relocation) ((relocation) == R_X86_64_GLOB_DAT || (relocation) == R_X86_64_64)
 
 /* Returns the kernel's result, which is -errno on failure. */

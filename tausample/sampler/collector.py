@@ -1,6 +1,7 @@
 """Turns a backend's batches into a recording's slices."""
 
 import contextlib
+import dataclasses
 import os
 import signal
 import socket
@@ -14,7 +15,7 @@ import numpy as np
 from tausample import __version__
 from tausample.bpf import events, layouts
 from tausample.printable import listed
-from tausample.recording import schema
+from tausample.recording import schema, trace_file
 from tausample.recording.writer import SHORTEST_SLICE, Writer
 from tausample.runtime.ticks import Ticks
 from tausample.sampler import clocks, libraries, output, procfs, ranks, tau_settings
@@ -44,6 +45,7 @@ from tausample.sampler.samples import Samples
 from tausample.sampler.spool import Spool
 from tausample.sampler.stacks import Stacks
 from tausample.sampler.timer_tree import TimerTree
+from tausample.sampler.tracing import Tracing
 from tausample.sampler.unwinding import Unwinding
 from tausample.sampler.user import as_calling_user
 from tausample.sampler.waits import Waits
@@ -97,16 +99,22 @@ class Collector:
         )
         clocks.describe(header, directory)
         path = directory / output.file_name(pid)
-        self._spool = Spool(options.spool, path, header) if options.spool else None
+        self._spool = Spool(options.spool, path, header, options.traces) if options.spool else None
         self._writer = Writer(self._spool.path if self._spool else path, header, as_calling_user)
         self._affinity = None if options.collector_cpus else Affinity(header.cores)
         self.deadline, self._is_joined = Deadline(), joined
         self.processes = Processes(self._writer, self.origin, variables)
         self.processes.held_pids = {pid} if command else set()
-        stacks = Stacks(self._writer)
+        self._trace: Tracing | None = None
+        if options.traces:
+            path = trace_file.path_beside(self._writer.path)
+            self._trace = Tracing(options, path, backend, self.processes, self.origin)
+        stacks, trace = Stacks(self._writer), self._trace
         self._unwinding = Unwinding(backend.unwind_maps)
         self._waits, counter_count = Waits(), len(plan.metrics.counters)
-        self._samples = Samples(self.processes, stacks, self._unwinding, self._waits, counter_count)
+        self._samples = Samples(
+            self.processes, stacks, self._unwinding, self._waits, counter_count, trace
+        )
         self._naming = Naming(stacks, self._writer)
         self._unfiled: Array = np.zeros(0)
         self._tree = TimerTree(self._writer, self.origin, counter_count)
@@ -135,7 +143,7 @@ class Collector:
         timers = RuntimeTimers(self._tree, stacks, chooser, probes)
         services = Services(
             *(self.processes, self._tree, timers, stacks, self._pauses, self._reports, self._ticks),
-            *(self._writer, self.note, counter_count, backend.counts_of),
+            *(self._writer, self.note, counter_count, backend.counts_of, trace),
         )
         self.in_process = InProcess(options, backend.slots_fd, services)
         self._perf = PerfContexts(self.processes, self.in_process, self._pauses, self._ticks)
@@ -143,7 +151,7 @@ class Collector:
         self._deaths = Deaths(
             self.processes, stacks, self._waits, self._tree, self._writer, self.origin
         )
-        self._gauges = Gauges(options.gauges, self._tree)
+        self._gauges = Gauges(options.gauges, self._tree, trace)
         self.status.notes += self._gauges.warnings
 
     def begin(self) -> None:
@@ -181,6 +189,11 @@ class Collector:
             is_report = batch.markers["site"] >= layouts.FIRST_REPORT
             self._probe_readings.add_markers(batch.markers[~is_report])
             self._reports.add_markers(batch.markers[is_report], layouts.FIRST_REPORT)
+        if self._trace:
+            if batch.traced is not None:
+                self._trace.add_from_bpf(batch.traced, self._waits, self._probe_readings.marked)
+            self._trace.follow(self.processes.changed, self.processes.ended)
+            self._trace.reach(batch.time)
         self._samples.forget_chains(batch, self.processes.ended)
         self._follow_processes()
 
@@ -205,7 +218,7 @@ class Collector:
                     self.deadline.warn(ends_recording=False)
                 self._deaths.add(event)
             case events.Waited():
-                self._perf.file_waits(event, self._waits)
+                self._perf.file_waits(event, self._waits, self._trace)
             case events.WakeUpDelay():
                 self._waits.move_wake_up_delay(event.thread, event.delay)
             case events.Mapped() if process := processes.by_pid.get(event.pid):
@@ -294,6 +307,9 @@ class Collector:
         counters.update(self.in_process.losses + self._reports.losses + self._io.losses)
         if self._probe_readings.values_not_finite:
             counters["values_not_finite"] += self._probe_readings.values_not_finite
+        if self._trace:
+            traced = self._trace.commit(self._tree, counters, is_last)
+            self.status.trace = dataclasses.asdict(traced)
         self.status.counters = dict(counters)
         self.status.estimated_counters = self.backend.estimated_counters
         self.status.timer_notes = self._tree.warnings() + self.in_process.warnings()
@@ -395,4 +411,6 @@ class Collector:
                 self._writer.write_status(self.status)
         finally:
             self._writer.close()
+            if self._trace:
+                self._trace.close()
             self.empty_spool()

@@ -11,6 +11,7 @@ from tausample.recording import schema
 from tausample.sampler import procfs
 from tausample.sampler.processes import Process
 from tausample.sampler.timer_tree import TimerTree
+from tausample.sampler.tracing import Tracing
 
 POWER_ZONES = Path("/sys/class/powercap")
 _MEMORY = {
@@ -44,7 +45,10 @@ class Energy:
 
 
 class Gauges:
-    def __init__(self, wanted: Collection[str], tree: TimerTree) -> None:
+    def __init__(
+        self, wanted: Collection[str], tree: TimerTree, trace: Tracing | None = None
+    ) -> None:
+        self._trace = trace
         self._wanted, self._tree = wanted, tree
         self._energy = Energy(POWER_ZONES) if "energy" in wanted else None
         self.warnings = []
@@ -64,11 +68,13 @@ class Gauges:
         """Every process's first thread gets the node's readings too, as in TAU."""
         shared = [("System load", os.getloadavg()[0])] * ("load" in self._wanted)
         shared += self._energy.joules() if self._energy else ()
-        readings = [
-            (min(process.live_threads), self._tree.event(name, has_context=False).id, value)
-            for process in processes
-            for name, value in (*self._of_process(process), *shared)
-        ]
+        readings = []
+        for process in processes:
+            thread = min(process.live_threads)
+            for name, value in (*self._of_process(process), *shared):
+                readings.append((thread, self._tree.event(name, has_context=False).id, value))
+                if self._trace:
+                    self._trace.add_reading(process, name, value)
         if readings:
             threads, events, values = map(np.array, zip(*readings, strict=True))
             place = {

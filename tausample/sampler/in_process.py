@@ -18,6 +18,7 @@ from tausample.runtime.arena import Arena, Reading
 from tausample.runtime.layouts import Kind
 from tausample.runtime.ticks import Ticks
 from tausample.sampler import address_space, libraries, procfs
+from tausample.sampler.arena_traces import ArenaTrace
 from tausample.sampler.call_reports import CallReports
 from tausample.sampler.context_log import ContextLog
 from tausample.sampler.memory import Memory
@@ -27,6 +28,7 @@ from tausample.sampler.processes import Process, Processes, Thread
 from tausample.sampler.runtime_timers import RuntimeTimers
 from tausample.sampler.stacks import Stacks
 from tausample.sampler.timer_tree import HIDDEN, TimerTree
+from tausample.sampler.tracing import Tracing
 from tausample.tables import Array, Table
 
 # No sample is taken in less time than this, interrupt and stack copy together.
@@ -50,6 +52,7 @@ _REMARKS = {
 class _Client:
     process: Process
     arena: Arena
+    trace: ArenaTrace | None
     threads: dict[int, Thread] = field(default_factory=dict)  # by entry
     undefined: list[tuple[int, ...]] = field(default_factory=list)
     words: set[int] = field(default_factory=set)
@@ -71,6 +74,7 @@ class Services:
     note: Callable[[str], None]
     counter_count: int
     counts_of: Callable[[int], Array]  # a thread's
+    trace: Tracing | None
 
 
 class InProcess:
@@ -105,15 +109,19 @@ class InProcess:
 
     def serve(self, connection: socket.socket, process: Process) -> None:
         self.finish(process)  # if we missed its exec
+        tracing = self._services.trace
+        tracing = tracing if tracing and tracing.wants(process) else None
         try:
             settings = self._settings(process)
-            arena = Arena(settings, self._memory.heap_bytes(process))
+            arena = Arena(settings, self._memory.heap_bytes(process), bool(tracing))
         except OSError as error:
             self._services.note(f"No memory for a process's own timers: {error.strerror}.")
             return
-        self._clients[process] = _Client(process, arena)
+        classes = self._options.memory_classes
+        trace = ArenaTrace(tracing, arena, self._services.ticks, classes) if tracing else None
+        self._clients[process] = _Client(process, arena, trace)
         self._memory.start(process, arena)
-        self.log_interval = _LOG_INTERVALS[0] if self._has_logs else None
+        self.log_interval = _LOG_INTERVALS[0] if self._has_logs or trace else self.log_interval
         sizes = struct.pack("QQ", arena.size, settings["slot_count"] * layouts.SLOT.itemsize)
         fds = [arena.fd] if self._slots_fd is None else [arena.fd, self._slots_fd]
         try:
@@ -157,13 +165,25 @@ class InProcess:
             self._services.ticks.update()
             self._read_toggles(client)
 
+    def _read_traces(self) -> list[float]:
+        filled = []
+        for client in self._clients.values():
+            if client.trace and not client.trace.is_stopped:
+                threads = len(client.process.live_threads)
+                filled.append(client.trace.share_filled(threads, len(self._clients)))
+                if filled[-1]:
+                    self._find_threads(client)
+                    client.trace.read(client.threads)
+        return filled
+
     def read_logs(self) -> None:
         """Before a batch's samples are looked up."""
-        if not (self._has_logs and self._clients):
+        filled = self._read_traces() if self._services.trace else []
+        if not (filled or (self._has_logs and self._clients)):
             self.log_interval = None
             return
         now = self._services.ticks.update()
-        filled = [self._read_toggles(client) for client in self._clients.values()]
+        filled += [self._read_toggles(client) for client in self._clients.values()]
         filled += [log.refresh(now) for log in self._logs.values()]
         shortest, longest = _LOG_INTERVALS
         # Aim at an eighth of the fullest log, and slow down only gradually.
@@ -190,6 +210,10 @@ class InProcess:
             return clock.measured_ticks()
 
         ends = {e: services.processes.end_of(t) or gone_at for e, t in client.threads.items()}
+        ended = [entry for entry, end in ends.items() if end]
+        if client.trace:  # first, so that the reading defines all that it names
+            client.trace.read(client.threads, ended, is_last)
+            client.trace.note_exec(client.threads, gone_at)
         reading = client.arena.read(
             {entry: end and clock.measured_ticks(end) for entry, end in ends.items()}, measured_now
         )
@@ -201,7 +225,7 @@ class InProcess:
             counts = client.arena.read_counts({e: services.counts_of(t) for e, t in ids.items()})
             threads = np.array([ids[entry] for entry in counts["entry"].tolist()], np.uint32)
             services.tree.add_totals(counts | {"thread": threads})
-        if ended := [entry for entry, end in ends.items() if end]:
+        if ended:
             client.arena.release(ended)
             for entry in ended:
                 self._logs.pop(client.threads.pop(entry).record.id, None)

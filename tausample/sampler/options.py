@@ -7,6 +7,7 @@ from typing import Protocol
 from tausample.sampler.select_file import SelectFile
 
 DEFAULT_FREQUENCY = 293
+DEFAULT_TRACE_SIZE = 1 << 30
 GAUGES = {
     "memory": "TAU_TRACK_MEMORY_FOOTPRINT",
     "load": "TAU_TRACK_LOAD",
@@ -41,6 +42,9 @@ class Options:
     times_kernel: bool = False
     tracks_io: bool = False
     tracks_memory: bool = False
+    traces: bool = False
+    trace_ranks: str | None = None  # as in 0-3,7
+    max_trace_size: int = DEFAULT_TRACE_SIZE  # bytes, for each collector
     memory_classes: frozenset[str] | None = None  # None for all
     classes_have_context: bool = False
     tracepoints: tuple[str, ...] = ()

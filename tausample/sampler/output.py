@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tausample.errors import TausampleError
+from tausample.recording import trace_file
 from tausample.sampler.user import as_calling_user
 
 
@@ -48,4 +49,5 @@ def discard(directory: Path, files: str = "*.tsr") -> None:
     with contextlib.suppress(OSError), as_calling_user():
         for file in directory.glob(files):
             file.unlink()
+            trace_file.path_beside(file).unlink(missing_ok=True)
         directory.rmdir()

@@ -156,6 +156,12 @@ class PerfBackend:
         """A held process is only its thread; reading all of /proc for each rank would be slow."""
         return [(pid, pid, 0)] if self._request.holds_root else procfs.thread_tree(pid)
 
+    def set_traced(self, thread: int, is_traced: bool) -> None:
+        """Its samples and switches are read in any case."""
+
+    def stop_tracing(self) -> None:
+        """Likewise."""
+
     def adopt(self, pid: int) -> None:
         """An event is inherited only by later threads, so list them until no new one shows."""
         tried: set[int] = set()

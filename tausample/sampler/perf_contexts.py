@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from tausample import tables
 from tausample.bpf import events
 from tausample.recording import schema
 from tausample.runtime.ticks import Ticks
 from tausample.sampler.in_process import InProcess
 from tausample.sampler.pauses import Pauses
 from tausample.sampler.processes import Processes
+from tausample.sampler.tracing import Tracing
 from tausample.sampler.waits import Waits
 
 
@@ -32,7 +34,7 @@ class PerfContexts:
             event.context = log.context_at(self._ticks.at(event.time))
         return not is_paused
 
-    def file_waits(self, event: events.Waited, waits: Waits) -> None:
+    def file_waits(self, event: events.Waited, waits: Waits, trace: Tracing | None) -> None:
         thread = self._processes.threads.get(event.thread)
         if thread is None or thread.process.is_held or not len(event.starts):
             return
@@ -47,3 +49,8 @@ class PerfContexts:
         waits.add_switches(
             event.thread, contexts, event.is_blocked, event.counts * (times > 0), times
         )
+        if trace:
+            causes = np.where(event.is_blocked, schema.Cause.UNKNOWN, schema.Cause.PREEMPTED)
+            single = {"time": event.ends, "length": times, "context": contexts, "cause": causes}
+            single |= {"thread": np.full(len(times), event.thread), "stack": times * 0}
+            trace.add_waits(tables.take(single | {"end": times * 0 + schema.End.ROOT}, times > 0))

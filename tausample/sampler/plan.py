@@ -44,6 +44,7 @@ class Plan:
             kernel_functions=options.kprobes,
             has_site_probe=bool(self.site_probe),
             holds_root=bool(command),
+            traces=options.traces,
         )
 
     def complete(self, backend: Backend) -> None:

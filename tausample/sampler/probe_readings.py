@@ -88,6 +88,13 @@ class ProbeReadings:
             place["event"] = np.full(len(hits), planned.owner.id)
             self._tree.add_values(tables.take(place | moments.of_values(values), is_usable))
 
+    def marked(self, kind: int, site: int, words: Array) -> tuple[str, Array] | None:
+        """A traced marker's name and values."""
+        planned = self._links.probes.sites.get(site) if self._links else None
+        if planned is None or planned.owner is None:
+            return None
+        return planned.owner.name, marker_sites.values_of(planned.argument, words)
+
     def throttle(self) -> None:
         if self._links is None:
             return

@@ -17,6 +17,7 @@ from tausample.symbolize.elf import decode
 class Process:
     record: schema.Process
     image: int | None  # None in the middle of an exec
+    first_thread: int
     space: AddressSpace = field(default_factory=AddressSpace)
     live_threads: dict[int, int] = field(default_factory=dict)  # id to tid
     last_with_tid: dict[int, "Thread"] = field(default_factory=dict)  # ended ones too
@@ -67,7 +68,7 @@ class Processes:
         self._process_count += 1
         start = 0 if event.existed else event.time - self._origin
         record = schema.Process(self._process_count, event.pid, None, start)
-        process = self.by_pid[event.pid] = Process(record, event.image)
+        process = self.by_pid[event.pid] = Process(record, event.image, event.thread)
         if parent:
             record.parent, record.command = parent.record.id, parent.record.command
             record.rank, record.rank_variable = parent.record.rank, parent.record.rank_variable

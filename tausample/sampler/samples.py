@@ -13,6 +13,7 @@ from tausample.recording.schema import End, SampleFlag
 from tausample.sampler import procfs, stack_memory
 from tausample.sampler.processes import Process, Processes
 from tausample.sampler.stacks import EMPTY_STACK, Stacks
+from tausample.sampler.tracing import Tracing
 from tausample.sampler.unwinding import Unwinding
 from tausample.sampler.waits import Waits
 from tausample.symbolize.unwind.native import GUESSED, STACK_POINTER, Cursor
@@ -44,7 +45,9 @@ class Samples:
         unwinding: Unwinding,
         waits: Waits,
         counter_count: int,
+        trace: Tracing | None,
     ) -> None:
+        self._trace = trace
         self._waits, self._counters = waits, tables.counter_columns(counter_count)
         self._processes, self._stacks, self._unwinding = processes, stacks, unwinding
         self._chains: dict[int, list[int]] = {0: []}
@@ -84,21 +87,27 @@ class Samples:
         columns["count"] = np.ones(len(samples), np.int64)
         columns |= dict(zip(self._counters, samples["counts"].T, strict=False))
         distinct = tables.sum_by(columns, (*_KEYS, "ticket"))
+        places = []
         for row in zip(*(column.tolist() for column in distinct.values()), strict=True):
             thread, context, callers, leaf, kernel_chain, generation, end, in_probe, kind = row[:9]
             ticket, time, count, *counts = row[9:]
             if (process := self._process_of(thread, count * (kind == SampleKind.RUNNING))) is None:
+                places.append((EMPTY_STACK, end))
                 continue
             stack, flags = EMPTY_STACK, 0
             if end != End.NO_USER_STACK:
                 stack, end, flags = self._user_stack(process, generation, callers, leaf, end)
             stack = self._completed(stack, kernel_chain, in_probe)
+            places.append((stack, end))
             if kind == SampleKind.WAIT_STACK:
                 self._waits.learn_stack(thread, ticket, stack, end)
             elif kind == SampleKind.PREEMPTED:
                 self._waits.add(thread, context, stack, end, schema.Cause.PREEMPTED, count, time)
             else:
                 self._rows.append((thread, context, stack, end, flags, count, time, *counts))
+        if self._trace and self._trace.is_on:
+            stacks, ends = np.array(places)[tables.groups(columns, (*_KEYS, "ticket"))[0]].T
+            self._trace.add_from_samples(samples, stacks, ends)
 
     def _user_stack(
         self, process: Process, generation: int, callers: int, leaf: int, end: int
@@ -151,6 +160,10 @@ class Samples:
             self._rows.append(
                 (sample.thread, sample.context, stack, end, flags, 1, sample.weight, *sample.counts)
             )
+            if self._trace:
+                self._trace.add_sample(
+                    sample.thread, sample.time, sample.context, stack, end, sample.weight
+                )
 
     def add_sleeper(self, sleeper: events.Sleeper) -> None:
         """Its wait gets no stack if it has woken before that could be read."""
@@ -176,6 +189,10 @@ class Samples:
             self._rows.append(
                 (*place, SampleFlag.ESTIMATED, event.count, event.count * event.period)
             )
+            if self._trace:
+                self._trace.add_sample(
+                    event.thread, event.time, *place[1:], event.count * event.period
+                )
 
     def take(self) -> Table:
         rows, self._rows = self._rows, []

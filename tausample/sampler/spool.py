@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from tausample.errors import TausampleError
-from tausample.recording import schema
+from tausample.recording import schema, trace_file
 from tausample.recording.writer import Writer, replace_file
 from tausample.sampler.user import as_calling_user
 
@@ -16,7 +16,9 @@ _BLOCK_BYTES = 1 << 20
 
 
 class Spool:
-    def __init__(self, folder: Path, destination: Path, header: schema.Header) -> None:
+    def __init__(
+        self, folder: Path, destination: Path, header: schema.Header, traces: bool
+    ) -> None:
         try:
             with as_calling_user():
                 folder.mkdir(parents=True, exist_ok=True)
@@ -27,7 +29,9 @@ class Spool:
                 "Give --spool a folder on the node that you may write to.",
             ) from error
         self.path, self._destination = own / destination.name, destination
-        copying = shlex.join(["cp", str(self.path), str(destination.absolute())])
+        files = [self.path, *[trace_file.path_beside(self.path)] * traces]
+        target = destination.parent if traces else destination
+        copying = shlex.join(["cp", *map(str, files), str(target.absolute())])
         self._cure = f"On {header.host}, run: {copying}"
         note = f"{destination.name} is still in its spool, and copied at the end. If that is past: "
         with contextlib.closing(Writer(destination, header, as_calling_user)) as stub:
@@ -36,6 +40,16 @@ class Spool:
     def copy(self) -> None:
         with as_calling_user(), self.path.open("rb") as file:
             replace_file(self._destination, iter(lambda: file.read(_BLOCK_BYTES), b""))
+        if (trace := trace_file.path_beside(self.path)).exists():
+            self._copy_new_part(trace, trace_file.path_beside(self._destination))
+
+    def _copy_new_part(self, trace: Path, copy: Path) -> None:
+        """A trace only grows, and is readable up to any cut."""
+        with as_calling_user(), trace.open("rb") as source, copy.open("ab") as file:
+            source.seek(file.tell())
+            shutil.copyfileobj(source, file, _BLOCK_BYTES)
+            file.flush()
+            os.fsync(file.fileno())
 
     def deliver(self) -> None:
         """The original goes only once its copy is on the disk."""

@@ -206,6 +206,7 @@ def read(
         metrics=_metrics(settings),
         gauges=tuple(gauge for gauge, name in GAUGES.items() if settings.switch(name)),
         tracks_io=bool(settings.switch("TAU_TRACK_IO_PARAMS")),
+        traces=bool(settings.switch("TAU_TRACE")),
         throttle=_throttle(settings),
         by_call_site=bool(settings.switch("TAU_CALLSITE")),
         presentation=_presentation(settings),

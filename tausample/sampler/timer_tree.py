@@ -116,6 +116,10 @@ class TimerTree:
         timer = self._words[word][1] if word in self._words else HIDDEN
         return self.timers.get(self.workers_timer if timer == WORKER else timer)
 
+    def place_of(self, word: int) -> tuple[int, bool]:
+        """Its context, and whether it is a timer that is shown."""
+        return self.id_of(word), self._timer_of(word) is not None
+
     def _is_workers(self, word: int) -> bool:
         return word in self._words and self._words[word][1] == WORKER
 

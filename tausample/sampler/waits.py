@@ -1,5 +1,6 @@
 """Files the time that threads spend off the CPU under their timers and stacks."""
 
+import functools
 import re
 from collections import defaultdict
 
@@ -31,6 +32,7 @@ _BY_STATE = {
 _NO_STACK = EMPTY_STACK, End.ROOT
 
 
+@functools.cache
 def _cause(reason: int) -> Cause:
     if reason >= WaitReason.PREEMPTED:
         return _BY_STATE.get(WaitReason(reason), Cause.OTHER)
@@ -43,12 +45,31 @@ class Waits:
         self._rows: list[tuple[int, ...]] = []
         self._stacks: dict[tuple[int, int], tuple[int, int]] = {}  # by thread and ticket
         self._too_new: list[tuple[int, ...]] = []
-        self._causes: dict[int, Cause] = {}
+        # Under --trace: a wait's row can be read one batch before the wait itself.
+        self._just_done: dict[tuple[int, int], tuple[int, int]] | None = None
         # For the perf backend, by thread and context: wake-ups, and the time taken for blocked.
         self._woken: dict[int, dict[int, tuple[int, int]]] = defaultdict(dict)
 
     def learn_stack(self, thread: int, ticket: int, stack: int, end: int) -> None:
         self._stacks[thread, ticket] = stack, end
+
+    def trace(self, traced: Table) -> Table:
+        """The stack, end and cause of single waits, from their thread, ticket and reason."""
+        keys = ["thread", "ticket", "reason"]
+        group, examples = tables.groups(traced, keys)
+        done, self._just_done = self._just_done or {}, {}
+        rows = [
+            (
+                *(self._stacks.get((thread, ticket)) or done.get((thread, ticket), _NO_STACK)),
+                _cause(reason),
+            )
+            for thread, ticket, reason in zip(
+                *(traced[key][examples].tolist() for key in keys), strict=True
+            )
+        ]
+        return tables.take(
+            schema.table_of({"stack": "u4", "end": "u1", "cause": "u1"}, rows), group
+        )
 
     def take_stack(self, thread: int, ticket: int) -> tuple[int, int] | None:
         """A signal's stack comes the same way as a wait's."""
@@ -71,8 +92,6 @@ class Waits:
             if ticket and place is None and index >= len(overdue) and not is_last_slice:
                 self._too_new.append(row)
                 continue
-            if reason not in self._causes:
-                self._causes[reason] = _cause(reason)
             stack, end = place or _NO_STACK
             is_preempted = reason == WaitReason.PREEMPTED
             self.add(
@@ -80,14 +99,15 @@ class Waits:
                 context,
                 stack,
                 end,
-                self._causes[reason],
+                _cause(reason),
                 count,
                 blocked + runnable * is_preempted,
             )
             self.add(thread, context, stack, end, Cause.PREEMPTED, 0, runnable * (not is_preempted))
             done += [(thread, ticket)] * is_last
         for key in done:
-            self._stacks.pop(key, None)
+            if (place := self._stacks.pop(key, None)) and self._just_done is not None:
+                self._just_done[key] = place
 
     def add_switches(
         self, thread: int, contexts: Array, is_blocked: Array, counts: Array, times: Array

@@ -124,9 +124,11 @@ SECTION("tracepoint") int ts_tracepoint(void *context)
 	u64 cookie = bpf_get_attach_cookie(context), size = cookie >> 32 & 0xffff, record = (u64)context;
 	u32 timer = KERNEL_TIMER(TS_CLASS_TRACEPOINT, cookie);
 	struct moment now = read_clock(member);
+	u32 index = cookie >> 48 ? 0 : count_kernel_call(member, timer, now);
+	struct ts_timer_row *row = TRACES && index ? element(&ts_timer_rows, index) : NULL;
 
-	if (!(cookie >> 48))
-		count_kernel_call(member, timer, now);
+	if (row && now.counts && trace(member, TS_TRACE_ENTER, now.time, row->context, 0))
+		trace(member, TS_TRACE_LEAVE, now.time, row->context, 0);
 	OPAQUE(size);
 	if (!size || size > sizeof(u64) || !now.counts)
 		return 0;

@@ -83,6 +83,7 @@ INLINE void open_kernel_timer(struct member *member, u32 timer, struct moment no
 	ONCE(row->outer_row) = member->kernel_row;
 	row->entry_sp = now.measured;
 	ONCE(row->elapsed) = row->elapsed - 2 * now.measured + 1;
+	trace_entry(member, row, now);
 	update_counts(member, now);
 	count_row(index, member, -1);
 	set_kernel_row(member, index);
@@ -90,7 +91,7 @@ INLINE void open_kernel_timer(struct member *member, u32 timer, struct moment no
 
 struct kernel_closing {
 	struct member *member;
-	u64 now;
+	u64 now, time;
 	u32 last; /* a timer, or NO_TIMER for all */
 };
 
@@ -107,6 +108,7 @@ static long close_kernel_row(u32 iteration, struct kernel_closing *closing)
 
 	set_kernel_row(member, row->outer_row);
 	ONCE(row->elapsed) = row->elapsed + 2 * (is_stale ? row->entry_sp : closing->now) - 1;
+	trace_exit(member, row, closing->time - (is_stale ? closing->now - row->entry_sp : 0));
 	count_row(index, member, 1);
 	return row->timer == closing->last;
 }
@@ -114,7 +116,7 @@ static long close_kernel_row(u32 iteration, struct kernel_closing *closing)
 /* Closes `timer` if it is open, along with any inside it whose ends were missed. */
 INLINE void close_kernel_timers(struct member *member, u32 timer, struct moment now)
 {
-	struct kernel_closing closing = {member, now.measured, timer};
+	struct kernel_closing closing = {member, now.measured, now.time, timer};
 	u32 index = member->kernel_row;
 
 	for (u32 level = 0; timer != NO_TIMER && index && level < MOST_KERNEL_LEVELS; level++) {

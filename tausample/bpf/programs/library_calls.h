@@ -7,7 +7,7 @@
 
 struct library_thread {
 	struct ts_call call;
-	u64 sp, started; /* of the call whose messages are to be reported */
+	u64 sp;		 /* of the call whose messages are to be reported */
 	u64 entry;	 /* the instruction that began the outermost call */
 	u64 jumped_at, return_address; /* if it has left by a jump */
 	u32 row, timer, has_reported, padding;
@@ -21,6 +21,14 @@ GLOBAL int ts_report(struct ts_call *call, u32 what, u32 peer, u64 value)
 	if (call && (!call->is_paused || what == TS_IS_COORDINATE || what == TS_IS_PAUSED))
 		send_report(call->context, call->thread, what, peer, value);
 	return 0;
+}
+
+INLINE void trace_call(const struct ts_call *call, u32 kind, int at_end, u64 subject, u64 value, u32 detail)
+{
+	struct ts_traced event = {call->started + at_end * call->elapsed, subject, value, detail, call->thread, kind, 0};
+
+	if (!call->is_paused)
+		ts_trace(&event, call->process_slot);
 }
 
 #define report(...) (void)ts_report(__VA_ARGS__)
@@ -62,13 +70,14 @@ INLINE void begin_reports(struct library_thread *own, const struct member *membe
 	const struct ts_function *function = &site->function;
 
 	own->has_reported = 1;
-	own->sp = registers->sp, own->started = now.time;
+	own->sp = registers->sp, call->started = now.time;
 	read_arguments(call->arguments + 1, TS_ARGUMENTS_KEPT - 1, registers);
 	call->shape = function->shape, call->abi = function->abi;
 	for (u32 index = 0; index < TS_LAYOUT_WORDS; index++)
 		call->layout[index] = function->layout[index] + (function->abi == TS_ABI_MPICH ? registers->ip : 0);
 	call->context = context_at(member, registers->sp);
 	call->image = member->image, call->thread = member->id, call->is_paused = !now.counts;
+	call->process_slot = member->process_slot;
 	ts_before_call(call);
 	if (call->shape.action == TS_DO_CONTROL)
 		control(call, member, now);
@@ -81,7 +90,7 @@ INLINE void enter_library(struct library_thread *own, struct member *member, con
 
 	if (loops_to_entry(member, site, sp))
 		return;
-	close_timers(member, sp, now.measured, NO_TIMER);
+	close_timers(member, sp, now, NO_TIMER);
 	if (!member->open_row || member->open_row != own->row) {
 		u64 return_address = peek(sp, sizeof(sp));
 		u32 outer = member->open_row;
@@ -105,7 +114,7 @@ INLINE void leave_library(struct library_thread *own, struct member *member, con
 {
 	u32 open_row = member->open_row, jumps = site->flags & TS_JUMPS;
 
-	close_timers(member, registers->sp, now.measured, open_row == own->row ? own->timer : site->timer);
+	close_timers(member, registers->sp, now, open_row == own->row ? own->timer : site->timer);
 	if (jumps && open_row != member->open_row)
 		own->jumped_at = registers->sp;
 	if (own->sp != registers->sp)
@@ -114,12 +123,13 @@ INLINE void leave_library(struct library_thread *own, struct member *member, con
 	u32 action = call->shape.action;
 
 	own->sp = 0;
-	call->elapsed = now.time - own->started;
+	call->elapsed = now.time - call->started;
 	call->result = jumps ? 0 : result_of(registers);
-	if (jumps && action != TS_DO_CONTROL)
+	if (jumps && action != TS_DO_CONTROL && action != TS_DO_MAKE_COMM)
 		report(call, TS_IS_CUT_SHORT, 0, 0);
 	/* Before the jump nothing has been written for the caller yet. */
-	if (!jumps || action == TS_DO_START || (!call->shape.request && !call->shape.status && !call->shape.index))
+	if (!jumps || action == TS_DO_START ||
+	    (!call->shape.request && !call->shape.status && !call->shape.index && action != TS_DO_MAKE_COMM))
 		ts_after_call(call);
 }
 

@@ -93,7 +93,7 @@ INLINE void end_member(const struct task_struct *task, struct member *member)
 	if (task == bpf_get_current_task_btf())
 		update_counts(member, now);
 	close_kernel_timers(member, NO_TIMER, now);
-	close_timers(member, ALL_FRAMES, now.measured, NO_TIMER);
+	close_timers(member, ALL_FRAMES, now, NO_TIMER);
 	if (thread) {
 		cancel_wait(thread);
 		note_cpu(thread);
@@ -174,9 +174,13 @@ SECTION("tp_btf/sched_process_exec") int ts_exec(u64 *arguments)
 		*process = (struct ts_process){.is_sealed = is_sealed(task)};
 	update_counts(member, now);
 	close_kernel_timers(member, NO_TIMER, now);
-	close_timers(member, ALL_FRAMES, now.measured, NO_TIMER);
+	close_timers(member, ALL_FRAMES, now, NO_TIMER);
 	forget_caught_signal(member);
 	member->is_held = 0;
+	struct ts_thread *shared = TRACES ? thread_at(member->process_slot) : NULL;
+
+	if (shared)
+		shared->is_untraced = 0;
 	/* A short process is gone before the collector could read its rank from /proc. */
 	struct text_copy copy = {task->mm->arg_start, task->mm->arg_end, TS_ARGUMENTS, member->id};
 
@@ -242,6 +246,10 @@ SECTION("iter/task") int ts_adopt(struct bpf_iter__task *iterator)
 
 	if (member && state->census && !member->is_barred)
 		announce(TS_THREAD_STATUS, task, member, bpf_ktime_get_ns());
+	const struct ts_thread *thread = TRACES && member && state->census ? thread_at(member->slot) : NULL;
+
+	if (thread)
+		trace_wait(member, thread, read_clock(member));
 	if (state->census)
 		return 0;
 	state->pid_level = collector->thread_pid->level;

@@ -281,6 +281,8 @@ GLOBAL s64 ts_type_size(struct ts_call *call, u64 type)
 	return object ? (s64)peek(object + 8, 8) : TS_NO_SIZE;
 }
 
+/* The peers of an intercommunicator are a group that this rank is not in. */
+#define has_two_groups(call, comm) (ts_own_rank(call, comm) < 0)
 #define type_size ts_type_size
 #define world_rank ts_world_rank
 #define peer_count ts_peer_count

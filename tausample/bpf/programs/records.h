@@ -5,6 +5,7 @@
 #include "../../symbolize/unwind/rule.h"
 #include "../../runtime/slot.h"
 #include "../../runtime/calls.h"
+#include "../../runtime/trace_kinds.h"
 
 #define TS_MAX_KERNEL_FRAMES 127
 #define TS_MAX_MAPPINGS 256
@@ -38,12 +39,14 @@ struct ts_state {
 	u64 samples_seen, samples_lost, events_lost, threads_lost;
 	u64 timer_calls_lost, timer_calls_overflowed, markers_lost, samples_paused, waits_lost;
 	u64 threads_dropped;
+	u64 trace_events_lost, trace_messages_lost;
+	u64 trace_is_stopped; /* set by the collector */
 };
 
-/* The daemon's client. */
+/* What is fixed at load time: the daemon's client if there is one, and --trace. */
 struct ts_owner {
 	u64 capabilities;
-	u32 is_set, uid, gid, padding;
+	u32 is_set, uid, gid, traces;
 };
 
 /* By process slot, in a recording that has an owner. */
@@ -187,6 +190,12 @@ struct ts_marker {
 	s32 peer;
 };
 
+struct ts_traced {
+	u64 time, subject, value, detail;
+	u32 thread;
+	u16 kind, reason; /* of a wait */
+};
+
 struct ts_timer_key {
 	u64 context;
 	u64 thread;
@@ -211,6 +220,7 @@ struct ts_timer_row {
 	u64 unreturned;
 	u64 overlapped; /* a context of the runtime that was still open when this one returned */
 	s64 heap_at_entry;
+	u64 traced; /* of its open call: 1 if the start was sent; 2 + the measured time if that was in a pause */
 };
 
 struct ts_row_counts {
@@ -265,6 +275,7 @@ struct ts_thread {
 	struct ts_preemption preempted;
 	u32 wait_row, is_runnable;
 	u32 last_cpu, migrations;
+	u64 is_untraced; /* beside a process's slot; set by the collector, until the next exec */
 };
 
 struct ts_cpu {

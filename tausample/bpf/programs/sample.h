@@ -70,7 +70,7 @@ SECTION("perf_event") int ts_sample(struct sample_context *context)
 	update_counts(member, now);
 	/* In user mode no other program is halfway through this thread's timers and waits. */
 	if (!is_kernel && thread) {
-		close_timers(member, 0, now.measured, NO_TIMER);
+		close_timers(member, 0, now, NO_TIMER);
 		cancel_wait(thread);
 		note_cpu(thread);
 	}

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "counters.h"
-#include "identity.h"
+#include "trace.h"
 
 MAP(ts_sites, ARRAY, u32, struct ts_site, 1, BPF_F_MMAPABLE);
 MAP(ts_timer_rows, ARRAY, u32, struct ts_timer_row, 1, BPF_F_MMAPABLE);
@@ -67,7 +67,7 @@ GLOBAL int ts_note_heap(u32 index, u32 is_entry)
 
 struct closing {
 	struct member *member;
-	u64 sp, now;
+	u64 sp, now, time;
 	u32 returning_timer;
 };
 
@@ -99,6 +99,7 @@ static long close_innermost(u32 iteration, struct closing *closing)
 		ts_note_heap(member->open_row, 0);
 	publish_innermost(member, slot, row->outer_row);
 	ONCE(row->elapsed) = row->elapsed + 2 * closing->now - 1;
+	trace_exit(member, row, closing->time);
 	if (row->entry_sp != closing->sp || row->timer != closing->returning_timer)
 		row->unreturned++;
 	else if (ts_is_deeper(slot->runtime_context, row->context) &&
@@ -108,9 +109,9 @@ static long close_innermost(u32 iteration, struct closing *closing)
 }
 
 /* Closes the timers whose frames are gone, or are at or below `sp`. */
-INLINE void close_timers(struct member *member, u64 sp, u64 now, u32 returning_timer)
+INLINE void close_timers(struct member *member, u64 sp, struct moment now, u32 returning_timer)
 {
-	struct closing closing = {member, sp, now, returning_timer};
+	struct closing closing = {member, sp, now.measured, now.time, returning_timer};
 
 	if (member->open_row)
 		bpf_loop(TS_MAX_TIMER_DEPTH, close_innermost, &closing, 0);
@@ -232,6 +233,7 @@ INLINE void enter_timer(struct member *member, u32 timer, u64 sp, struct moment 
 	ONCE(row->return_address) = return_address;
 	ONCE(row->outer_row) = member->open_row;
 	ONCE(row->elapsed) = row->elapsed - 2 * now.measured + 1;
+	trace_entry(member, row, now);
 	count_row(index, member, -1);
 	ts_note_heap(index, 1);
 	publish_innermost(member, slot, index);
@@ -249,6 +251,8 @@ INLINE void send_marker(struct member *member, const struct ts_site *site, u32 i
 	     (size > sizeof(marker.value) || bpf_probe_read_user(&marker.value, size, address))) ||
 	    bpf_ringbuf_output(&ts_markers, &marker, sizeof(marker), wake_when_filling(&ts_markers)))
 		COUNT(markers_lost);
+	else if (now.counts)
+		trace(member, TS_TRACE_MARK, now.time, marker.value, index);
 }
 
 INLINE int leaves_function(const struct ts_site *site, const struct machine_registers *registers)
@@ -299,13 +303,13 @@ INLINE int on_hit(struct machine_registers *registers, const struct hit *hit)
 		send_marker(member, site, hit->index, registers, now);
 	if (site->flags & TS_ENTERS && !loops_to_entry(member, site, registers->sp)) {
 		/* A frame as deep as this new one is gone: an exception or longjmp passed its exits. */
-		close_timers(member, registers->sp, now.measured, NO_TIMER);
+		close_timers(member, registers->sp, now, NO_TIMER);
 		enter_timer(member, site->timer, registers->sp, now, state && state->by_call_site);
 	}
 	if (site->flags & TS_SETTLES)
-		close_timers(member, first_argument(registers), now.measured, NO_TIMER);
+		close_timers(member, first_argument(registers), now, NO_TIMER);
 	else if (leaves_function(site, registers))
-		close_timers(member, registers->sp, now.measured, site->timer);
+		close_timers(member, registers->sp, now, site->timer);
 	return 0;
 }
 

@@ -84,6 +84,19 @@ INLINE void open_wait(struct ts_thread *thread, u32 index, int is_runnable, stru
 	ONCE(thread->wait_row) = index;
 }
 
+/* The part of its wait that a thread is in: blocked, or ready to run. */
+INLINE void trace_wait(const struct member *member, const struct ts_thread *thread, struct moment now)
+{
+	const struct ts_wait_row *row = TRACES && thread->wait_row ? element(&ts_wait_rows, thread->wait_row) : NULL;
+
+	if (!row || now.measured <= thread->waiting_since)
+		return;
+	struct ts_traced event = {now.time, row->context, row->ticket, now.measured - thread->waiting_since,
+				  member->id, TS_TRACE_WAIT, thread->is_runnable ? TS_WAIT_PREEMPTED : row->reason};
+
+	ts_trace(&event, member->process_slot);
+}
+
 INLINE void close_wait(struct ts_thread *thread, u64 end)
 {
 	struct ts_wait_row *row = thread->wait_row ? element(&ts_wait_rows, thread->wait_row) : NULL;
@@ -172,7 +185,7 @@ INLINE void begin_wait(struct task_struct *task, const struct member *member, st
 	open_wait(thread, index ?: wait_row(member, 1, context, reason, 0), !is_blocked, now);
 }
 
-INLINE void end_wait(struct ts_thread *thread, struct moment now)
+INLINE void end_wait(const struct member *member, struct ts_thread *thread, struct moment now)
 {
 	const struct ts_preemption *place = &thread->preempted;
 	struct ts_wait_row *row = element(&ts_wait_rows, thread->wait_row);
@@ -191,6 +204,7 @@ INLINE void end_wait(struct ts_thread *thread, struct moment now)
 			cancel_wait(thread);
 		}
 	}
+	trace_wait(member, thread, now);
 	close_wait(thread, now.measured);
 }
 
@@ -246,12 +260,13 @@ SECTION("tp_btf/sched_wakeup") int ts_wake(u64 *arguments)
 	if (!thread || !thread->wait_row || thread->is_runnable)
 		return 0;
 	struct ts_wait_row *row = element(&ts_wait_rows, thread->wait_row);
-	u64 now = read_clock(member).measured;
+	struct moment now = read_clock(member);
 
 	if (row) {
-		ONCE(row->blocked) = row->blocked + 2 * now - 1;
-		ONCE(row->runnable) = row->runnable - 2 * now + 1;
-		thread->waiting_since = now;
+		trace_wait(member, thread, now);
+		ONCE(row->blocked) = row->blocked + 2 * now.measured - 1;
+		ONCE(row->runnable) = row->runnable - 2 * now.measured + 1;
+		thread->waiting_since = now.measured;
 		thread->is_runnable = 1;
 	}
 	return 0;
@@ -282,7 +297,7 @@ SECTION("tp_btf/sched_switch") int ts_switch(u64 *arguments)
 
 		note_cpu(thread);
 		thread->running_since = now.measured;
-		end_wait(thread, now);
+		end_wait(coming, thread, now);
 	}
 	return 0;
 }

@@ -21,7 +21,7 @@ from typing import NamedTuple
 Action = enum.IntEnum(
     "Action",
     "NONE SEND RECEIVE EXCHANGE START COMPLETE FORGET COLLECTIVE PUT GET READ WRITE ALLOCATE "
-    "CONTROL CARTESIAN FREE_RANKS INQUIRE",
+    "CONTROL CARTESIAN FREE_RANKS INQUIRE MAKE_COMM",
     start=0,
 )
 Report = enum.IntEnum(
@@ -40,7 +40,7 @@ Flag = enum.IntFlag(
 Abi = enum.IntEnum("Abi", "UNKNOWN OPEN_MPI MPICH SHMEM", start=0)
 POSITIONS = (
     *("buffer", "count", "factor", "type", "peer", "comm", "request", "status", "done", "index"),
-    *("other_count", "other_type", "other_peer"),
+    *("other_count", "other_type", "other_peer", "tag", "other_tag"),
 )
 SHAPE_BYTES = 20
 NO_SHAPE = bytes(SHAPE_BYTES)

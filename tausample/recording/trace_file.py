@@ -1,0 +1,168 @@
+"""The file of single events that --trace writes beside a collector's own."""
+
+import contextlib
+import mmap
+import struct
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tausample import tables
+from tausample.errors import TausampleError
+from tausample.recording import chunks, schema
+from tausample.tables import Array, Table
+
+VERSION = 1
+SUFFIX = ".tst"
+MAGIC = b"TAUTRCE\n"
+_PREAMBLE = struct.Struct("<8sII")
+PREAMBLE = _PREAMBLE.pack(MAGIC, VERSION, VERSION ^ 0xFFFFFFFF)
+CALLS, EVENTS, COMMIT = b"CALL", b"EVNT", b"CMIT"
+# An edge is twice its place, plus 1 at a call's end. This one ends all of its thread's calls.
+EXEC = 1
+COLUMNS = {
+    "edges": ("time", "edge"),
+    "samples": ("time", "place", "stack", "end", "weight"),
+    "waits": ("time", "length", "place", "stack", "end", "cause"),
+    "messages": ("time", "kind", "peer", "bytes", "tag", "communicator"),
+    "gauges": ("time", "gauge", "value"),
+}
+PLACES = {"place": "u4", "context": "u8", "is_timer": "u1"}
+_FASTEST = 1  # of zlib's levels
+_MALFORMED = ValueError, LookupError, TypeError, AttributeError
+
+
+def path_beside(collector_file: Path) -> Path:
+    return collector_file.with_suffix(SUFFIX)
+
+
+def empty(name: str) -> Table:
+    return {each: np.zeros(0, float if each == "value" else np.int64) for each in COLUMNS[name]}
+
+
+def _narrowed(column: Array) -> Array:
+    if column.dtype.kind == "f" or column.min() < 0:
+        return column
+    return column.astype(np.min_scalar_type(column.max()))
+
+
+def encode(thread: int, named: dict[str, Table]) -> bytes:
+    """One thread's tables, each in time order and not empty."""
+    start = min(int(table["time"][0]) for table in named.values())
+    document = {"thread": thread, "start": start}
+    stored = {}
+    for name, table in named.items():
+        steps = table | {"time": np.diff(table["time"], prepend=start)}
+        stored[name] = {column: _narrowed(steps[column]) for column in COLUMNS[name]}
+    calls = {"edges": stored.pop("edges")} if "edges" in stored else {}
+    return b"".join(
+        chunks.pack(kind, document, parts, _FASTEST)
+        for kind, parts in ((CALLS, calls), (EVENTS, stored))
+        if parts
+    )
+
+
+def encode_commit(until: int, places: Table, gauges: list[tuple[str, str]]) -> bytes:
+    return chunks.encode(COMMIT, {"until": until, "gauges": gauges}, places=places)
+
+
+class _Extent(NamedTuple):
+    start: int
+    end: int
+
+
+class TraceFile:
+    """Knows where each thread's chunks are. Nothing after the last commit counts."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.until = self.damaged_bytes = 0
+        self.gauges: list[tuple[str, str]] = []  # name and unit
+        self._extents: dict[tuple[int, bytes], list[_Extent]] = defaultdict(list)
+        self._places = [schema.table_of(PLACES, [])]
+        with self._mapped() as data:
+            self._check_version(data[: _PREAMBLE.size])
+            self._index(data)
+        self.places = tables.drained(self._places)
+        self.threads = sorted({thread for thread, _ in self._extents})
+
+    @contextlib.contextmanager
+    def _mapped(self) -> Iterator[mmap.mmap | bytes]:
+        try:
+            with self.path.open("rb") as file:
+                is_empty = not self.path.stat().st_size
+                data = None if is_empty else mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        except OSError as error:
+            raise TausampleError(
+                f"Cannot read {self.path}: {error.strerror}.", "Check its permissions."
+            ) from error
+        with data or contextlib.nullcontext():
+            yield data or b""
+
+    def _check_version(self, front: bytes) -> None:
+        magic, version, complement = _PREAMBLE.unpack(front.ljust(_PREAMBLE.size, b"\0"))
+        if magic == MAGIC and version ^ complement == 0xFFFFFFFF and version > VERSION:
+            raise TausampleError(
+                f"{self.path} has format version {version}; this tausample reads up to {VERSION}.",
+                "Upgrade tausample.",
+            )
+
+    def _index(self, data: mmap.mmap | bytes) -> None:
+        uncommitted: list[tuple[tuple[int, bytes], _Extent]] = []
+        reached = len(PREAMBLE)
+        for offset, chunk in chunks.intact(data, reached):
+            with contextlib.suppress(*_MALFORMED):
+                extent = _Extent(offset, offset + len(chunk.raw))
+                if chunk.kind == COMMIT:
+                    self._commit(*chunk.decode())
+                    for key, each in uncommitted:
+                        self._extents[key].append(each)
+                    uncommitted = []
+                elif chunk.kind in (CALLS, EVENTS):
+                    uncommitted.append(((int(chunk.document()["thread"]), chunk.kind), extent))
+                self.damaged_bytes += offset - reached
+                reached = extent.end
+        self.damaged_bytes += max(len(data) - reached, 0)
+
+    def _commit(self, document: dict[str, Any], parts: dict[str, Table]) -> None:
+        gauges = [(str(name), str(unit)) for name, unit in document["gauges"]]
+        self._places.append({name: parts["places"][name].astype(PLACES[name]) for name in PLACES})
+        self.until, self.gauges = int(document["until"]), gauges or self.gauges
+
+    def _parts(self, thread: int, kind: bytes) -> Iterator[tuple[str, Table]]:
+        with self._mapped() as data:
+            for start, end in self._extents.get((thread, kind), ()):
+                with contextlib.suppress(*_MALFORMED):
+                    document, found = chunks.Chunk(kind, data[start:end]).decode()
+                    for name in found.keys() & COLUMNS.keys():
+                        table = {n: found[name][n].astype(c.dtype) for n, c in empty(name).items()}
+                        times = np.cumsum(table["time"]) + int(document["start"])
+                        yield name, table | {"time": times}
+
+    def events(self, thread: int) -> dict[str, Table]:
+        """All the thread's tables but its edges, in time order."""
+        parts = {name: [empty(name)] for name in COLUMNS}
+        for name, table in self._parts(thread, EVENTS):
+            parts[name].append(table)
+        return {name: in_time_order(tables.drained(parts[name])) for name in parts}
+
+    def edges(self, thread: int, start: int, end: int) -> Table:
+        """In time order. Of those before `start` it keeps only the last of each edge."""
+        earlier, parts = empty("edges"), []
+        for _, table in (each for each in self._parts(thread, CALLS) if each[0] == "edges"):
+            first, last = table["time"].searchsorted([start, end + 1])
+            parts.append(tables.take(table, np.arange(first, last)))
+            if first:
+                earlier = tables.concatenate([earlier, tables.take(table, np.arange(first))])
+                earlier, starts = tables.grouped(in_time_order(earlier), ["edge"])
+                earlier = tables.take(earlier, np.append(starts[1:], len(earlier["edge"])) - 1)
+        return in_time_order(tables.drained([earlier, *parts]))
+
+
+def in_time_order(table: Table) -> Table:
+    if (table["time"][1:] >= table["time"][:-1]).all():
+        return table
+    return tables.take(table, np.argsort(table["time"], kind="stable"))

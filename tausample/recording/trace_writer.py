@@ -1,0 +1,192 @@
+"""Streams single events to a trace file, in bounded memory and up to a size."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from tausample import tables
+from tausample.recording import schema, trace_file
+from tausample.recording.writer import AsOwner
+from tausample.tables import Array, Table
+
+_MOST_HELD_ROWS = 1 << 17
+_CACHED_WORDS = 1 << 14
+# Kept free for the last commit.
+_COMMIT_BYTES, _PLACE_BYTES = 512, 14
+_MOST_TRIES = 6
+_COMMITS_WAITED = 3
+AT_MAX_SIZE = "--max-size"
+
+
+class _Places:
+    """Numbers context words as they come. What they stand for is known only at a slice's end."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[int, int] = {}
+        self._waiting: list[tuple[int, int, int]] = []  # word, number, and commits waited
+        self._last = 0
+        self._words = np.zeros(_CACHED_WORDS, np.uint64)
+        self._cached = np.zeros(_CACHED_WORDS, np.int64)
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    def _number(self, word: int) -> int:
+        if word not in self._numbers:
+            self._last = self._numbers[word] = self._last + 1
+            self._waiting.append((word, self._last, 0))
+        return self._numbers[word]
+
+    def of(self, words: Array) -> Array:
+        slots = (words.view(np.int64) >> 20) & (_CACHED_WORDS - 1)
+        numbers: Array = self._cached.take(slots)
+        missed = np.flatnonzero((self._words.take(slots) != words) | (numbers == 0))
+        if len(missed):
+            distinct, firsts, group = np.unique(words[missed], True, True)
+            found = np.array(list(map(self._number, distinct.tolist())))
+            numbers[missed] = found[group]
+            self._words[slots[missed[firsts]]], self._cached[slots[missed[firsts]]] = (
+                distinct,
+                found,
+            )
+        return numbers
+
+    def settle(self, place_of: Callable[[int], tuple[int, bool]], is_last: bool) -> Table:
+        rows, waiting = [], []
+        for word, number, age in self._waiting:
+            context, is_timer = place_of(word)
+            if context == schema.UNKNOWN_CONTEXT and age < _COMMITS_WAITED and not is_last:
+                waiting.append((word, number, age + 1))
+            else:
+                rows.append((number, context, is_timer))
+        self._waiting = waiting
+        if len(self._numbers) > _CACHED_WORDS:
+            self._numbers, self._cached[:] = {}, 0
+        return schema.table_of(trace_file.PLACES, rows)
+
+
+def _by_thread(table: Table) -> Iterator[tuple[int, Table]]:
+    threads = table.pop("thread")
+    if (threads[1:] < threads[:-1]).any():
+        order = np.argsort(threads, kind="stable")
+        table, threads = tables.take(table, order), threads[order]
+    starts = np.flatnonzero(np.diff(threads, prepend=-1)).tolist()
+    for start, end in zip(starts, [*starts[1:], len(threads)], strict=False):
+        own = {name: column[start:end] for name, column in table.items()}
+        yield int(threads[start]), trace_file.in_time_order(own)
+
+
+def _encoded(named: dict[str, Table]) -> bytes:
+    by_thread: dict[int, dict[str, Table]] = defaultdict(dict)
+    for name, table in named.items():
+        for thread, own in _by_thread(dict(table)):
+            by_thread[thread][name] = own
+    return b"".join(trace_file.encode(*each) for each in by_thread.items())
+
+
+def _before(named: dict[str, Table], moment: int) -> dict[str, Table]:
+    return {name: tables.take(table, table["time"] < moment) for name, table in named.items()}
+
+
+class TraceWriter:
+    """Times are from the collector's start. `status` is kept up to date."""
+
+    def __init__(self, path: Path, max_size: int, as_owner: AsOwner) -> None:
+        with as_owner():
+            self._file = path.open("xb", buffering=0)
+        self._max_size = max_size
+        self.places, self.status = _Places(), schema.TraceStatus()
+        self._gauges: dict[tuple[str, str], int] = {}
+        self._gauge_bytes = self._gauges_written = self._held_rows = self._committed = 0
+        self._held: dict[str, list[Table]] = defaultdict(list)
+        self._complete_until = 0
+        self._cut: int | None = None  # once the rest cannot fit: when the trace is to end
+        self._append(trace_file.PREAMBLE)
+
+    def gauge(self, name: str, unit: str) -> int:
+        if (name, unit) not in self._gauges:
+            self._gauge_bytes += len(ascii(name)) + 16
+        return self._gauges.setdefault((name, unit), len(self._gauges))
+
+    def add(self, name: str, table: Table) -> None:
+        """With a column `thread` besides those of trace_file.COLUMNS."""
+        if self._cut is not None:
+            table = tables.take(table, table["time"] < self._cut)
+        if self.status.stopped is None and tables.length(table):
+            kinds = trace_file.empty(name) | {"thread": np.zeros(0, np.int64)}
+            self._held[name].append(
+                {n: table[n].astype(c.dtype, copy=False) for n, c in kinds.items()}
+            )
+            self._held_rows += tables.length(table)
+            if self._held_rows > _MOST_HELD_ROWS:
+                self._flush(is_complete=False)
+
+    def reach(self, moment: int) -> None:
+        """By the next commit, all events before this will have been added."""
+        self._complete_until = moment
+
+    def _stop(self, moment: int, why: str) -> None:
+        if self.status.stopped is None:
+            self.status.stopped, self.status.why_stopped = max(moment, self._committed), why
+
+    def _append(self, data: bytes) -> bool:
+        try:
+            rest = memoryview(data)
+            while rest:
+                rest = rest[self._file.write(rest) :]
+        except OSError as error:
+            self._stop(self._committed, error.strerror or "a failed write")
+            with contextlib.suppress(OSError):  # the room may be the profile's last
+                self._file.truncate(self._file.seek(self.status.bytes))
+            return False
+        self.status.bytes += len(data)
+        return True
+
+    def _flush(self, is_complete: bool) -> None:
+        """Near the limit it holds on to what fits, since other threads' events may be earlier."""
+        named = {name: tables.drained(parts) for name, parts in self._held.items()}
+        self._held, self._held_rows = defaultdict(list), 0
+        room = self._max_size - self.status.bytes - _COMMIT_BYTES
+        room -= self._gauge_bytes + _PLACE_BYTES * len(self.places)
+        data = _encoded(named)
+        for tries in range(_MOST_TRIES + 1):
+            if len(data) <= max(room, 0):
+                break
+            times = np.concatenate([table["time"] for table in named.values()])
+            share = 0.9 * max(room, 0) / len(data) * (tries < _MOST_TRIES)
+            self._cut = int(np.quantile(times, share, method="lower"))
+            named = _before(named, self._cut)
+            data = _encoded(named)
+        if self._cut is not None and not is_complete:
+            self._held.update({name: [table] for name, table in named.items()})
+        elif data and self._append(data):
+            for name, table in named.items():
+                count = (~table["edge"] & 1).sum() if name == "edges" else tables.length(table)
+                self.status.events += int(count)
+        if self._cut is not None and is_complete:
+            self._stop(min(self._cut, self._complete_until), AT_MAX_SIZE)
+
+    def commit(self, place_of: Callable[[int], tuple[int, bool]], is_last: bool) -> None:
+        """After the slice that defines what these events refer to."""
+        if self._file.closed:
+            return
+        self._flush(is_complete=True)
+        stopped = self.status.stopped
+        is_last |= stopped is not None
+        self._committed = self._complete_until if stopped is None else stopped
+        gauges = [*self._gauges] if len(self._gauges) > self._gauges_written else []
+        self._gauges_written = len(self._gauges)
+        places = self.places.settle(place_of, is_last)
+        data = trace_file.encode_commit(self._committed, places, gauges)
+        if self.status.bytes + len(data) <= self._max_size:
+            self._append(data)
+        else:
+            self._stop(self._committed, AT_MAX_SIZE)
+        if is_last:
+            self.close()
+
+    def close(self) -> None:
+        self._file.close()
