@@ -2,6 +2,8 @@
 /* A call of MPI or OpenSHMEM, as wrappers and uprobes both see it. A test holds apis/ to this file. */
 #pragma once
 
+#include "trace_kinds.h"
+
 #define TS_ARGUMENTS_KEPT 16
 #define TS_MOST_REQUESTS 65536
 #define TS_LAYOUT_WORDS 3
@@ -110,6 +112,12 @@ struct ts_call {
 	u32 image, thread, is_paused, process_slot;
 	u64 layout[TS_LAYOUT_WORDS];
 };
+
+/* Sends and puts are at the call's start, and the rest at its end. */
+static inline u64 ts_traced_at(const struct ts_call *call, u32 kind)
+{
+	return call->started + (kind == TS_TRACE_SEND || kind == TS_TRACE_PUT ? 0 : call->elapsed);
+}
 
 /* What a process remembers under a request, a symmetric block, or one of the keys below. */
 struct ts_memo {

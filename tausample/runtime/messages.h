@@ -10,7 +10,7 @@
  *   memo_for(call, key, may_add)    and held_at(call, index); null if there is none
  *   report(call, what, peer, value)
  *   TRACES                          whether these are needed:
- *   trace_call(call, kind, at_end, subject, value, detail)
+ *   trace_call(call, kind, subject, value, detail)
  *   has_two_groups(call, comm)
  */
 #pragma once
@@ -138,11 +138,10 @@ INLINE s32 posted_tag(const struct ts_call *call)
 	return call->shape.tag ? (s32)ARGUMENT(tag) : TS_NOT_KNOWN;
 }
 
-/* Sends and puts are at the call's start, and what arrives is at its end. */
 INLINE void trace_message(struct ts_call *call, u32 kind, u64 bytes, s32 peer, s32 tag, s32 communicator)
 {
-	trace_call(call, kind, kind == TS_TRACE_RECEIVE || kind == TS_TRACE_GET,
-		   call->is_size_unknown ? (u64)TS_NO_SIZE : bytes, (u64)(u32)peer << 32 | (u32)tag, communicator);
+	trace_call(call, kind, call->is_size_unknown ? (u64)TS_NO_SIZE : bytes, (u64)(u32)peer << 32 | (u32)tag,
+		   communicator);
 }
 
 INLINE void report_size(struct ts_call *call, u32 what, s32 peer, u64 bytes)
@@ -485,7 +484,7 @@ SHARED int ts_used_heap(struct ts_call *call)
 	}
 	report(call, TS_IS_HEAP_USED, 0, heap->bytes);
 	if (TRACES)
-		trace_call(call, TS_TRACE_SYMMETRIC_HEAP, 1, heap->bytes, 0, 0);
+		trace_call(call, TS_TRACE_SYMMETRIC_HEAP, heap->bytes, 0, 0);
 	return 0;
 }
 

@@ -182,11 +182,10 @@ INLINE void report(struct ts_call *call, u32 what, s32 peer, u64 value)
 		add_whole_number(row, (s64)value);
 }
 
-INLINE void trace_call(struct ts_call *call, u32 kind, bool at_end, u64 subject, u64 value, u32 detail)
+INLINE void trace_call(struct ts_call *call, u32 kind, u64 subject, u64 value, u32 detail)
 {
 	if (is_measuring())
-		trace_event(((struct forwarded *)call)->thread, kind, call->started + at_end * call->elapsed, subject,
-			    value, detail);
+		trace_event(((struct forwarded *)call)->thread, kind, ts_traced_at(call, kind), subject, value, detail);
 }
 
 #define has_two_groups(call, comm) is_intercommunicator(comm)

@@ -23,14 +23,17 @@ GLOBAL int ts_report(struct ts_call *call, u32 what, u32 peer, u64 value)
 	return 0;
 }
 
-INLINE void trace_call(const struct ts_call *call, u32 kind, int at_end, u64 subject, u64 value, u32 detail)
+/* Not inlined: on Linux 6.1 the deepest chain of calls here needs nearly all of BPF's stack. */
+GLOBAL int ts_trace_call(const struct ts_call *call, u32 kind, u64 subject, u64 value, u32 detail)
 {
-	struct ts_traced event = {call->started + at_end * call->elapsed, subject, value, detail, call->thread, kind, 0};
+	if (!call || call->is_paused)
+		return 0;
+	struct ts_traced event = {ts_traced_at(call, kind), subject, value, detail, call->thread, kind, 0};
 
-	if (!call->is_paused)
-		ts_trace(&event, call->process_slot);
+	return ts_trace(&event, call->process_slot);
 }
 
+#define trace_call(...) (void)ts_trace_call(__VA_ARGS__)
 #define report(...) (void)ts_report(__VA_ARGS__)
 #define SHARED GLOBAL
 #define REPEAT(count, body, call)                 \

@@ -5,7 +5,6 @@
 #include "../../symbolize/unwind/rule.h"
 #include "../../runtime/slot.h"
 #include "../../runtime/calls.h"
-#include "../../runtime/trace_kinds.h"
 
 #define TS_MAX_KERNEL_FRAMES 127
 #define TS_MAX_MAPPINGS 256
