@@ -12,6 +12,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hosts import Hosts
 from slurm import slurm  # noqa: F401
@@ -27,6 +28,8 @@ from support import (
 )
 
 from tausample.loaders import numbering
+from tausample.loaders.recording import read_measurements
+from tausample.loaders.trace import read_timeline
 from tausample.recording import reader
 from tausample.sampler.cluster import meeting, steps
 from tausample.sampler.options import Options
@@ -112,6 +115,7 @@ def test_behind_mpich_a_clock_that_is_an_hour_ahead_lines_up(hosts, programs, bu
     library = build("clock_ahead.c", "-shared", "-fPIC")
     script = f'[ $(hostname) = beta ] && export LD_PRELOAD={library}; exec "$@"'
     each = ["sh", "-c", script, "-", *RUN, "-o", "out", "--spool", "spool", "--probe", "solve"]
+    each.append("--trace")
     before = time.time()
     result = finished(
         *hosts.on("alpha"), *hosts.mpirun("mpich"), "-np", 4, *each, programs["mpich"]
@@ -125,6 +129,11 @@ def test_behind_mpich_a_clock_that_is_an_hour_ahead_lines_up(hosts, programs, bu
     for file, lead in ((alpha, 0), (beta, 3600)):
         assert abs(file.header.clock_offset - lead) <= file.header.clock_uncertainty < elapsed
     assert max(numbering.start_offsets(files)) < elapsed * 1e9
+    timeline = read_timeline(Path("out"), read_measurements("out"), None, None)
+    is_solve = np.array([site.function == "solve" for site in timeline.profile.tree.sites])
+    tracks = (timeline.track(thread).spans for thread in timeline.traced)
+    ends = np.concatenate([spans["end"][is_solve[spans["node"]]] for spans in tracks])
+    assert len(ends) == 1 + 2 + 3 + 4 and ends.max() < elapsed * 1e9
 
 
 def test_in_front_of_a_script_that_calls_open_mpi(hosts, programs, folder):

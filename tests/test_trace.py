@@ -192,6 +192,7 @@ def test_a_cut_or_damaged_file_gives_what_is_left(traced, folder):
             assert "nothing of the selected threads" in error.cause
             continue
         assert any("cut or damaged" in each for each in part.timeline.profile.warnings)
+        assert any("cut short" in each for each in part.timeline.profile.warnings)
         assert set(part.calls[["thread", "node", "start"]].itertuples(index=False)) <= starts
         counts.append(len(part.calls))
     assert counts == sorted(counts) and (len(commits) < 3 or counts[-1])
@@ -204,6 +205,7 @@ def test_a_cut_or_damaged_file_gives_what_is_left(traced, folder):
     file.unlink()
     with pytest.raises(TausampleError, match="is missing"):
         Trace("copy")
+    assert Recording("copy").info["trace"] is None
 
 
 def test_an_ordinary_user_traces_by_taus_setting_and_through_a_spool(perf, program):

@@ -4,13 +4,26 @@ from collections.abc import Sequence
 from typing import Any
 
 from tausample.loaders import numbering
-from tausample.printable import counted
+from tausample.printable import counted, listed
+from tausample.recording import trace_file
 from tausample.recording.reader import CollectorFile
+
+
+def _size(file: CollectorFile) -> int | None:
+    """None if the trace is not there."""
+    try:
+        return trace_file.path_beside(file.path).stat().st_size
+    except OSError:
+        return None
 
 
 def facts(files: Sequence[CollectorFile]) -> dict[str, Any] | None:
     offsets = numbering.start_offsets(files)
-    found = [(f.status.trace, at) for f, at in zip(files, offsets, strict=True) if f.status.trace]
+    found = [
+        (file.status.trace | {"bytes": size}, offset)
+        for file, offset in zip(files, offsets, strict=True)
+        if file.status.trace and (size := _size(file)) is not None
+    ]
     if not found:
         return None
     stops = [(t["stopped"] + at, t["why_stopped"]) for t, at in found if t["stopped"] is not None]
@@ -26,6 +39,12 @@ def warnings(files: Sequence[CollectorFile]) -> list[str]:
     if (trace := facts(files)) is None:
         return []
     found = []
+    if short := [
+        trace_file.path_beside(file.path).name
+        for file in files
+        if file.status.trace and (_size(file) or 0) < file.status.trace["bytes"]
+    ]:
+        found.append(f"{listed(short)}: missing or cut short. Copy the recording again.")
     if trace["lost"]:
         arrows = f", {trace['messages_lost']:,} of them messages, so later arrows may be wrong"
         found.append(
