@@ -3,21 +3,29 @@
 import dataclasses
 import importlib
 import sys
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import click
 
 from tausample.cli import options
 from tausample.cli.console import Console
+from tausample.errors import TausampleError
 from tausample.exporters import files
+
+if TYPE_CHECKING:
+    from tausample.profile.timeline import Timeline
 
 
 class _Format(NamedTuple):
-    writer: str  # MODULE.FUNCTION in tausample.exporters; it takes the measurements and the path
+    # MODULE.FUNCTION in tausample.exporters. It takes the measurements and the path; or, if it
+    # needs a timeline, takes that and gives warnings.
+    writer: str
     purpose: str
     output: str = "text"  # or "binary" or "folder"
-    needs: Literal["nodes", "threads", "metadata"] = "metadata"  # as options.load_totals has it
+    # All but the last are as options.load_totals has them.
+    needs: Literal["nodes", "threads", "metadata", "timeline"] = "metadata"
 
 
 _FORMATS = {
@@ -28,7 +36,14 @@ _FORMATS = {
     "pprof": _Format("pprof.export", "for Google's pprof", "binary"),
     "csv": _Format("table.export_csv", "one table, for spreadsheets and R"),
     "parquet": _Format("table.export_parquet", "the same table, for pandas and DuckDB", "binary"),
+    "perfetto": _Format(
+        "perfetto.export", "a --trace timeline, for Perfetto", "binary", "timeline"
+    ),
+    "chrome": _Format("chrome.export", "the same in Chrome's JSON", needs="timeline"),
+    "otf2": _Format("otf2.writer.export", "the same, for Vampir", "folder", "timeline"),
 }
+# By the module that an exporter imports.
+_PACKAGES = {"perfetto": "perfetto", "google": "protobuf", "_otf2": "otf2"}
 _FOLDERS = " and ".join(name for name, each in _FORMATS.items() if each.output == "folder")
 _LIST = "\n".join(f"  {name:<11} {each.purpose}" for name, each in _FORMATS.items())
 
@@ -39,6 +54,38 @@ def _check(name: str, output: Path) -> None:
         raise click.UsageError(f"--format {name} is several files; give -o a folder.")
     if str(output) == "-" and _FORMATS[name].output == "binary" and sys.stdout.isatty():
         raise click.UsageError(f"--format {name} is not text; give -o a file, or use a pipe.")
+
+
+def _writer(name: str) -> Any:
+    module, _, function = _FORMATS[name].writer.rpartition(".")
+    try:
+        return getattr(importlib.import_module(f"tausample.exporters.{module}"), function)
+    except ModuleNotFoundError as error:
+        if not (package := _PACKAGES.get(str(error.name).partition(".")[0])):
+            raise
+        raise TausampleError(
+            f"--format {name} needs the Python package {package}.", f"Run `pip install {package}`."
+        ) from error
+
+
+def _load_timeline(source: Path, selected: dict[str, Any]) -> "Timeline":
+    if selected["under"]:
+        raise TausampleError(
+            "A timeline cannot be cut with --under.",
+            "Choose a part with --from and --to, --ranks or --threads, or search for the name in "
+            "the viewer.",
+        )
+    data, _ = options.load_selected(source, selected)
+    from tausample.loaders.trace import read_timeline
+
+    timeline = read_timeline(source, data, selected["start"], selected["end"])
+    _warn(timeline.profile.warnings[len(data.warnings) :])
+    return timeline
+
+
+def _warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        Console().say(f"warning: {warning}")
 
 
 @click.command("export", epilog=f"\b\nFormats:\n{_LIST}")
@@ -61,17 +108,22 @@ def _check(name: str, output: Path) -> None:
 )
 @options.selection_options
 def command(source: Path, format_name: str, output: Path, whole: bool, **selected: Any) -> None:
-    """Write a profile for another tool.
+    """Write a profile or a timeline for another tool.
 
     \b
       tausample export app.tausample --format tau -o profiles
       tausample export app.tausample --format flamegraph -o app.svg --under solve
+      tausample export app.tausample --format perfetto -o app.pftrace --from 2 --to 3
     """
     _check(format_name, output)
-    data = options.load_totals(source, selected, _FORMATS[format_name].needs)
-    if whole:
-        data = dataclasses.replace(data, presentation={})
-    module, function = _FORMATS[format_name].writer.split(".")
-    getattr(importlib.import_module(f"tausample.exporters.{module}"), function)(data, output)
+    needs = _FORMATS[format_name].needs
+    if needs == "timeline":
+        write = _writer(format_name)
+        _warn(write(_load_timeline(source, selected), output))
+    else:
+        data = options.load_totals(source, selected, needs)
+        if whole:
+            data = dataclasses.replace(data, presentation={})
+        _writer(format_name)(data, output)
     if str(output) != "-":
         Console().say(f"wrote {output}")

@@ -1,0 +1,1 @@
+"""The Open Trace Format 2, as Vampir reads it."""
