@@ -51,7 +51,7 @@ def processes(timeline: Timeline) -> list[Process]:
         threads = [
             Thread(
                 *(row["thread"], row["number"], next(ids)),
-                printable(f"thread {row['number']}: {row['name']} (tid {row['tid']})"),
+                printable(f"thread {row['number']}: {row['name']}"),
             )
             for row in own
         ]

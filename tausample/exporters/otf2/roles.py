@@ -19,7 +19,7 @@ _ROLES = {
         "FILE_IO": "_File_i?(read|write)",
         "FILE_IO_METADATA": "_File_",
         "BARRIER": "_I?[Bb]arrier",
-        "RMA": "_(Win_|R?([Pp]ut|[Gg]et)(_c)?$|Fetch_and|Compare_and)|[Aa]ccumulate",
+        "RMA": "^MPI_(Win_|(Put|Get|Rput|Rget)(_c)?$|Fetch_and|Compare_and)|[Aa]ccumulate",
         "COLL_ALL2ALL": "[Aa]ll(reduce|gather|toall)|[Rr]educe_scatter",
         "COLL_ONE2ALL": "_I?([Bb]cast|[Ss]catter)",
         "COLL_ALL2ONE": "_I?([Gg]ather|[Rr]educe(?!_local))",
@@ -33,7 +33,7 @@ _ROLES = {
         "REALLOCATE": "realloc",
         "ALLOCATE": "alloc|align",
         "DEALLOCATE": "free",
-        "FUNCTION": "_(info|team|ctx_get|ctx_create|ctx_destroy)",
+        "FUNCTION": "info|team|accessible",
         "RMA": "put|get|_[pg]$|atomic|fetch|inc|add|set|swap|fence|quiet|wait|test|lock",
     },
     "openmp": {
