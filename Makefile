@@ -8,7 +8,7 @@ TEST_PACKAGES := $(DEMO_PACKAGES) binutils clang dwz elfutils g++ gfortran git l
 	libopenblas0-pthread libpfm4 libstdc++6-12-dbg libtrilinos-kokkos-dev linux-perf lld llvm mold \
 	musl-tools procps strace systemtap-sdt-dev util-linux \
 	hpcc libhdf5-dev libmpich-dev libomp-dev mpich python3-mpi4py \
-	chromium fonts-dejavu-core golang-go iproute2 slurm-client slurmctld slurmd \
+	chromium fonts-dejavu-core golang-go iproute2 otf2-tools slurm-client slurmctld slurmd \
 	$(if $(shell command -v node),,nodejs)
 KERNEL_PACKAGES := $(BASE_PACKAGES) busybox-static kmod python3-bpfcc qemu-system-x86
 BENCH_PACKAGES := $(TEST_PACKAGES) gromacs heaptrack uftrace

@@ -18,6 +18,8 @@ from benchmarks import (
     size_and_report,
     start_up,
     timed_call,
+    trace_exports,
+    traced_call,
     unwind_tables,
     whole_stacks,
 )
@@ -25,6 +27,8 @@ from benchmarks import (
 BENCHMARKS = {
     "sample-cost": sample_cost.measure,
     "timed-call": timed_call.measure,
+    "traced-call": traced_call.measure,
+    "trace-exports": trace_exports.measure,
     "many-probes": many_probes.measure,
     "kernel-cost": kernel_cost.measure,
     "io-cost": io_cost.measure,

@@ -1,5 +1,6 @@
 """A test for each claim of docs/security.md, with users and processes that the tests create."""
 
+import contextlib
 import ctypes
 import dataclasses
 import mmap
@@ -22,6 +23,7 @@ from daemons import (
     FIRST,
     SAMPLING,
     SECOND,
+    Client,
     Daemon,
     RefusedError,
     Target,
@@ -33,6 +35,7 @@ from support import ROOT, Recording, probes, read_until, tausample, wait_until
 from tausample.bpf import events, layouts, libbpf
 from tausample.bpf.request import Counter, Request
 from tausample.daemon import protocol
+from tausample.daemon.channel import Channel
 from tausample.sampler import procfs
 from tausample.tables import Array, Table
 
@@ -203,6 +206,69 @@ def test_lost_events_open_no_way_to_other_processes(connect, start, target, serv
         signal.pidfd_send_signal(successor, signal.SIGKILL), os.waitpid(ending.pid, 0)
 
 
+HIDDEN_THREAD = """
+import ctypes, sys, threading
+def ready(): print("ready 0 0", threading.get_native_id(), flush=True)
+def hidden():
+    ready(), sys.stdin.readline()
+    threading.Thread(target=threading.Event().wait).start()
+    ready()
+ready(), sys.stdin.readline()
+threading.Thread(target=hidden).start()
+ctypes.CDLL(None).syscall(60, ctypes.CDLL(None).read(int(sys.argv[1]), b" ", 1))
+"""
+
+
+def test_a_process_whose_slot_was_given_away_is_not_taken_for_the_new_holder(
+    connect, start, target, served
+):
+    """The daemon misses a thread's start, and so thinks that the process ends with its first."""
+    client, (awaited, end_first) = connect().open(Request(None, with_probes=True)), os.pipe()
+    command = [*as_user(FIRST), "/usr/bin/python3", "-c", HIDDEN_THREAD, awaited]
+    hiding = Target(lambda *words: start(*words, pass_fds=[awaited]), *command)
+    Path("flood").write_text(
+        "[ $1 = 0 -o $1 = 200 ] && echo ready 0 0 0 && read x; exec sh flood $(($1 - 1))"
+    )
+    bulk = os.environ | {f"V{n}": "x" * 100_000 for n in range(3)}
+    flood = Target(lambda *words: start(*words, env=bulk), *as_user(FIRST), "sh", "flood", 200)
+    (first,) = of_kind(client.adopt(hiding.pid), events.ThreadStarted)
+    client.adopt(flood.pid), flood.do("go"), hiding.do("go")
+    assert not of_kind(client.drain(), events.ThreadStarted)
+    os.close(end_first), os.close(awaited)
+    wait_until(lambda: of_kind(client.drain(), events.ThreadStatus), "its first thread has ended")
+    client.ask(protocol.ReadTotals(), tuple[Table, Table])
+    hiding.do("go")
+    assert [each.pid for each in of_kind(client.drain(), events.ThreadStarted)] == [first.pid]
+    client.adopt(target(*as_user(FIRST, "--no-new-privs")).pid)
+    file, inside = client.add_file(served.path), served.long_instruction + 2
+    with refused("no process of this recording"):
+        client.attach(hiding.pid, file, inside, tid=hiding.identity[2])
+
+
+LATE_NAMESPACE = """
+import ctypes, socket, struct, sys
+libc, line = ctypes.CDLL(None), socket.socket(fileno=int(sys.argv[2]))
+line.connect(sys.argv[1]), print("ready 0 0 0", flush=True), input()
+bit = 1 << 13  # CAP_NET_RAW
+sets = struct.pack("Ii", 0x20080522, 0), struct.pack("6I", bit, bit, bit, 0, 0, 0)
+results = libc.unshare(0x10000000), libc.capset(*sets), libc.prctl(47, 2, 13, 0, 0)
+print("ready", *results, flush=True), input()
+"""
+
+
+def test_capabilities_from_a_later_user_namespace_do_not_count(daemon, connect, start, target):
+    client, capable = connect(), ("--inh-caps=+net_raw", "--ambient-caps=+net_raw")
+    client.close()
+    client.channel = Channel(line := socket.socket(socket.AF_UNIX))
+    script = ["/usr/bin/python3", "-c", LATE_NAMESPACE, daemon.socket, line.fileno()]
+    caller = Target(lambda *w: start(*w, pass_fds=[line.fileno()]), *as_user(FIRST), *script)
+    client.greeted(), caller.do("go")
+    assert int(procfs.fields(f"/proc/{caller.pid}/status")["CapAmb"], 16) == 1 << 13
+    client.about(caller.pid, protocol.Open(1, [0], Request(None)), protocol.Opened)
+    with refused("may not observe"):
+        client.adopt(target(*as_user(FIRST, *capable)).pid)
+
+
 @pytest.mark.parametrize("kind", ["pid", "user"])
 def test_a_caller_in_another_namespace_is_refused(daemon, kind):
     script = (
@@ -283,6 +349,22 @@ def test_a_dead_decoder_confirms_nothing(daemon, connect, target, served):
     client.adopt(running.pid)
     os.kill(descendants(daemon.process.pid)[1], signal.SIGKILL)
     assert client.attach(running.pid, client.add_file(served.path), served.entry) == [served.entry]
+
+
+def test_a_worker_that_waits_for_a_decoder_ends_with_its_client(daemon, connect, target, served):
+    client, running = connect().open(), target()
+    client.adopt(running.pid)
+    worker, decoder = descendants(daemon.process.pid)
+    probe = np.array([(served.entry, 0, 0)], layouts.PROBE).tobytes()
+    request = protocol.Attach(running.pid, running.pid, client.add_file(served.path), probe)
+    os.kill(decoder, signal.SIGSTOP)
+    try:
+        client.channel.send(protocol.encode(request))
+        client.die()
+        wait_until(lambda: not os.path.exists(f"/proc/{worker}"), "the worker has ended")
+        assert "died in the middle of a request" in daemon.log
+    finally:
+        os.kill(decoder, signal.SIGKILL)
 
 
 def test_probes_leave_a_dropped_process_though_the_client_is_silent(connect, target, served):
@@ -456,15 +538,34 @@ def test_the_rate_is_limited_on_time_and_on_counters(daemon, connect, start):
     connect().open(Request(15_000_000))
     with refused("100 samples a second over all recordings"):
         connect().open(Request(15_000_000))
-    client = connect().open(Request(1, PAGE_FAULTS, (PAGE_FAULTS,)))
+    with refused("100 samples a second over all recordings"):
+        connect().open(Request(1, PAGE_FAULTS, (PAGE_FAULTS,)))
+    client = connect(SECOND).open(Request(1, PAGE_FAULTS, (PAGE_FAULTS,)))
     start(*as_user(FIRST), "sh", "-c", "while :; do /bin/true; done")
     wait_until(lambda: client.losses().get("clock_throttled"), "its period is made longer")
 
 
-def test_no_cpu_outside_the_callers_is_sampled(connect):
-    client = connect().greeted()
-    with refused("None of those CPUs"):
-        client.about(client.pid, protocol.Open(1, [libbpf.possible_cpus()], SAMPLING))
+def test_no_cpu_outside_the_callers_is_sampled(has_bpf, folder, target):
+    """In the daemon's mount namespace the caller's cpuset has CPU 0, and the targets' have all."""
+    own, others = target(), target(*as_user(SECOND))
+    Path("wide").write_text("/wide\n")
+    narrow = f"/sys/fs/cgroup{Path('/proc/self/cpuset').read_text().strip()}"
+    script = f"mount -t tmpfs none /sys/fs/cgroup && mkdir -p {narrow}"
+    script += f" && echo 0 > {narrow}/cpuset.cpus.effective"
+    script += "".join(f" && mount --bind wide /proc/{each.pid}/cpuset" for each in (own, others))
+    daemon = Daemon(folder, prefix=["unshare", "--mount", "sh", "-c", f'{script} && exec "$@"', ""])
+
+    def ask_for(cpu, pid):
+        with contextlib.closing(Client(daemon).greeted()) as client:
+            client.about(pid or client.pid, protocol.Open(1, [cpu], Request(None)), protocol.Opened)
+
+    try:
+        ask_for(0, None), ask_for(1, own.pid)
+        for cpu, pid in ((1, None), (1, others.pid), (libbpf.possible_cpus(), own.pid)):
+            with refused("None of those CPUs"):
+                ask_for(cpu, pid)
+    finally:
+        daemon.stop()
 
 
 def test_recordings_are_limited_for_each_user(daemon, connect):
@@ -649,6 +750,14 @@ def test_a_flood_of_connections_shuts_out_only_its_user(daemon, connect):
         with refused("too many connections"):
             last.reply()
         connect().greeted()
+
+
+def test_refusals_cannot_flood_the_log(daemon, connect):
+    client, before = connect().open(), daemon.log.count("refused")
+    for _ in range(300):
+        with refused("not a plain file"):
+            client.add_file("/dev/null")
+    assert daemon.log.count("refused") - before < 300 and "No more like this" in daemon.log
 
 
 def test_the_documents_claims_name_these_tests():

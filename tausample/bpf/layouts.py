@@ -96,7 +96,7 @@ STATE = np.dtype(
     + _fields("u8", " ".join(TRACE_LOSSES) + " trace_is_stopped")
 )
 OWNER = np.dtype(_fields("u8", "capabilities") + _fields("u4", "is_set uid gid traces"))
-PROCESS = np.dtype(_fields("u8", "closed_since") + _fields("u4", "is_gone is_sealed"))
+PROCESS = np.dtype(_fields("u8", "closed_since") + _fields("u4", "is_gone pid sealed_pid unused"))
 
 
 def sample_with(counters: int) -> np.dtype[Any]:

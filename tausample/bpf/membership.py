@@ -26,14 +26,18 @@ class Membership:
     def __len__(self) -> int:
         return len(self._thread_counts)
 
+    def _slot_of(self, pid: int) -> int:
+        slot = self._process_slots.get(pid, 0)
+        return slot if self._slots.processes["pid"][slot] == pid else 0
+
     def is_observed(self, pid: int) -> bool:
         """Right now; only for a recording with an owner."""
-        slot = self._process_slots.get(pid)
+        slot = self._slot_of(pid)
         return bool(slot and not self._slots.processes["is_gone"][slot])
 
     def is_sealed(self, pid: int) -> bool:
         """No exec can give it privilege."""
-        return bool(self._slots.processes["is_sealed"][self._process_slots.get(pid, 0)])
+        return bool(self._slots.processes["sealed_pid"][self._slot_of(pid)] == pid)
 
     def follow(self, due: list[events.Event]) -> list[events.Event]:
         earlier: list[events.Event] = [e for each in self._withheld.values() for e in each]
@@ -41,7 +45,7 @@ class Membership:
         return list(filter(self._passes, sorted(earlier + due, key=lambda event: event.time)))
 
     def _may_show(self, event: _OfMappings) -> bool:
-        if not (slot := self._process_slots.get(event.pid)):
+        if not (slot := self._slot_of(event.pid)):
             return False
         if not 0 < int(self._slots.processes["closed_since"][slot]) <= event.time:
             return True

@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 import struct
+import threading
 from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -86,6 +87,7 @@ class LocalUprobes:
         self._site_count = self._link_count = 0
         self._multi, self._single = programs.program_fd(multi), programs.program_fd(single)
         self._links: dict[tuple[int, int], list[_Link]] = defaultdict(list)
+        self._lock = threading.Lock()  # the daemon detaches from a second thread
         # Closing a link waits for the kernel's grace periods; links closed together share them.
         self._closers = ThreadPoolExecutor(32, "close-uprobes")
         self.before_registering: Callable[[], None] = lambda: None
@@ -131,7 +133,8 @@ class LocalUprobes:
                     if at_once
                     else _single_link(self._single, tid, path, probes, cookies)
                 )
-                self._links[pid, file_fd].append(_Link(fd, probes))
+                with self._lock:
+                    self._links[pid, file_fd].append(_Link(fd, probes))
                 return []
             except OSError as error:
                 if error.errno not in _BAD_INSTRUCTION:
@@ -143,28 +146,31 @@ class LocalUprobes:
 
     def remove_sites(self, pid: int, file_fd: int, sites: list[int]) -> None:
         """A link detaches only whole, so one with the sites that stay is made before it goes."""
-        links = self._links.get((pid, file_fd), [])
-        for link in list(links):
+        for link in list(self._links.get((pid, file_fd), [])):
             staying = link.probes[~np.isin(link.probes["site"], sites)]
             if len(staying) == len(link.probes):
                 continue
             if len(staying):
                 self.attach(pid, pid, file_fd, staying)
-            links[:] = [each for each in links if each is not link]
-            self._closers.submit(os.close, link.fd)
+            with self._lock:
+                links = self._links.get((pid, file_fd), [])
+                if any(each is link for each in links):
+                    links[:] = [each for each in links if each is not link]
+                    self._closers.submit(os.close, link.fd)
 
     def detach(self, pid: int, file_fd: int) -> None:
-        links = self._links.pop((pid, file_fd), [])
-        self._closing = [each for each in self._closing if not each.done()]
-        self._closing += [self._closers.submit(os.close, link.fd) for link in links]
+        with self._lock:
+            links = self._links.pop((pid, file_fd), [])
+            closing = [self._closers.submit(os.close, link.fd) for link in links]
+            self._closing = [each for each in self._closing if not each.done()] + closing
 
     def wait_until_detached(self) -> None:
         wait(self._closing)
 
     def counts(self) -> dict[tuple[int, int], int]:
         """The probes in place, by process and file."""
-        present = list(self._links.items())  # the daemon detaches from a second thread
-        return {key: sum(len(link.probes) for link in links) for key, links in present}
+        with self._lock:
+            return {key: sum(len(each.probes) for each in of) for key, of in self._links.items()}
 
     def hit_costs(self) -> HitCosts:
         pid, probes = os.getpid(), np.zeros(1, layouts.PROBE)

@@ -37,7 +37,7 @@ def _heading(data: "Measurements", whole: "Measurements", summary: "Summary") ->
         who = f"mean of {summary.rank_count:,} {kind}"
     span = time_covered(data)
     when = f", {span[0] / 1e9:.1f} to {span[1] / 1e9:.1f} s" if span else ""
-    lines = [printable(f"{', '.join(programs[:3])}: {who}{when}")]
+    lines = [printable(f"{', '.join(programs[:3]) or 'No program yet'}: {who}{when}")]
     if parts := split_line(summary):
         lines.append(f"Wall time: {parts}")
     if data.sampled_on:

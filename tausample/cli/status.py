@@ -20,7 +20,7 @@ def _recording_of(collector: int) -> str:
             with contextlib.suppress(OSError):
                 if (path := link.readlink()).suffix == ".tsr":
                     return str(path.parent)
-    return ""
+    return "-"
 
 
 @click.command("status")

@@ -36,7 +36,7 @@ class _Line:
         except TausampleError as error:
             if isinstance(message, protocol.Adopt) and not isinstance(error, LostError):
                 raise
-            self.failure = f"{error.cause} The recording ends there; the program went on."
+            self.failure = error.cause
             return stand_in
 
     def tell(self, message: protocol.Message, fds: Sequence[int] = ()) -> None:

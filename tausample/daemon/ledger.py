@@ -23,7 +23,7 @@ _ROW = np.dtype(
     # A registration moves `paid_until` on, and has to wait while that is too far ahead.
     + [("started", "f8"), ("paid_until", "f8")]
 )
-_CURE = "End one of yours (`tausample status` lists them), or ask the administrator."
+_END_ONE = "End one of yours (`tausample status` lists them), or ask the administrator."
 
 
 class Ledger:
@@ -72,8 +72,10 @@ class Account:
 
     def _claim(self, column: str, amount: int, most: int, refusal: str) -> None:
         with self.ledger.locked():
-            if self._users_rows()[column].sum() + amount > most:
-                raise TausampleError(f"The site's policy allows each user {refusal}.", _CURE)
+            taken = self._users_rows()[column].sum()
+            if taken + amount > most:
+                cure = _END_ONE if taken > self.row[column] else "Ask the administrator."
+                raise TausampleError(f"The site's policy allows each user {refusal}.", cure)
             self.row[column] += amount
 
     def begin_recording(self, target: int, rate: int) -> None:

@@ -8,6 +8,7 @@ from tausample.daemon.peers import Peer
 from tausample.printable import printable
 
 _LONGEST_LINE = 1000
+_MOST_IN_A_MINUTE = 100
 
 
 def log(text: str, peer: Peer | None = None) -> None:
@@ -15,3 +16,18 @@ def log(text: str, peer: Peer | None = None) -> None:
     who = f"uid {peer.uid}, pid {peer.pid}: " if peer else ""
     with contextlib.suppress(OSError):
         os.write(2, f"{moment}{who}{printable(text[:_LONGEST_LINE])}\n".encode(errors="replace"))
+
+
+class RationedLog:
+    """For lines that a client can cause at will: the journal would drop others' along with them."""
+
+    def __init__(self) -> None:
+        self._minute_ends, self._count = 0.0, 0
+
+    def log(self, text: str, peer: Peer) -> None:
+        if (now := time.monotonic()) >= self._minute_ends:
+            self._minute_ends, self._count = now + 60, 0
+        self._count += 1
+        if self._count <= _MOST_IN_A_MINUTE:
+            is_last = self._count == _MOST_IN_A_MINUTE
+            log(text + " (No more like this for up to a minute.)" * is_last, peer)

@@ -59,12 +59,7 @@ def pid_of(pidfd: int) -> int | None:
     return pid if pid > 0 else None
 
 
-def capabilities_of(peer: Peer) -> int:
-    """The ambient ones, because running a program with file capabilities clears those."""
-    return int(field_of(f"/proc/{peer.pid}/status", "CapAmb") or "0", 16)
-
-
-def check_namespaces(peer: Peer) -> None:
+def _check_namespaces(peer: Peer) -> None:
     """Elsewhere pids mean other processes, and a uid may not ptrace all that it could here."""
     for kind in ("pid", "user"):
         if not peer.pid or not os.path.samefile(
@@ -74,3 +69,20 @@ def check_namespaces(peer: Peer) -> None:
                 f"The daemon serves no caller in another {kind} namespace.",
                 "Start tausample outside the container: tausample run -- apptainer exec ...",
             )
+
+
+def capabilities_here(peer: Peer) -> int:
+    """The ambient ones, because running a program with file capabilities clears those.
+
+    They are read first: a caller can move into a user namespace and have them all, but not back.
+    """
+    ambient = peer.pid and field_of(f"/proc/{peer.pid}/status", "CapAmb")
+    _check_namespaces(peer)
+    return int(ambient or "0", 16)
+
+
+def owns(peer: Peer, pid: int) -> bool:
+    try:
+        return os.stat(f"/proc/{pid}").st_uid == peer.uid or not peer.uid
+    except OSError:
+        return False

@@ -51,11 +51,16 @@ class ProbedFile:
         except OSError:
             return True
 
-    def unconfirmed(self, probes: Array, decoder: Decoder, most_kept: int) -> Array:
+    @property
+    def verdict_count(self) -> int:
+        return len(self._verdicts)
+
+    def forget_verdicts(self) -> None:
+        self._verdicts = {}
+
+    def unconfirmed(self, probes: Array, decoder: Decoder) -> Array:
         """A mask over an array of layouts.PROBE."""
         places = probes[["offset", "semaphore"]].tolist()
-        if len(self._verdicts) > most_kept:
-            self._verdicts.clear()
         if not all(place in self._verdicts for place in places):
             verdicts = decoder.confirmed(self.fd, probes).tolist()
             self._verdicts.update(zip(places, verdicts, strict=True))

@@ -110,7 +110,8 @@ class Probing:
         with self._holding(pid, tid, file.fd):
             is_trusted, refused = self._members.is_sealed(pid), probes[:0]
             if not is_trusted:
-                is_unsafe = file.unconfirmed(probes, self._decoder, MAX_SITES)
+                self._bound_verdicts()
+                is_unsafe = file.unconfirmed(probes, self._decoder)
                 probes, refused = probes[~is_unsafe], probes[is_unsafe]
             if file.has_changed:
                 raise ProbeRefusedError("it has been written to")
@@ -124,6 +125,11 @@ class Probing:
             log(f"{counted(len(probes), 'probe')} ({how}) for process {pid} in {name}", self._peer)
             bad = self._kernel.attach(pid, tid, file.fd, probes) if len(probes) else []
         return [*refused["site"].tolist(), *bad]
+
+    def _bound_verdicts(self) -> None:
+        if sum(file.verdict_count for file in self._files) > MAX_SITES:
+            for file in self._files:
+                file.forget_verdicts()
 
     def _count_probes(self) -> None:
         self._account.row["probes"] = sum(self._kernel.counts().values())

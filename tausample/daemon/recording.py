@@ -31,6 +31,7 @@ class Recording:
         message: protocol.Open,
         target: int,
         peer: peers.Peer,
+        capabilities: int,
         policy: Policy,
         account: Account,
         confirm: Confirm,
@@ -40,15 +41,17 @@ class Recording:
         self._clocks_lock = threading.Lock()
         request = message.request
         vetting.check(request, policy)
-        cpus = vetting.cpus_for(message.cpus, [peer.pid, target])
+        cpus = vetting.cpus_for(message.cpus, [peer.pid] + [target] * peers.owns(peer, target))
         owner = Owner(
-            *(*peer, peers.capabilities_of(peer), policy.kernel_frames),
+            *(*peer, capabilities, policy.kernel_frames),
             *(policy.tracepoints, policy.kprobes, account.reserve_memory),
         )
         with contextlib.ExitStack() as cleanup:
             keep = cleanup.enter_context
             cleanup.callback(account.end_recording)
-            account.begin_recording(target, vetting.rate_of(request))
+            # Nobody knows a counter's rate beforehand, so it is held to a share of the user's.
+            self._counter_rate = max(policy.max_rate // 2, 1) * bool(request.source)
+            account.begin_recording(target, vetting.rate_of(request) or self._counter_rate)
             decoder = None
             if request.with_probes:
                 decoder = keep(contextlib.closing(Decoder(policy.decoder_id(), confirm)))
@@ -131,7 +134,7 @@ class Recording:
     def patrol(self) -> None:
         """What cannot wait for the client's next request. It runs in another thread."""
         with self._clocks_lock:
-            self._core.keep_rate_under(self._policy.max_rate)
+            self._core.keep_rate_under(self._counter_rate or self._policy.max_rate)
         if self._probing:
             self._probing.patrol()
 

@@ -29,7 +29,7 @@ from tausample.daemon import peers, policy
 from tausample.daemon.channel import Channel
 from tausample.daemon.decoder import Confirm
 from tausample.daemon.ledger import Account, Ledger
-from tausample.daemon.log import log
+from tausample.daemon.log import RationedLog, log
 from tausample.daemon.worker import Worker, refusal_for
 from tausample.errors import TausampleError
 from tausample.printable import listed
@@ -48,6 +48,7 @@ class _User:
     connected_until: float = 0  # as the ledger's paid_until
     paid_until: float = 0
     slot_maps: list[int] = field(default_factory=list)  # the one map that a client can keep alive
+    refusals: RationedLog = field(default_factory=RationedLog)
 
 
 def _listen(path: Path) -> socket.socket:
@@ -163,7 +164,7 @@ class _Service:
             self._check(connection, peer)
             self._start_worker(connection, peer)
         except (TausampleError, OSError) as error:
-            log(f"refused: {getattr(error, 'cause', error)}", peer)
+            self._users[peer.uid].refusals.log(f"refused: {getattr(error, 'cause', error)}", peer)
             with contextlib.suppress(OSError):
                 Channel(connection).send(refusal_for(error), seconds=0)
         finally:

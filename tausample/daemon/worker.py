@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 import socket
 import struct
 import threading
@@ -14,13 +15,14 @@ from tausample.daemon import peers, protocol
 from tausample.daemon.channel import Channel, FrameError
 from tausample.daemon.decoder import Confirm
 from tausample.daemon.ledger import Account
-from tausample.daemon.log import log
+from tausample.daemon.log import RationedLog, log
 from tausample.daemon.policy import Policy
 from tausample.daemon.recording import Recording
 from tausample.errors import TausampleError
 
 _PATIENCE = 5  # seconds, for the first request to begin and for any to arrive whole
 _PATROL_SECONDS = 0.25
+_GRACE_SECONDS = 2  # for a request that is under way when its client dies
 _LATER_REQUESTS = (
     protocol.OfRecording | protocol.OfTracing | protocol.OfUnwinding | protocol.OfProbes
 )
@@ -51,6 +53,7 @@ class Worker:
     ) -> None:
         self._channel, self._peer = Channel(connection), peers.peer_of(connection)
         self._policy, self._account, self._confirm = policy, account, confirm
+        self._refusals = RationedLog()
 
     def serve(self) -> None:
         try:
@@ -69,13 +72,13 @@ class Worker:
 
     def _refuse(self, error: TausampleError | OSError) -> bytes:
         cause = error.strerror if isinstance(error, OSError) else error.cause
-        log(f"refused: {cause}", self._peer)
+        self._refusals.log(f"refused: {cause}", self._peer)
         return refusal_for(error)
 
     def _converse(self) -> None:
         channel, peer = self._channel, self._peer
         client = peers.hold(channel.connection, peer)
-        peers.check_namespaces(peer)
+        capabilities = peers.capabilities_here(peer)
         channel.send(_reply_with(protocol.Greeting([protocol.VERSION])), seconds=_PATIENCE)
         data = channel.receive(protocol.MOST_BYTES_AT_FIRST, _PATIENCE, _PATIENCE)
         message: protocol.Opening = protocol.decode(data, protocol.Opening)
@@ -88,7 +91,9 @@ class Worker:
             return
         target = peers.pid_of(channel.fds[0]) or peer.pid
         log(f"asks to record: {_described(message)}", peer)
-        recording = Recording(message, target, peer, self._policy, self._account, self._confirm)
+        recording = Recording(
+            message, target, peer, capabilities, self._policy, self._account, self._confirm
+        )
         with contextlib.closing(recording), self._patrolling(recording, client):
             if peers.has_ended(client):  # what was read under its pid may be another's
                 raise EOFError
@@ -126,6 +131,9 @@ class Worker:
             finally:
                 if not is_over.is_set():
                     self._channel.connection.shutdown(socket.SHUT_RDWR)
+                    if not is_over.wait(_GRACE_SECONDS):
+                        log("died in the middle of a request", self._peer)
+                        os._exit(0)
 
         threading.Thread(target=patrol, daemon=True).start()
         try:

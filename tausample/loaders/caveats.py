@@ -148,6 +148,16 @@ def _of_shortfalls(files: Sequence[CollectorFile], found: Sequence[Findings]) ->
         yield f"{missing:.2f} of {cpu:.2f} CPU s{where} are in no sample." + cause * is_perf
 
 
+def _of_backends(files: Sequence[CollectorFile]) -> Iterator[str]:
+    headers = [file.header for file in files if file.header]
+    if len({each.backend for each in headers}) > 1:
+        hosts = listed(sorted({each.host for each in headers if each.backend == "perf"}))
+        yield (
+            f"The perf backend recorded {hosts}, and bpf the rest. Kernel frames and uprobe "
+            "timers are missing there, and count as 0 in means over the ranks."
+        )
+
+
 def _of_file(file: CollectorFile, found: Findings) -> Iterator[str]:
     yield from deaths.on_what_is_missing(file)
     if file.header and (scaled := file.status.estimated_counters):
@@ -242,6 +252,7 @@ def caveats(files: Sequence[CollectorFile], by_file: Sequence[Findings]) -> list
     """Outlines of the files will do."""
     found = [
         *_of_damage(files),
+        *_of_backends(files),
         *said_once(files, (file.status.notes + file.status.timer_notes for file in files)),
         *_of_shortfalls(files, by_file),
         *said_once(files, map(_of_file, files, by_file)),

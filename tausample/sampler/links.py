@@ -78,7 +78,9 @@ class Links:
         except OSError as error:
             if error.errno != errno.ESRCH:  # it has exited
                 cure = " Uprobes need root." if isinstance(error, PermissionError) else ""
-                self._note(f"Cannot probe {file.path}: {error.strerror}.{cure}")
+                rank = process.record.rank
+                where = "" if rank is None else f" in rank {rank}"
+                self._note(f"Cannot probe {file.path}{where}: {error.strerror}.{cure}")
         if not process.is_held and (is_mapped or _is_mapped_by_now(process, file)):
             now = time.monotonic_ns() - self._origin
             owners = self.probes.owners(ready["site"].tolist())

@@ -86,7 +86,10 @@ class Loop:
             now = time.monotonic_ns()
             rested_at = now + _REST if wake_fd in ready else 0
             if failure := collector.backend.failure:
-                collector.note(failure)
+                collector.note(
+                    f"{failure} The recording ends there, at {(now - collector.origin) / 1e9:.1f} s"
+                    ", and its last second may lack timers and waits; the program went on."
+                )
                 return "the daemon was lost"
             if deadline and now >= deadline:
                 return "the duration passed"
@@ -265,7 +268,8 @@ def probe_held(collector: Collector, process: Process, path: str) -> MappedFile 
 
 
 def note_survivors(collector: Collector) -> None:
-    if left := sum(not each.has_left for each in collector.processes.by_pid.values()):
+    left = sum(not each.has_left for each in collector.processes.by_pid.values())
+    if left and not collector.backend.failure:
         collector.note(f"It left {counted(left, 'process', 'processes')} running.")
 
 

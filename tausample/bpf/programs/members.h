@@ -65,8 +65,10 @@ INLINE void admit(u32 kind, const struct task_struct *task, const struct member 
 		return;
 	struct ts_process *process = same_process ? NULL : process_of(member);
 
-	if (process)
-		process->is_sealed = is_sealed(task);
+	if (process) {
+		process->pid = visible_id(task->group_leader, state->pid_level);
+		process->sealed_pid = is_sealed(task) ? process->pid : 0;
+	}
 	if (process && task->mm && !task->mm->arg_start) /* adopted in the middle of an exec */
 		close_process(member, 0);
 	member->slot = allocate(&ts_slots, &ts_free_slots, &state->last_slot);
@@ -170,8 +172,12 @@ SECTION("tp_btf/sched_process_exec") int ts_exec(u64 *arguments)
 	struct ts_process *process = process_of(member);
 	struct moment now = read_clock(member);
 
-	if (process && !process->is_gone)
-		*process = (struct ts_process){.is_sealed = is_sealed(task)};
+	u32 pid = process ? visible_id(task, state->pid_level) : 0;
+
+	if (process && !process->is_gone && process->pid == pid) {
+		process->sealed_pid = is_sealed(task) ? pid : 0;
+		process->closed_since = 0;
+	}
 	update_counts(member, now);
 	close_kernel_timers(member, NO_TIMER, now);
 	close_timers(member, ALL_FRAMES, now, NO_TIMER);

@@ -52,7 +52,10 @@ struct ts_owner {
 struct ts_process {
 	u64 closed_since; /* it is in an exec that may change its identity, or it is gone */
 	u32 is_gone;
-	u32 is_sealed; /* all its threads have no_new_privs, for good */
+	/* If a thread's start is lost, its process's slot can be given away; so these say whose it is. */
+	u32 pid;
+	u32 sealed_pid; /* the same, if all its threads have no_new_privs for good */
+	u32 unused;
 };
 
 enum ts_sample_kind { TS_SAMPLE_RUNNING, TS_SAMPLE_PREEMPTED, TS_SAMPLE_WAIT_STACK };
