@@ -212,7 +212,7 @@ def ready(): print("ready 0 0", threading.get_native_id(), flush=True)
 def hidden():
     ready(), sys.stdin.readline()
     threading.Thread(target=threading.Event().wait).start()
-    ready()
+    ready(), threading.Event().wait()
 ready(), sys.stdin.readline()
 threading.Thread(target=hidden).start()
 ctypes.CDLL(None).syscall(60, ctypes.CDLL(None).read(int(sys.argv[1]), b" ", 1))
