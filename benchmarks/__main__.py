@@ -6,16 +6,20 @@ import tempfile
 
 from benchmarks import (
     daemon,
+    first_report,
     io_cost,
     kernel_cost,
+    long_run,
     many_probes,
     many_ranks,
     memory_cost,
     messages,
     openmp_cost,
     page_load,
+    replay,
     sample_cost,
     size_and_report,
+    slowdown,
     start_up,
     timed_call,
     trace_exports,
@@ -26,6 +30,10 @@ from benchmarks import (
 
 BENCHMARKS = {
     "sample-cost": sample_cost.measure,
+    "slowdown": slowdown.measure,
+    "long-run": long_run.measure,
+    "replay": replay.measure,
+    "first-report": first_report.measure,
     "timed-call": timed_call.measure,
     "traced-call": traced_call.measure,
     "trace-exports": trace_exports.measure,

@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 HERE = Path(__file__).resolve().parent
 TAUSAMPLE = [sys.executable, "-m", "tausample"]
@@ -16,11 +16,23 @@ MPIRUN = ["mpirun", "--oversubscribe", "-np", "2"]
 OUTPUT = Path("out")
 
 Rows = list[list[str]]
+T = TypeVar("T")
 
 
 def lammps(steps: int) -> list[str]:
     script = str(HERE.parent / "examples/melt.in")
     return [*MPIRUN, "lmp", "-in", script, "-log", "none", "-var", "steps", str(steps)]
+
+
+def lammps_for(seconds: int) -> list[str]:
+    script = (HERE.parent / "examples/melt.in").read_text()
+    Path("timed.in").write_text(f"timer timeout {seconds} every 20\n{script}")
+    return [*MPIRUN, "lmp", "-in", "timed.in", "-log", "none", "-var", "steps", str(10**9)]
+
+
+def tau(period: int, *settings: str) -> list[str]:
+    """A prefix that samples every `period` microseconds."""
+    return ["env", f"TAU_EBS_PERIOD={period}", *settings, "tau_exec", "-T", "serial", "-ebs"]
 
 
 def profilers(rate: int) -> dict[str, list[str]]:
@@ -42,10 +54,14 @@ def run(command: Sequence[str]) -> str:
     return result.stdout
 
 
-def record(prefix: Sequence[str], command: Sequence[str]) -> str:
+def remove_output() -> None:
     if OUTPUT.is_dir():
         shutil.rmtree(OUTPUT)
     OUTPUT.unlink(missing_ok=True)
+
+
+def record(prefix: Sequence[str], command: Sequence[str]) -> str:
+    remove_output()
     return run([*prefix, *command])
 
 
@@ -60,8 +76,8 @@ def seconds(action: Callable[..., object], *arguments: object) -> float:
 
 
 def interleaved(
-    prefixes: Mapping[str, list[str]], measure: Callable[[list[str]], float], rounds: int = 5
-) -> dict[str, list[float]]:
+    prefixes: Mapping[str, list[str]], measure: Callable[[list[str]], T], rounds: int = 5
+) -> dict[str, list[T]]:
     """Takes turns, so that a slow spell of the machine hits all alike."""
     turns = [[measure(prefix) for prefix in prefixes.values()] for _ in range(rounds)]
     return {name: [turn[index] for turn in turns] for index, name in enumerate(prefixes)}
@@ -70,3 +86,8 @@ def interleaved(
 def spread(values: Sequence[float], digits: int) -> str:
     median, low, high = (f"{f(values):.{digits}f}" for f in (statistics.median, min, max))
     return f"{median} ({low} to {high})"
+
+
+def ratios(values: Sequence[float], peers: Sequence[float]) -> str:
+    """Turn by turn."""
+    return spread([value / peer for value, peer in zip(values, peers, strict=True)], 2)

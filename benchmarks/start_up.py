@@ -1,13 +1,18 @@
-"""The whole time that profiling `true` takes."""
+"""The whole time that profiling `true` takes, and that of --help."""
+
+import shutil
 
 from benchmarks import common
 
 
 def measure() -> common.Rows:
-    times = common.interleaved(
-        common.profilers(293), lambda prefix: common.seconds(common.record, prefix, ["true"]), 7
-    )
-    return [
-        ["Profiler", "Seconds"],
-        *([name, common.spread(each, 2)] for name, each in times.items()),
-    ]
+    commands = {name: [*prefix, "true"] for name, prefix in common.profilers(293).items()}
+    if shutil.which("tau_exec"):
+        commands["TAU"] = [*common.tau(3413), "true"]
+    commands["tausample --help"] = [*common.TAUSAMPLE, "--help"]
+    times = common.interleaved(commands, lambda each: common.seconds(common.record, each, []), 9)
+    rows = [["Command", "Seconds", "Times perf -g's"]]
+    for name, each in times.items():
+        ratio = "" if "--help" in name else common.ratios(each, times["perf -g"])
+        rows.append([name, common.spread(each, 2), ratio])
+    return rows

@@ -1,0 +1,51 @@
+"""What the defaults take from LAMMPS on 2 ranks: summed from its parts, and by whole runs."""
+
+import re
+import shutil
+import statistics
+
+from benchmarks import common, sample_cost, watching
+
+_RATE, _RANKS, _SECONDS, _STEPS, _TURNS = 293, 2, 20, 1000, 9
+
+
+def _parts() -> dict[str, float]:
+    """Shares of the ranks' time. The collector has no core of its own here, so all of it counts."""
+    ours = common.profilers(_RATE)["tausample"]
+    at_its_rate = common.profilers(sample_cost.RATE)["tausample"]
+    bare = statistics.median(sample_cost.bare_and_sample(at_its_rate)[0] for _ in range(5))
+    with watching.bpf_statistics():
+        watched = watching.Watched(ours, common.lammps_for(_SECONDS))
+        first = watched.at(3)
+        costs = watched.at(_SECONDS - 1).since(first)
+        watched.finish()
+    facts, whole = common.our_facts(), _RANKS * costs.moment
+    return {
+        "timer interrupts": costs.samples * bare / 1e6 / whole,
+        "samples, in BPF": costs.sampling_in_bpf / whole,
+        "waits and the rest of BPF": costs.rest_of_bpf / whole,
+        "MPI timers": facts["probe_seconds"] / facts["cpu_seconds"],
+        "the collector": costs.collector / whole,
+    }
+
+
+def _loop_seconds(command: list[str]) -> float:
+    return float(re.findall(r"Loop time of (\S+)", common.record(command, []))[-1])
+
+
+def measure() -> common.Rows:
+    parts, lammps = _parts(), common.lammps(_STEPS)
+    rows = [["Cost", "Share of the ranks' time"]]
+    rows += [[name, f"{share:.2%}"] for name, share in parts.items()]
+    rows.append(["sum", f"{sum(parts.values()):.2%}"])
+    prefixes = common.profilers(_RATE)
+    commands = {"": lammps} | {n: [*prefixes[n], *lammps] for n in ("tausample", "perf dwarf")}
+    if shutil.which("tau_exec"):
+        tau = common.tau(round(1e6 / _RATE), "TAU_EBS_UNWIND=1")
+        commands["TAU"] = [*common.MPIRUN, *tau, *lammps[len(common.MPIRUN) :]]
+    times = common.interleaved(commands, _loop_seconds, _TURNS)
+    plain = times.pop("")
+    return rows + [
+        [f"whole runs under {name}, times the plain one", common.ratios(each, plain)]
+        for name, each in times.items()
+    ]
