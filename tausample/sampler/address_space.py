@@ -1,12 +1,15 @@
 """A process's executable mappings at the moment up to which events have been applied."""
 
 import bisect
+import itertools
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from tausample.sampler.files import MappedFile
 from tausample.tables import Array
+
+_editions = itertools.count(1)
 
 
 class Mapping(NamedTuple):
@@ -38,7 +41,8 @@ class AddressSpace:
         self.mappings = list(mappings)
         self.replaced_at: dict[int, int] = {}  # by the new mapping's start
         self.regions: Array | None = None  # the later walk's view of `mappings`
-        # These three hold until an address changes its meaning.
+        # These hold until an address changes its meaning.
+        self.edition = next(_editions)
         self.frames: dict[int, int] = {}
         self.chains: dict[int, tuple[int, int]] = {}
         self.sound_generations: set[int] = set()
@@ -54,6 +58,7 @@ class AddressSpace:
     def add(self, new: Mapping) -> None:
         if self.is_replaced_by(new):
             self.frames, self.chains, self.sound_generations = {}, {}, set()
+            self.edition = next(_editions)
             self.replaced_at[new.start] = time.monotonic_ns()
         span = self._overlapping(new)
         before, after = [], []

@@ -1,4 +1,4 @@
-"""Files samples under their stacks. Python runs once for each distinct sample, not for each."""
+"""Files samples under their stacks. Python runs only for one that is unlike all earlier ones."""
 
 from collections import Counter, defaultdict
 
@@ -11,6 +11,7 @@ from tausample.bpf.layouts import SampleKind
 from tausample.recording import schema
 from tausample.recording.schema import End, SampleFlag
 from tausample.sampler import procfs, stack_memory
+from tausample.sampler.known_places import PLACE, KnownPlaces, hashes_of
 from tausample.sampler.processes import Process, Processes
 from tausample.sampler.stacks import EMPTY_STACK, Stacks
 from tausample.sampler.tracing import Tracing
@@ -19,17 +20,7 @@ from tausample.sampler.waits import Waits
 from tausample.symbolize.unwind.native import GUESSED, STACK_POINTER, Cursor
 from tausample.tables import Array, Table
 
-_KEYS = (
-    "thread",
-    "context",
-    "callers",
-    "leaf",
-    "kernel_chain",
-    "generation",
-    "end",
-    "is_in_probe",
-    "kind",
-)
+_OF_PLACE = ("callers", "leaf", "kernel_chain", "generation", "end", "is_in_probe")
 _SLEEPERS_STACK_BYTES = 256 << 10
 
 
@@ -54,7 +45,10 @@ class Samples:
         self._chains_of: dict[Process, list[int]] = defaultdict(list)
         self._kernel_chains: dict[int, list[events.KernelFunction]] = {}
         self._kernel_stacks: dict[tuple[int, int], int] = {}
+        self._known = KnownPlaces()
+        self._columns = schema.with_counters(schema.SAMPLES, counter_count)
         self._rows: list[tuple[int, ...]] = []
+        self._tables: list[Table] = []
         self.left_out: Counter[str] = Counter()
 
     def learn_chains(self, batch: events.Batch) -> None:
@@ -81,33 +75,80 @@ class Samples:
         """Takes an array of BPF's samples, all from a time when the mappings were as they are."""
         if not len(samples):
             return
-        columns = {name: samples[name] for name in _KEYS}
-        is_ticket = samples["kind"] == SampleKind.WAIT_STACK
-        columns |= {"ticket": samples["weight"] * is_ticket, "time": samples["weight"] * ~is_ticket}
-        columns["count"] = np.ones(len(samples), np.int64)
+        columns = {name: samples[name] for name in ("thread", "context", "kind", "weight")}
         columns |= dict(zip(self._counters, samples["counts"].T, strict=False))
-        distinct = tables.sum_by(columns, (*_KEYS, "ticket"))
-        places = []
-        for row in zip(*(column.tolist() for column in distinct.values()), strict=True):
-            thread, context, callers, leaf, kernel_chain, generation, end, in_probe, kind = row[:9]
-            ticket, time, count, *counts = row[9:]
-            if (process := self._process_of(thread, count * (kind == SampleKind.RUNNING))) is None:
-                places.append((EMPTY_STACK, end))
-                continue
-            stack, flags = EMPTY_STACK, 0
-            if end != End.NO_USER_STACK:
-                stack, end, flags = self._user_stack(process, generation, callers, leaf, end)
-            stack = self._completed(stack, kernel_chain, in_probe)
-            places.append((stack, end))
+        editions = self._editions_of(samples)
+        places = self._places_of(samples, editions)
+        if self._trace and self._trace.is_on:
+            self._trace.add_from_samples(samples, places["stack"], places["end"])
+        columns |= {name: places[name] for name in ("stack", "end", "flags")}
+        columns |= {"count": np.ones(len(samples), np.int64)}
+        columns["time"] = columns.pop("weight").astype(np.int64)
+        is_running, is_wanted = columns["kind"] == SampleKind.RUNNING, editions != 0
+        running = {name: columns[name].astype(kind) for name, kind in self._columns.items()}
+        self._tables.append(tables.take(running, is_running & is_wanted))
+        if (are_waits := ~is_running & is_wanted).any():
+            self._add_waits(tables.take(columns, are_waits))
+
+    def _editions_of(self, samples: Array) -> Array:
+        """That of each one's address space, or 0 for one that is left out."""
+        of_threads = {"thread": samples["thread"]}
+        group, examples = tables.groups(of_threads, ["thread"])
+        counts = np.bincount(group, samples["kind"] == SampleKind.RUNNING).astype(int)
+        threads = samples["thread"][examples].tolist()
+        processes = map(self._process_of, threads, counts.tolist())
+        editions = [process.space.edition if process else 0 for process in processes]
+        return np.array(editions, np.uint64)[group]
+
+    def _places_of(self, samples: Array, editions: Array) -> Array:
+        hashes = hashes_of([editions, *(samples[name] for name in _OF_PLACE)], len(samples))
+        distinct, group = np.unique(hashes, return_inverse=True)
+        places, unknown = self._known.find(distinct)
+        if len(unknown):
+            examples = np.empty(len(distinct), np.int64)
+            examples[group] = np.arange(len(samples))
+            rows = examples[unknown]
+            columns = [samples[name][rows].tolist() for name in ("thread", *_OF_PLACE)]
+            found = np.array(list(map(self._new_place, *columns)), np.int64)
+            for index, name in enumerate(("stack", "end", "flags")):
+                places[name][unknown] = found[:, index]
+            lasting = unknown[found[:, 3] != 0]
+            self._known.add(distinct[lasting], places[lasting])
+        of_samples: Array = places.view(np.uint64)[group].view(PLACE)
+        return of_samples
+
+    def _new_place(
+        self,
+        thread: int,
+        callers: int,
+        leaf: int,
+        kernel_chain: int,
+        generation: int,
+        end: int,
+        is_in_probe: bool,
+    ) -> tuple[int, int, int, bool]:
+        """The stack, end and flags, and whether a later sample like it would have the same."""
+        if (process := self._process_of(thread, 0)) is None:
+            return EMPTY_STACK, end, 0, False
+        stack, flags, is_lasting, space = EMPTY_STACK, 0, True, process.space
+        if end != End.NO_USER_STACK:
+            stack, end, flags = self._user_stack(process, generation, callers, leaf, end)
+            is_sound = generation in space.sound_generations
+            is_lasting = is_sound and callers in self._chains and leaf in space.frames
+        return self._completed(stack, kernel_chain, is_in_probe), end, flags, is_lasting
+
+    def _add_waits(self, samples: Table) -> None:
+        """The time of one that gives a wait's stack is that wait's ticket."""
+        keys = ("thread", "context", "stack", "end", "kind", "ticket")
+        samples["ticket"] = samples["time"] * (samples["kind"] == SampleKind.WAIT_STACK)
+        sums = tables.sum_by({name: samples[name] for name in (*keys, "count", "time")}, keys)
+        for thread, context, stack, end, kind, ticket, count, time in zip(
+            *(column.tolist() for column in sums.values()), strict=True
+        ):
             if kind == SampleKind.WAIT_STACK:
                 self._waits.learn_stack(thread, ticket, stack, end)
-            elif kind == SampleKind.PREEMPTED:
-                self._waits.add(thread, context, stack, end, schema.Cause.PREEMPTED, count, time)
             else:
-                self._rows.append((thread, context, stack, end, flags, count, time, *counts))
-        if self._trace and self._trace.is_on:
-            stacks, ends = np.array(places)[tables.groups(columns, (*_KEYS, "ticket"))[0]].T
-            self._trace.add_from_samples(samples, stacks, ends)
+                self._waits.add(thread, context, stack, end, schema.Cause.PREEMPTED, count, time)
 
     def _user_stack(
         self, process: Process, generation: int, callers: int, leaf: int, end: int
@@ -195,5 +236,6 @@ class Samples:
                 )
 
     def take(self) -> Table:
-        rows, self._rows = self._rows, []
-        return schema.table_of(schema.with_counters(schema.SAMPLES, len(self._counters)), rows)
+        parts = [*self._tables, schema.table_of(self._columns, self._rows)]
+        self._rows, self._tables = [], []
+        return tables.concatenate(parts)
