@@ -1,12 +1,12 @@
 """Comparing runs, against profiles and programs whose truth is known."""
 
 import re
-import subprocess
 from html.parser import HTMLParser
 
 import numpy as np
 import pytest
 import support
+from browser import Tab, chromium
 from scipy import stats
 from support import ROOT
 from tau_support import APPLICATION, write_profile
@@ -263,13 +263,11 @@ def test_a_recordings_breakdown_counts_mpi_calls_whole(hybrid):
 
 def test_the_charts_are_drawn_offline(folder):
     compare(*write_study(), "-o", "study.html")
-    browser = [ROOT / "tools/offline-chromium", "--headless", "--no-sandbox", "--disable-gpu"]
-    browser += [f"--user-data-dir={folder}/browser", "--enable-logging=stderr", "--dump-dom"]
-    browser += ["--virtual-time-budget=60000", (folder / "study.html").as_uri()]
-    result = subprocess.run(browser, capture_output=True, text=True, check=True)
-    assert not re.search(r":CONSOLE.*source: file:", result.stderr)
-    page = Page(result.stdout)
-    assert result.stdout.count('class="chart js-plotly-plot"') == 8
+    with chromium() as context:
+        tab = Tab(context, "study.html", "")
+        page = Page(tab.page.content())
+        assert not tab.errors and len(tab.requests) == 1
+        assert tab.page.locator(".chart.js-plotly-plot").count() == 8
     assert {"Speed-up", "2.31", "58%", "-0.91", "Grid", HOSTILE} <= set(page.texts)
     assert "MPI_Allreduce() (r = -0.91)" in page.texts and "img" not in page.tags
 

@@ -77,10 +77,10 @@ def hosts_of_ranks(path):
     }
 
 
-def assert_is_finished(path, files):
+def assert_is_finished(path, files, traces=0):
     """With its names, and with nothing left beside it."""
     recorded = reader.read(path)
-    assert len(recorded) == len(os.listdir(path)) == files
+    assert len(recorded) == len(os.listdir(path)) - traces == files
     assert all(file.status.ended and file.frames.keys() <= file.names.keys() for file in recorded)
     assert not list(Path().glob(".tausample*"))
 
@@ -121,7 +121,7 @@ def test_behind_mpich_a_clock_that_is_an_hour_ahead_lines_up(hosts, programs, bu
         *hosts.on("alpha"), *hosts.mpirun("mpich"), "-np", 4, *each, programs["mpich"]
     )
     elapsed = time.time() - before
-    assert_is_finished("out", files=2)
+    assert_is_finished("out", files=2, traces=2)
     assert_has_every_call("out", result)
     assert hosts_of_ranks("out") == PLACES and os.listdir("spool") == []
     alpha, beta = files = reader.read("out")

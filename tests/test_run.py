@@ -7,6 +7,7 @@ import re
 import select
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -185,6 +186,13 @@ def test_collecting_imports_no_pandas_and_reading_no_libbpf(bpf):
     assert "tausample.bpf.core" in imports.stderr and "pandas" not in imports.stderr
     imports = tausample("report", "out", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     assert "pandas" in imports.stderr and "tausample.bpf" not in imports.stderr
+
+
+def test_help_and_the_start_of_a_rank_import_no_numpy():
+    script = "import sys, tausample.cli.run, tausample.sampler.cluster.joining; print(*sys.modules)"
+    assert "numpy" not in subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    imports = tausample("--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    assert "click" in imports.stderr and "numpy" not in imports.stderr
 
 
 def test_check_tells_an_ordinary_user_what_is_missing(perf):

@@ -88,7 +88,9 @@ class Naming:
             elif file.kind == "file" and file.problem:
                 result.problems.append(file.problem)
             names |= {frame: result.scopes.get(address, []) for frame, address in frames.items()}
+            if file.binary and file.table is not None:  # naming may not have needed that
+                result.problems += file.binary.problems
             if result.problems:
-                problems[module] = result.problems
+                problems[module] = list(dict.fromkeys(result.problems))
         self._writer.write_names(names, problems)
         self._batch = None

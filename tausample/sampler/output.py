@@ -9,7 +9,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tausample.errors import TausampleError
-from tausample.recording import trace_file
 from tausample.sampler.user import as_calling_user
 
 
@@ -46,6 +45,8 @@ def file_name(pid: int) -> str:
 
 def discard(directory: Path, files: str = "*.tsr") -> None:
     """The directory stays if it holds anything else."""
+    from tausample.recording import trace_file  # and numpy, which a rank's start can do without
+
     with contextlib.suppress(OSError), as_calling_user():
         for file in directory.glob(files):
             file.unlink()

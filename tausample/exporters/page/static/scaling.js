@@ -110,18 +110,18 @@ function draw(study, main) {
   const runRows = runs.map((run) => [`${run.ranks}`, `${run.threads}`, ...measures(run), run.source]);
   const differences = setup.flatMap(([aspect, values]) => values.map((value, at) => [aspect, runs[at].size, value]));
   const eventRows = events.map((event) => [figure(event.correlation, 2), ...event.seconds.map((s) => figure(s)), event.name]);
-  releaseCharts(main);
-  fill(
-    main,
+  const cards = [
     differences.length > 0 && card("The set-up differs", tableOf(["Aspect", "Run", "Value"], differences)),
     card(study.title, tableOf(["Ranks", "Threads", "Seconds", "Speed-up", "Efficiency", "Run"], runRows)),
     el("div.cards", charts(study)),
     card("Each event's own seconds", tableOf(["r", ...runs.map((run) => run.size), "Name"], eventRows)),
-  );
+  ];
+  releasingCharts(() => fill(main, ...cards));
 }
 
 pageData().then((study) => {
   const main = document.body.appendChild(el("main"));
   matchMedia("(prefers-color-scheme: dark)").onchange = () => draw(study, main);
   draw(study, main);
+  main.ariaBusy = "false";
 });
