@@ -83,7 +83,7 @@ class Samples:
             self._trace.add_from_samples(samples, places["stack"], places["end"])
         columns |= {name: places[name] for name in ("stack", "end", "flags")}
         columns |= {"count": np.ones(len(samples), np.int64)}
-        columns["time"] = columns.pop("weight").astype(np.int64)
+        columns["time"] = columns["weight"].astype(np.int64)
         is_running, is_wanted = columns["kind"] == SampleKind.RUNNING, editions != 0
         running = {name: columns[name].astype(kind) for name, kind in self._columns.items()}
         self._tables.append(tables.take(running, is_running & is_wanted))
@@ -138,9 +138,9 @@ class Samples:
         return self._completed(stack, kernel_chain, is_in_probe), end, flags, is_lasting
 
     def _add_waits(self, samples: Table) -> None:
-        """The time of one that gives a wait's stack is that wait's ticket."""
+        """The weight of one that gives a wait's stack is that wait's ticket."""
         keys = ("thread", "context", "stack", "end", "kind", "ticket")
-        samples["ticket"] = samples["time"] * (samples["kind"] == SampleKind.WAIT_STACK)
+        samples["ticket"] = samples["weight"] * (samples["kind"] == SampleKind.WAIT_STACK)
         sums = tables.sum_by({name: samples[name] for name in (*keys, "count", "time")}, keys)
         for thread, context, stack, end, kind, ticket, count, time in zip(
             *(column.tolist() for column in sums.values()), strict=True
