@@ -114,13 +114,14 @@ TIMED_FUNCTION(fentry_end, "fexit", leave)
 /*
  * The cookie's 16-bit parts, from the lowest: the tracepoint's number; a field's offset and size; and
  * how many of its fields come earlier. Only the first counts the hit.
+ * A result of 0 would hide the event from every other user of perf on the machine.
  */
 SECTION("tracepoint") int ts_tracepoint(void *context)
 {
 	struct member *member = measured_member();
 
 	if (!member)
-		return 0;
+		return 1;
 	u64 cookie = bpf_get_attach_cookie(context), size = cookie >> 32 & 0xffff, record = (u64)context;
 	u32 timer = KERNEL_TIMER(TS_CLASS_TRACEPOINT, cookie);
 	struct moment now = read_clock(member);
@@ -131,12 +132,12 @@ SECTION("tracepoint") int ts_tracepoint(void *context)
 		trace(member, TS_TRACE_LEAVE, now.time, row->context, 0);
 	OPAQUE(size);
 	if (!size || size > sizeof(u64) || !now.counts)
-		return 0;
+		return 1;
 	struct ts_marker marker = {running_context(member), 0, member->id, timer, 0, 0};
 
 	bpf_probe_read_kernel(&record, sizeof(record), &record);
 	bpf_probe_read_kernel(&marker.value, size, (void *)(record + (cookie >> 16 & 0xffff)));
 	if (bpf_ringbuf_output(&ts_markers, &marker, sizeof(marker), wake_when_filling(&ts_markers)))
 		COUNT(markers_lost);
-	return 0;
+	return 1;
 }
