@@ -1,5 +1,6 @@
 """Turns kernel addresses into function names, so that no address leaves the core."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ _UNKNOWN = KernelFunction(None, KERNEL)
 _ADDRESS_DIGITS = 16
 # kallsyms gives no sizes. These end the kernel's own code, and name no function.
 _END_MARKERS = {"_etext", "_einittext", "__init_end", "_end"}
+# Names that a function can share its address with: a section's edge, and its name in other code.
+_STAND_IN = re.compile(r"__\w+_(start|end)|_s?(init)?text|__(pi|ia32)_\w+")
 # Outside the kernel image the next symbol may be far away, with unnamed code in between.
 _LARGEST_LOADED_FUNCTION = 64 << 10
 
@@ -30,7 +33,7 @@ class KernelSymbols:
 
     @property
     def hidden(self) -> bool:
-        """kernel.kptr_restrict shows every address as zero."""
+        """Without CAP_SYSLOG, or with kernel.kptr_restrict at 2, every address shows as zero."""
         return not self._addresses.any()
 
     def function_at(self, address: int) -> KernelFunction:
@@ -38,13 +41,17 @@ class KernelSymbols:
             self._known[address] = self._look_up(address)
         return self._known[address]
 
+    def _words_at(self, start: int) -> list[str]:
+        return self._text[start : self._text.index(b"\n", start)].decode(errors="replace").split()
+
     def _look_up(self, address: int) -> KernelFunction:
         index = int(self._addresses.searchsorted(np.uint64(address), "right")) - 1
         if index < 0 or not self._addresses[index]:
             return _UNKNOWN
-        start = int(self._line_starts[index])
-        line = self._text[start : self._text.index(b"\n", start)].decode(errors="replace")
-        _, kind, name, *module = line.split()
+        first = int(self._addresses.searchsorted(self._addresses[index]))
+        aliases = map(self._words_at, self._line_starts[first : index + 1].tolist())
+        # Among the rest the kernel lists the best name first.
+        _, kind, name, *module = min(aliases, key=lambda words: bool(_STAND_IN.fullmatch(words[2])))
         too_far = address - int(self._addresses[index]) > _LARGEST_LOADED_FUNCTION
         if kind not in "tTwW" or name in _END_MARKERS or too_far:
             return _UNKNOWN
