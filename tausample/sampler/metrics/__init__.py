@@ -21,13 +21,18 @@ Terms = list[tuple[int, Counter]]  # each with its weight
 
 
 def _single(name: str, devices: Path) -> Counter | None:
-    counter = perf_names.encode(name, devices) or libpfm.encode(name)
+    of_perf = perf_names.encode(name, devices)
+    counter = of_perf or libpfm.encode(name)
     # One code means different things on the two kinds of core.
     if counter and counter.type == TYPE_RAW and perf_names.kinds_of_core(devices):
         raise TausampleError(
             f"Cannot use {name}: on a hybrid processor only perf's generic events mean the same "
             "on every core.",
             EVENTS_CURE,
+        )
+    if counter and not of_perf and counter.type in perf_names.types_not_for_threads(devices):
+        raise TausampleError(
+            f"Cannot use {name}: it does not follow a thread over all CPUs.", EVENTS_CURE
         )
     return counter
 

@@ -9,6 +9,7 @@ from tausample.bpf.perf_events import Flag
 from tausample.bpf.request import Counter
 
 _USER_AND_KERNEL, _FOR_PERF, _CORE_PMU, _MOST_PMUS = 0x9, 1, 1, 2048
+_ATTRIBUTE_BYTES = 256
 # pfm_perf_encode_arg_t; and the parts that we use of pfm_pmu_info_t and pfm_event_info_t.
 _ENCODING = struct.Struct("QQQiii4x")
 _PMU, _EVENT = struct.Struct("24xiiii12xI"), struct.Struct("QQ48x")
@@ -24,7 +25,8 @@ def library() -> ctypes.CDLL | None:
 
 
 def encode(name: str) -> Counter | None:
-    attributes = ctypes.create_string_buffer(256)
+    # Without a size, libpfm fills in only the first version's fields, which end before config2.
+    attributes = ctypes.create_string_buffer(struct.pack("4xI", _ATTRIBUTE_BYTES), _ATTRIBUTE_BYTES)
     request = ctypes.create_string_buffer(
         _ENCODING.pack(ctypes.addressof(attributes), 0, 0, 0, 0, 0)
     )

@@ -52,6 +52,11 @@ def is_for_threads(pmu: Path) -> bool:
     return not (pmu / "cpumask").exists() and not (pmu / "cpus").exists()
 
 
+def types_not_for_threads(devices: Path) -> set[int]:
+    paths = devices.glob("*/type")
+    return {int(path.read_text()) for path in paths if not is_for_threads(path.parent)}
+
+
 def _place(configs: dict[str, int], form: str, value: int) -> None:
     """`form` is as in `config:0-7,32-35`."""
     field, _, bits = form.strip().partition(":")
