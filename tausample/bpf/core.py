@@ -41,6 +41,8 @@ _MAPPING_RING_BYTES = 256 << 10
 _MARKER_RING_BYTES = 16 << 20
 _TRACE_RING_BYTES = 32 << 20
 _MOST_MEMOS, _MOST_CALLERS = 1 << 17, 1 << 13
+# Each CPU sets this many of an LRU map's entries aside, and the map evicts once all are set aside.
+_LRU_ENTRIES_OF_A_CPU = 128
 _BUFFERED_SECONDS = 8
 _HIGH_RATE = 4000  # samples a second on a CPU, where the rate is not ours to choose
 PRIVILEGE_CURE = (
@@ -60,6 +62,7 @@ def _map_sizes(cpu_count: int, request: Request, has_owner: bool) -> dict[str, i
     rows = timer_rows.MAX_ROWS if request.has_timers else 1
     wait_rows = layouts.MAX_WAIT_ROWS if request.measures_waits else 1
     has_markers = request.has_timers or request.has_site_probe
+    set_aside = cpu_count * _LRU_ENTRIES_OF_A_CPU
     return {
         "ts_samples": _power_of_two(buffered * _BUFFERED_SECONDS, 1 << 18, 1 << 28),
         "ts_events": _power_of_two(cpu_count * (1 << 20), 16 << 20, 1 << 28),
@@ -73,8 +76,8 @@ def _map_sizes(cpu_count: int, request: Request, has_owner: bool) -> dict[str, i
         "ts_processes": MAX_SLOTS if has_owner else 1,
         "ts_sites": uprobes.MAX_SITES if request.with_probes else 1,
         **dict.fromkeys(("ts_timer_rows", "ts_timer_index", "ts_free_rows"), rows),
-        "ts_memos": _MOST_MEMOS if request.probes_libraries else 1,
-        "ts_callers": _MOST_CALLERS if request.probes_libraries else 1,
+        "ts_memos": _MOST_MEMOS + set_aside if request.probes_libraries else 1,
+        "ts_callers": _MOST_CALLERS + set_aside if request.probes_libraries else 1,
         "ts_row_counts": rows if request.counters else 1,
         **dict.fromkeys(("ts_wait_rows", "ts_wait_index", "ts_free_waits"), wait_rows),
         **io_rows.map_sizes(request.tracks_io),
@@ -88,6 +91,8 @@ def _explain(error: OSError) -> TausampleError:
         )
     if error.errno == errno.EPERM:
         return TausampleError("This user may not load BPF programs.", PRIVILEGE_CURE)
+    if error.errno == errno.EMFILE:
+        return perf_events.explain(error)
     if os.environ.get("TAUSAMPLE_DEBUG"):
         os.write(2, "".join(libbpf.warnings).encode())
     return TausampleError(
@@ -136,7 +141,10 @@ class Core:
         self._kernel_chains = KernelChains(kernel_symbols.result(), shows_names)
         self._decoder = Decoder(self._kernel_chains, self._slots, len(self._request.counters))
         self.members = Membership(self._slots, bool(self._owner))
-        self._mapping_rings = [self._open_cpu(cpu) for cpu in cpus]
+        try:
+            self._mapping_rings = [self._open_cpu(cpu) for cpu in cpus]
+        except OSError as error:
+            raise perf_events.explain(error) from error
         for program in self._attached:
             self._programs.attach(program)
         self._iterator = self._programs.attach("ts_adopt")
@@ -195,10 +203,13 @@ class Core:
 
     def _open_cpu(self, cpu: int) -> PerfRing:
         flags, request = perf_events.REPORT_MAPPINGS | perf_events.TIMED, self._request
-        fd = perf_events.Attributes(perf_events.DUMMY, flags, wake_after_bytes=1).open(-1, cpu)
+        fd = perf_events.Attributes(
+            perf_events.DUMMY, flags, wake_after_bytes=1, read_format=perf_events.with_losses()
+        ).open(-1, cpu)
         self._cleanup.callback(os.close, fd)
         ring = PerfRing(fd, _MAPPING_RING_BYTES)
         self._cleanup.callback(ring.close)
+        ring.watch_losses(fd)
         for index, counter in enumerate(request.counters):
             fd = counters.open_on(counter, -1, cpu, read_format=counters.WITH_TIMES)
             self._cleanup.callback(os.close, fd)
@@ -279,6 +290,10 @@ class Core:
         samples = np.concatenate([self._later_samples, samples])
         for ring in self._mapping_rings:
             self._read_mappings(ring)
+        lost = sum(ring.count_lost() for ring in self._mapping_rings)
+        if lost > self._perf_losses["mapping_records_lost"]:
+            self._perf_losses["mapping_records_lost"] = lost
+            self._queue.waiting.append(events.MappingsMissed(now))
         samples = samples[np.argsort(samples["time"], kind="stable")]
         due = int(samples["time"].searchsorted(np.uint64(now), "right"))
         self._later_samples = samples[due:]
@@ -301,9 +316,6 @@ class Core:
             elif kind == Record.COMM and misc & perf_events.MISC_COMM_EXEC:
                 pid = int.from_bytes(body[:4], "little")
                 self._queue.waiting.append(events.MappingsDropped(perf_events.time_of(body), pid))
-            elif kind == Record.LOST:
-                self._perf_losses["mapping_records_lost"] += struct.unpack_from("QQ", body)[1]
-                self._queue.waiting.append(events.MappingsMissed(perf_events.time_of(body)))
             elif kind == Record.THROTTLE:
                 self._perf_losses["clock_throttled"] += 1
 

@@ -2,7 +2,9 @@
 
 import ctypes
 import enum
+import errno
 import fcntl
+import functools
 import mmap
 import os
 import struct
@@ -15,6 +17,7 @@ import numpy as np
 
 from tausample.bpf import syscalls
 from tausample.bpf.events import Mapped
+from tausample.errors import TausampleError
 
 TYPE_HARDWARE, TYPE_SOFTWARE, TYPE_TRACEPOINT, TYPE_CACHE, TYPE_RAW = range(5)
 CPU_CLOCK, TASK_CLOCK, MINOR_FAULTS, MAJOR_FAULTS, DUMMY = 0, 1, 5, 6, 9
@@ -29,6 +32,8 @@ SHORTEST_PERIOD = 10_000
 _SET_PERIOD, _SET_OUTPUT, _SET_BPF = 0x40082404, 0x2405, 0x40042408
 _ATTRIBUTES = struct.Struct("IIQQQQQIIQQQQIi16x")
 _HEAD_OFFSET = 1024
+_FORMAT_LOST = 1 << 4
+_NOBODYS_PID = (1 << 31) - 1
 
 
 class Flag(enum.IntFlag):
@@ -64,6 +69,10 @@ class Record(enum.IntEnum):
     SWITCH = 14
 
 
+class NoLockedMemoryError(OSError):
+    pass
+
+
 @dataclass(frozen=True)
 class Attributes:
     config: int
@@ -92,6 +101,17 @@ class Attributes:
         return syscalls.perf_event_open(packed, pid, cpu)
 
 
+@functools.cache
+def with_losses() -> int:
+    """The read format that adds an event's dropped records to its count. 0 before Linux 6.0."""
+    try:
+        os.close(Attributes(DUMMY, read_format=_FORMAT_LOST).open(_NOBODYS_PID, -1))
+    except OSError as error:  # the format is checked before the process and our right to it
+        if error.errno == errno.EINVAL:
+            return 0
+    return _FORMAT_LOST
+
+
 def attach_program(event_fd: int, program_fd: int) -> None:
     fcntl.ioctl(event_fd, _SET_BPF, program_fd)
 
@@ -105,6 +125,35 @@ def kernel_setting(name: str) -> int | None:
         return int(Path("/proc/sys/kernel", name).read_text())
     except (OSError, ValueError):
         return None
+
+
+def explain(error: OSError) -> TausampleError:
+    """For a failure to open an event or to map its ring."""
+    paranoid = kernel_setting("perf_event_paranoid")
+    if error.errno == errno.EMFILE:
+        return TausampleError(
+            "There are too few file descriptors: each CPU takes several, and under the perf "
+            "backend three more for each thread that exists now.",
+            "Raise the limit (ulimit -n).",
+        )
+    if isinstance(error, NoLockedMemoryError):
+        return TausampleError(
+            "There is no locked memory left for perf's buffers.",
+            "End your other profiling runs, or raise the limit (ulimit -l).",
+        )
+    if error.errno == errno.ENODEV:
+        return TausampleError("A CPU has just gone offline.", "Try again.")
+    if isinstance(error, PermissionError) and paranoid is not None and paranoid > 2:
+        return TausampleError(
+            f"This user may not use perf events: kernel.perf_event_paranoid is {paranoid}.",
+            "Have it lowered (sudo sysctl kernel.perf_event_paranoid=2), or run with sudo.",
+        )
+    return TausampleError(
+        f"The kernel refuses perf events ({error.strerror}), with kernel.perf_event_paranoid at "
+        f"{paranoid}.",
+        "A container's seccomp filter or a security module may forbid perf_event_open: allow it "
+        "(Docker: --cap-add PERFMON), or run with sudo.",
+    )
 
 
 def time_of(body: bytes) -> int:
@@ -127,11 +176,34 @@ class PerfRing:
         """`size` is a power of two. The descriptor stays the caller's."""
         self.fd = fd
         self._size = size
-        self._pages = mmap.mmap(fd, mmap.PAGESIZE + size)
+        try:
+            self._pages = mmap.mmap(fd, mmap.PAGESIZE + size)
+        except OSError as error:
+            if error.errno not in (errno.EPERM, errno.ENOMEM):  # mmap takes a descriptor too
+                raise
+            raise NoLockedMemoryError(*error.args) from error
         self._head_and_tail = np.frombuffer(self._pages, np.uint64, 2, _HEAD_OFFSET)
+        self._watched: list[int] = []
+        self._was_crowded = False
+        self._lost_by_records = self._lost_by_counts = 0
 
     def receive_from(self, event_fd: int) -> None:
         fcntl.ioctl(event_fd, _SET_OUTPUT, self.fd)
+
+    def watch_losses(self, event_fd: int) -> None:
+        """Of an event that writes here, and was opened `with_losses`."""
+        self._watched.append(event_fd)
+
+    def count_lost(self) -> int:
+        """The records dropped so far. A LOST record waits for the next one, which may never come.
+
+        Reading an event interrupts its CPU, so that is done only if the ring may have been full.
+        """
+        if self._was_crowded:
+            self._was_crowded = False
+            counts = (os.read(fd, 16)[8:] for fd in self._watched)
+            self._lost_by_counts = sum(int.from_bytes(count, "little") for count in counts)
+        return max(self._lost_by_records, self._lost_by_counts)
 
     def take_bytes(self) -> bytes:
         head, tail = self._head_and_tail.tolist()
@@ -139,14 +211,19 @@ class PerfRing:
         data = self._pages[start : start + head - tail]
         data += self._pages[mmap.PAGESIZE : mmap.PAGESIZE + head - tail - len(data)]
         self._head_and_tail[1] = head
+        # The head anew, because the ring can have filled while it was being copied.
+        self._was_crowded |= int(self._head_and_tail[0]) - tail > self._size // 4 * 3
         return data
 
     def take(self) -> Iterator[tuple[int, int, bytes]]:
-        """Empties the ring, and yields each record's type, misc field and body."""
+        """Empties the ring, and yields the type, misc field and body of each record but LOST."""
         data, offset = self.take_bytes(), 0
         while offset < len(data):
             kind, misc, size = struct.unpack_from("IHH", data, offset)
-            yield kind, misc, data[offset + 8 : offset + size]
+            if kind == Record.LOST:
+                self._lost_by_records += struct.unpack_from("Q", data, offset + 16)[0]
+            else:
+                yield kind, misc, data[offset + 8 : offset + size]
             offset += size
 
     def close(self) -> None:

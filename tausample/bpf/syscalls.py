@@ -1,6 +1,7 @@
 """System calls that Python does not wrap."""
 
 import ctypes
+import errno
 import os
 import struct
 
@@ -13,13 +14,11 @@ libc.syscall.restype = ctypes.c_long
 
 
 def _call(number: int, *arguments: bytes | int) -> int:
-    result: int = libc.syscall(
-        ctypes.c_long(number),
-        *(ctypes.c_long(value) if isinstance(value, int) else value for value in arguments),
-    )
-    if result < 0:
-        code = ctypes.get_errno()
-        raise OSError(code, os.strerror(code))
+    words = [ctypes.c_long(value) if isinstance(value, int) else value for value in arguments]
+    # perf_event_open waits for a target that is in an exec, and a signal ends that wait.
+    while (result := int(libc.syscall(ctypes.c_long(number), *words))) < 0:
+        if (code := ctypes.get_errno()) != errno.EINTR:
+            raise OSError(code, os.strerror(code))
     return result
 
 

@@ -1,7 +1,6 @@
 """The `perf` backend: inherited per-task events with stack copies. It needs no privilege."""
 
 import contextlib
-import errno
 import mmap
 import os
 import struct
@@ -14,15 +13,14 @@ import numpy as np
 from tausample.bpf import counters, events, layouts, perf_events, x86_64
 from tausample.bpf.io_rows import IoRows
 from tausample.bpf.kernel_choice import KernelChoice
-from tausample.bpf.perf_events import Attributes, Flag, PerfRing, Record
+from tausample.bpf.perf_events import Attributes, Flag, PerfRing, Record, explain
 from tausample.bpf.request import Request
 from tausample.bpf.unwind_maps import UnwindMaps
 from tausample.bpf.uprobes import Uprobes
-from tausample.errors import TausampleError
 from tausample.recording import schema
 from tausample.sampler import procfs
 from tausample.sampler.perf_endings import PerfEndings
-from tausample.sampler.perf_reader import NEWS_LOST, STACK_SIZE_OFFSET, PerfReader
+from tausample.sampler.perf_reader import STACK_SIZE_OFFSET, Losses, PerfReader
 from tausample.sampler.perf_switches import Switches
 from tausample.sampler.perf_threads import PerfThread, State
 from tausample.symbolize.unwind.native import STACK_POINTER
@@ -38,26 +36,6 @@ _REGISTERS_64_BIT = 2
 _CLOCK_READ_INTERVAL = 50_000_000
 
 
-def explain(error: OSError) -> TausampleError:
-    paranoid = perf_events.kernel_setting("perf_event_paranoid")
-    if error.errno == errno.EMFILE:
-        return TausampleError(
-            "The perf backend needs two descriptors for each CPU and each thread that exists now.",
-            "Raise the limit (ulimit -n).",
-        )
-    if isinstance(error, PermissionError) and paranoid is not None and paranoid > 2:
-        return TausampleError(
-            f"This user may not use perf events: kernel.perf_event_paranoid is {paranoid}.",
-            "Have it lowered (sudo sysctl kernel.perf_event_paranoid=2), or run with sudo.",
-        )
-    return TausampleError(
-        f"The kernel refuses perf events ({error.strerror}), with kernel.perf_event_paranoid at "
-        f"{paranoid}.",
-        "A container's seccomp filter or a security module may forbid perf_event_open: allow it "
-        "(Docker: --cap-add PERFMON), or run with sudo.",
-    )
-
-
 def _sample_time(kind: int, body: bytes) -> int:
     return (
         int.from_bytes(body[8:16], "little") if kind == Record.SAMPLE else perf_events.time_of(body)
@@ -68,10 +46,12 @@ def _ring(cleanup: contextlib.ExitStack, cpu: int, size: int, wake_after_bytes: 
     """It belongs to an event on ourselves, so that it outlasts any target."""
     fd = Attributes(perf_events.DUMMY, _USER_ONLY, wake_after_bytes=wake_after_bytes).open(0, cpu)
     cleanup.callback(os.close, fd)
-    try:
-        return cleanup.enter_context(contextlib.closing(PerfRing(fd, size)))
-    except OSError as error:
-        raise MemoryError from error
+    return cleanup.enter_context(contextlib.closing(PerfRing(fd, size)))
+
+
+def _connect(event_fd: int, ring: PerfRing) -> None:
+    ring.receive_from(event_fd)
+    ring.watch_losses(event_fd)
 
 
 def _has_been_dropped(tid: int) -> bool:
@@ -104,20 +84,17 @@ class PerfBackend:
         self._ready: list[events.Event] = []
         self._undescribed: set[int] = set()
         self._counters = Counter(samples_seen=0, samples_lost=0)
+        self._lost = Losses(0, 0, 0)
         self._inherited_clocks: list[int] = []
         self._is_stopped = False
         try:
             ring_bytes = self._open_rings(cpus)
+            kinds = self._sample_rings, self._news_rings, self._switch_rings
+            self._reader = PerfReader(*(list(rings.values()) for rings in kinds))
         except OSError as error:
             self._cleanup.close()
             raise explain(error) from error
         self._copy_bytes = min(_LARGEST_COPY, ring_bytes // 8 // 1024 * 1024)
-        self._reader = PerfReader(
-            *(
-                list(rings.values())
-                for rings in (self._sample_rings, self._news_rings, self._switch_rings)
-            )
-        )
         self._cleanup.callback(self._reader.close)
 
     def _open(self, attributes: Attributes, pid: int, cpu: int) -> int:
@@ -139,13 +116,10 @@ class PerfBackend:
                     self._switch_rings = {
                         cpu: _ring(attempt, cpu, 2 * small, small // 2) for cpu in switching
                     }
-                except MemoryError as error:
+                except perf_events.NoLockedMemoryError:
                     if (size := size // 2) >= _SMALLEST_RING:
                         continue
-                    raise TausampleError(
-                        "There is no locked memory left for perf's buffers.",
-                        "End your other profiling runs, or raise the limit (ulimit -l).",
-                    ) from error
+                    raise
                 self._cleanup.push(attempt.pop_all())
                 return size
 
@@ -187,6 +161,7 @@ class PerfBackend:
             sample_type=perf_events.SAMPLE_WITH_STACK,
             user_registers=sum(1 << bit for bit in x86_64.PERF_REGISTER_BITS),
             user_stack_bytes=self._copy_bytes,
+            read_format=perf_events.with_losses(),
         )
         self._cleanup.callback(os.close, fd)
         return fd
@@ -194,17 +169,20 @@ class PerfBackend:
     def _adopt_thread(self, pid: int, tid: int, parent: int) -> None:
         inherited = _USER_ONLY | Flag.INHERIT
         clock = self._open(Attributes(perf_events.TASK_CLOCK, _USER_ONLY), tid, -1)
-        news = Attributes(
-            perf_events.TASK_CLOCK, inherited | Flag.TASK | perf_events.REPORT_MAPPINGS
+        news, switches = (
+            Attributes(config, inherited | flags, read_format=perf_events.with_losses())
+            for config, flags in (
+                (perf_events.TASK_CLOCK, Flag.TASK | perf_events.REPORT_MAPPINGS),
+                (perf_events.DUMMY, Flag.CONTEXT_SWITCH),
+            )
         )
         for cpu, ring in self._news_rings.items():
             self._inherited_clocks.append(self._open(news, tid, cpu))
-            ring.receive_from(self._inherited_clocks[-1])
+            _connect(self._inherited_clocks[-1], ring)
             if self._request.period:
-                self._sample_rings[cpu].receive_from(self._open_sampling(tid, cpu))
+                _connect(self._open_sampling(tid, cpu), self._sample_rings[cpu])
             if self._switch_rings:
-                switches = Attributes(perf_events.DUMMY, inherited | Flag.CONTEXT_SWITCH)
-                self._switch_rings[cpu].receive_from(self._open(switches, tid, cpu))
+                _connect(self._open(switches, tid, cpu), self._switch_rings[cpu])
         name = procfs.read(f"/proc/{tid}/comm").rstrip(b"\n")
         self._start_thread(monotonic_ns(), pid, tid, parent, name, clock)
 
@@ -237,7 +215,9 @@ class PerfBackend:
 
     def _take_in(self) -> int:
         """Translates the records whose causes have all been read. Returns the time reached."""
-        now, records, switches = self._reader.take()
+        now, records, switches, lost = self._reader.take()
+        before, self._lost = self._lost, lost
+        self._lose_samples(lost.samples - before.samples)
         self._switches.add(switches, now)
         self._waiting += [
             (_sample_time(kind, body), kind, misc, body) for kind, misc, body in records
@@ -247,7 +227,14 @@ class PerfBackend:
         for record in self._waiting[:due]:
             self._translate(*record)
         del self._waiting[:due]
+        if lost.news > before.news:
+            self._counters["mapping_records_lost"] = lost.news
+            self._ready.append(events.MappingsMissed(now))
         return now
+
+    def _lose_samples(self, count: int) -> None:
+        self._counters.update(samples_seen=count, samples_lost=count)
+        self._unclaimed_losses += count
 
     def _translate(self, time: int, kind: int, misc: int, body: bytes) -> None:
         if kind == Record.SAMPLE:
@@ -267,13 +254,6 @@ class PerfBackend:
                 self._ready += self._endings.end_thread(thread, time)
                 self._ready += self._account(thread, time, ended=True)
                 self._counters["threads_dropped"] += _has_been_dropped(thread.tid)
-        elif kind == NEWS_LOST:
-            self._counters["mapping_records_lost"] += struct.unpack_from("QQ", body)[1]
-            self._ready.append(events.MappingsMissed(time))
-        elif kind == Record.LOST:
-            lost = struct.unpack_from("QQ", body)[1]
-            self._counters.update(samples_seen=lost, samples_lost=lost)
-            self._unclaimed_losses += lost
         elif kind == Record.THROTTLE:
             self._counters["clock_throttled"] += 1
 
@@ -292,11 +272,10 @@ class PerfBackend:
     def _take_sample(self, time: int, body: bytes) -> None:
         _, tid, _, cpu, abi = struct.unpack_from("IIQQQ", body)
         thread = self._threads.get(tid)
-        self._counters["samples_seen"] += 1
         if thread is None or abi != _REGISTERS_64_BIT:
-            self._counters["samples_lost"] += 1
-            self._unclaimed_losses += 1
+            self._lose_samples(1)
             return
+        self._counters["samples_seen"] += 1
         thread.periods_accounted += 1
         thread.cpus.add(cpu)
         values = struct.unpack_from(f"{len(_REGISTER_ORDER)}Q", body, 32)
@@ -368,11 +347,11 @@ class PerfBackend:
 
     def stop(self) -> None:
         self._is_stopped = True
-        clocks = (int.from_bytes(os.read(fd, 8), "little") for fd in self._inherited_clocks)
+        clocks = (int.from_bytes(os.read(fd, 16)[:8], "little") for fd in self._inherited_clocks)
         self._counters["cpu_time"] = sum(clocks)
 
     def counters(self) -> dict[str, int]:
-        return dict(self._counters, switches_lost=self._switches.lost)
+        return dict(self._counters, switches_lost=max(self._switches.lost, self._lost.switches))
 
     def close(self) -> None:
         self._cleanup.close()

@@ -10,18 +10,25 @@ import struct
 import threading
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tausample.bpf.perf_events import PerfRing, Record
 
 # Where the stack's size stands in a sample that has 17 registers.
 STACK_SIZE_OFFSET = 32 + 17 * 8
-# Stands for a LOST record from a ring of mappings and threads.
-NEWS_LOST = -1
 _POLL_SECONDS = 0.05
 _MOST_HELD_BYTES = 256 << 20
 _WAKE_AT_BYTES = 4 << 20
 
 RawRecord = tuple[int, int, bytes]
+
+
+class Losses(NamedTuple):
+    """The records dropped so far, by kind of ring."""
+
+    samples: int
+    news: int
+    switches: int
 
 
 def _trimmed(sample: bytes) -> bytes:
@@ -41,16 +48,18 @@ class PerfReader:
     ) -> None:
         self._switch_rings, self._switches = switch_rings, list[bytes]()
         self._rings, self._news_rings = [*sample_rings, *news_rings], set(news_rings)
+        self._kinds = sample_rings, news_rings, switch_rings
         self._records: list[RawRecord] = []
         self._held_bytes = 0
         self._lock = threading.Lock()
         self._is_closing = False
+        self._poller = select.epoll()
         self.wake_fd = os.eventfd(0, os.EFD_CLOEXEC)
         self._thread = threading.Thread(target=self._run, name="perf-rings", daemon=True)
         self._thread.start()
 
     def _run(self) -> None:
-        with select.epoll() as poller:
+        with self._poller as poller:
             for ring in (*self._rings, *self._switch_rings):
                 poller.register(ring.fd, select.EPOLLIN | select.EPOLLET)
             while not self._is_closing:
@@ -71,23 +80,21 @@ class PerfReader:
         for ring in self._rings if with_samples else self._news_rings:
             for kind, misc, body in ring.take():
                 has_news |= ring in self._news_rings
-                if kind == Record.LOST and ring in self._news_rings:
-                    self._records.append((NEWS_LOST, misc, body))
-                    continue
                 self._records.append(
                     (kind, misc, _trimmed(body) if kind == Record.SAMPLE else body)
                 )
                 self._held_bytes += len(self._records[-1][2])
         return has_news
 
-    def take(self) -> tuple[int, list[RawRecord], list[bytes]]:
+    def take(self) -> tuple[int, list[RawRecord], list[bytes], Losses]:
         """A time, and at least the records and switches from before it."""
         now = time.monotonic_ns()
         with self._lock:
             self._read()
             records, self._records, self._held_bytes = self._records, [], 0
             switches, self._switches = self._switches, []
-        return now, records, switches
+            lost = Losses(*(sum(map(PerfRing.count_lost, rings)) for rings in self._kinds))
+        return now, records, switches, lost
 
     def close(self) -> None:
         self._is_closing = True
