@@ -81,9 +81,15 @@ def highest_frequency() -> int:
 def _check(options: Options) -> None:
     if platform.machine() != x86_64.MACHINE:
         raise TausampleError("Recording needs an x86-64 machine.", "Reports work anywhere.")
-    if not os.path.exists("/proc/self/maps"):
+    # An outer namespace's shows us too, but under another id.
+    if os.path.realpath("/proc/self") != f"/proc/{os.getpid()}":
         raise TausampleError(
             "/proc is not this PID namespace's.", "Mount one: unshare --mount-proc."
+        )
+    if procfs.is_clock_shifted():
+        raise TausampleError(
+            "This time namespace shifts CLOCK_MONOTONIC, which the kernel's records do not follow.",
+            "Start tausample outside it.",
         )
     if (
         options.period
@@ -107,6 +113,8 @@ def _open_perf(
             f"{request.source.name} happen in the kernel, which needs the bpf backend. {why.cause}",
             why.cure,
         )
+    if request.source and request.source.excluded & perf_events.Flag.EXCLUDE_USER:
+        raise TausampleError(f"Sampling kernel mode needs the bpf backend. {why.cause}", why.cure)
     lacking = ["--probe times nothing"] * bool(options.probes)
     lacking += ["--usdt records nothing"] * bool(options.markers)
     if options.select_file and not lacking:

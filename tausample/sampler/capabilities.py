@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 from typing import NamedTuple
 
 from tausample import cpusets
@@ -20,6 +21,7 @@ _ONE_SECOND = 1_000_000_000
 _KERNEL = "system calls, faults and interrupts (--kernel)"
 _TRACEPOINTS, _KPROBES = "tracepoints (--tracepoint)", "kernel functions (--kprobe)"
 _SITE_PROBES = "a site's own probes (--bcc)"
+_HIDDEN_NAMES = "They need root or CAP_SYSLOG, and kernel.kptr_restrict below 2."
 
 
 class Finding(NamedTuple):
@@ -80,7 +82,7 @@ def _kernel_events(cpus: list[int]) -> list[Finding]:
 
 def _on_our_own(cpus: list[int], request: Request) -> list[Finding]:
     with contextlib.closing(Core(cpus, request)) as core:
-        findings = _with_bpf(core, "Set kernel.kptr_restrict to 1." * KernelSymbols().hidden)
+        findings = _with_bpf(core, _HIDDEN_NAMES * KernelSymbols().hidden)
     return findings + _kernel_events(cpus)
 
 
@@ -107,6 +109,8 @@ def _through_daemon(cpus: list[int], request: Request) -> list[Finding]:
 
 def survey() -> list[Finding]:
     """The first finding says whether anything can be recorded."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # as a collector does
     cpus = cpusets.usable_cpus(os.getpid())
     request = Request(_ONE_SECOND, with_probes=True, measures_waits=True)
     try:

@@ -22,7 +22,7 @@ def read(path: str) -> bytes:
 
 def fields(path: str) -> dict[str, str]:
     """The first `name: value` line for each name."""
-    lines = (line.partition(":") for line in reversed(decode(read(path)).splitlines()))
+    lines = (line.partition(":") for line in reversed(decode(read(path)).split("\n")))
     return {name.strip(): value.strip() for name, _, value in lines}
 
 
@@ -145,6 +145,12 @@ def start_time(pid: int) -> float:
     ticks = _stat(f"/proc/{pid}/stat")[19:20]
     since_boot = time.clock_gettime(time.CLOCK_BOOTTIME)
     return time.time() - (since_boot - int(ticks[0]) / os.sysconf("SC_CLK_TCK") if ticks else 0)
+
+
+def is_clock_shifted() -> bool:
+    """Whether our time namespace gives CLOCK_MONOTONIC an offset."""
+    lines = map(bytes.split, read("/proc/self/timens_offsets").splitlines())
+    return any(clock == b"monotonic" and any(map(int, offset)) for clock, *offset in lines)
 
 
 def _stat(path: str) -> list[bytes]:
