@@ -125,6 +125,8 @@ def assert_samples_lie_in_their_timers(trace, name):
     inside = trace.samples[
         np.isin(trace.tree.timers(False), trace.of(name)["node"])[trace.samples["node"]]
     ]
+    # A sample can interrupt the probe itself, between its reading of the clock and its closing.
+    inside = inside[inside["function"] != "[probe overhead]"]
     pairs = inside.merge(trace.of(name), on="thread")
     is_within = pairs["time"].between(pairs["start"] - SLACK, pairs["end"] + SLACK)
     assert is_within.sum() >= len(inside) > 10
