@@ -15,6 +15,7 @@ import numpy as np
 from benchmarks import common
 from tausample.bpf import events
 from tausample.bpf.core import Core
+from tausample.bpf.layouts import SampleKind
 from tausample.cli.main import main
 from tausample.sampler import procfs
 from tausample.sampler.collector import Collector
@@ -50,7 +51,7 @@ class _Replay:
             own = parts[0][parts[0]["thread"] == thread]
             parts.append(np.repeat(own.view(f"V{dtype.itemsize}"), len(copies)).view(dtype))
             parts[-1]["thread"] = np.tile(copies, len(own))
-        self._samples += sum(map(len, parts))
+        self._samples += sum(int((each["kind"] == SampleKind.RUNNING).sum()) for each in parts)
         return np.concatenate([each.view(f"V{dtype.itemsize}") for each in parts]).view(dtype)
 
     def end(self) -> None:

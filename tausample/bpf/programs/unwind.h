@@ -17,10 +17,25 @@ INLINE int ts_read(u64 address, u64 *value)
 /* Marks a rule that came from a hint: a better one may replace it, so it is not cached. */
 #define HINTED (1u << 31)
 
+#define WINDOW_BYTES 512
+
+/* All that the quick walk needs of a rule, unless the shape is OTHER. */
+enum shape { OTHER, ROOT, FROM_SP, FROM_FP };
+
 struct cached_rule {
 	u64 address;
 	u32 generation;
 	u32 rule;
+	s32 cfa_offset;
+	short fp_offset; /* from the CFA; 0 if it is not saved */
+	u16 shape;
+};
+
+/* The quick walk's registers, and the piece of the stack that it has read. */
+struct quick_walk {
+	u64 address, sp, fp, fp_is_in_memory;
+	u64 window_start, window_size;
+	u64 window[WINDOW_BYTES / 8];
 };
 
 /* One CPU's working memory. Its users run with interrupts off, so only an NMI can find it busy. */
@@ -28,6 +43,7 @@ struct scratch {
 	struct ts_cursor cursor, caller;
 	u32 image, depth, end, guessed;
 	u64 hash, is_busy;
+	struct quick_walk quick;
 	struct machine_registers registers;
 	struct ts_sample preempted;
 	struct ts_chain chain;
@@ -97,6 +113,47 @@ GLOBAL u32 ts_find_rule(u32 image, u64 address)
 	return hint ? *hint | HINTED : 0;
 }
 
+INLINE u32 shape_of(const struct ts_rule *rule)
+{
+	u32 fp = rule->how[TS_FP_COLUMN];
+	s32 fp_offset = rule->offset[TS_FP_COLUMN];
+
+	if (rule->kind == TS_RULE_ROOT)
+		return ROOT;
+	if (rule->kind != TS_RULE_OFFSET || rule->guessed || rule->how[TS_SP_COLUMN] != TS_SAME ||
+	    rule->how[TS_RETURN_COLUMN] != TS_AT_CFA || rule->offset[TS_RETURN_COLUMN] != -8 ||
+	    (fp != TS_SAME && (fp != TS_AT_CFA || !fp_offset || fp_offset != (short)fp_offset)))
+		return OTHER;
+	return rule->cfa_register == TS_SP ? FROM_SP : rule->cfa_register == TS_FP ? FROM_FP : OTHER;
+}
+
+INLINE struct cached_rule *cache_entry(struct scratch *scratch, u64 address)
+{
+	return &scratch->cache[mix(0, address) % RULE_CACHE_ENTRIES];
+}
+
+INLINE int holds(const struct cached_rule *cached, const struct scratch *scratch, u64 address)
+{
+	return cached->address == address && cached->generation == scratch->late.sample.generation;
+}
+
+/* Gives what ts_find_rule does, and caches it if it may be. */
+GLOBAL u32 ts_cache_rule(u64 address)
+{
+	struct scratch *scratch = own_scratch();
+
+	if (!scratch)
+		return 0;
+	u32 index = ts_find_rule(scratch->image, address);
+	const struct ts_rule *rule = index && !(index & HINTED) ? element(&ts_rules, index) : NULL;
+
+	if (rule)
+		*cache_entry(scratch, address) = (struct cached_rule){
+			address, scratch->late.sample.generation, index, rule->cfa_offset,
+			rule->how[TS_FP_COLUMN] == TS_SAME ? 0 : rule->offset[TS_FP_COLUMN], shape_of(rule)};
+	return index;
+}
+
 /* Notes the cursor's frame and moves it to the caller. Nonzero when the walk is over. */
 GLOBAL int ts_walk_frame(void)
 {
@@ -105,8 +162,8 @@ GLOBAL int ts_walk_frame(void)
 	if (!scratch)
 		return 1;
 	u64 address = ts_lookup_address(&scratch->cursor), frame = ts_frame_of(&scratch->cursor);
-	struct cached_rule *cached = &scratch->cache[mix(0, address) % RULE_CACHE_ENTRIES];
-	u32 depth = scratch->depth++, generation = scratch->late.sample.generation, rule = cached->rule;
+	const struct cached_rule *cached = cache_entry(scratch, address);
+	u32 depth = scratch->depth++, rule = cached->rule;
 
 	scratch->late.frames[depth % TS_MAX_FRAMES] = frame;
 	scratch->guessed |= scratch->cursor.guessed;
@@ -114,11 +171,8 @@ GLOBAL int ts_walk_frame(void)
 		scratch->chain.frames[(depth - 1) % TS_MAX_FRAMES] = frame;
 		scratch->hash = mix(scratch->hash, frame);
 	}
-	if (cached->address != address || cached->generation != generation) {
-		rule = ts_find_rule(scratch->image, address);
-		if (rule && !(rule & HINTED))
-			*cached = (struct cached_rule){address, generation, rule};
-	}
+	if (!holds(cached, scratch, address))
+		rule = ts_cache_rule(address);
 	int end = ts_step(&scratch->cursor, element(&ts_rules, rule & ~HINTED), &scratch->caller);
 
 	if (end != TS_CONTINUE) {
@@ -137,6 +191,81 @@ static long walk_frame(u32 iteration, void *unused)
 	return over & 1;
 }
 
+/* 0 if it cannot be read. One read costs as much as some hundred bytes more, so it takes those too. */
+INLINE u64 stack_word(struct quick_walk *walk, u64 address)
+{
+	u64 offset = address - walk->window_start;
+
+	if (offset >= walk->window_size || offset % 8) {
+		u64 size = PAGE_BYTES - address % PAGE_BYTES;
+
+		OPAQUE(size);
+		if (size > WINDOW_BYTES)
+			size = WINDOW_BYTES;
+		if (address % 8 || bpf_probe_read_user(walk->window, size, address))
+			return 0;
+		walk->window_start = address, walk->window_size = size, offset = 0;
+	}
+	OPAQUE(offset);
+	return walk->window[offset / 8 % (WINDOW_BYTES / 8)];
+}
+
+/* ts_step for the rules that nearly all code has. Nonzero at the root, and at anything unusual. */
+GLOBAL int ts_quick_frame(void)
+{
+	struct scratch *scratch = own_scratch();
+
+	if (!scratch)
+		return 1;
+	struct quick_walk *walk = &scratch->quick;
+	u64 address = walk->address;
+	const struct cached_rule *cached = cache_entry(scratch, address);
+	u32 depth = scratch->depth++;
+
+	if (depth) {
+		scratch->chain.frames[(depth - 1) % TS_MAX_FRAMES] = address;
+		scratch->hash = mix(scratch->hash, address);
+	}
+	if (!holds(cached, scratch, address))
+		ts_cache_rule(address);
+	if (!holds(cached, scratch, address) || cached->shape == OTHER)
+		return 1;
+	if (cached->shape == ROOT) {
+		scratch->end = TS_END_ROOT;
+		return 1;
+	}
+	if (cached->shape == FROM_FP && walk->fp_is_in_memory) {
+		walk->fp = stack_word(walk, walk->fp);
+		walk->fp_is_in_memory = 0;
+	}
+	u64 cfa = (cached->shape == FROM_FP ? walk->fp : walk->sp) + cached->cfa_offset;
+
+	if (cfa <= walk->sp)
+		return 1;
+	if (cached->fp_offset && cfa + cached->fp_offset >= walk->sp) {
+		walk->fp = cfa + cached->fp_offset;
+		walk->fp_is_in_memory = 1;
+	}
+	walk->sp = cfa;
+	walk->address = stack_word(walk, cfa - 8) - 1;
+	return 0;
+}
+
+static long quick_frame(u32 iteration, void *unused)
+{
+	long over = ts_quick_frame();
+
+	OPAQUE(over);
+	return over & 1;
+}
+
+INLINE void begin_walk(struct scratch *scratch, const struct member *member)
+{
+	scratch->hash = mix(0, member->image);
+	scratch->depth = scratch->guessed = 0;
+	scratch->end = TS_END_DEPTH;
+}
+
 /* Walks from late.cursor and leaves the frames, their hash and the end in `scratch`. */
 INLINE void walk_user_stack(struct scratch *scratch, const struct member *member)
 {
@@ -149,9 +278,15 @@ INLINE void walk_user_stack(struct scratch *scratch, const struct member *member
 		space = bpf_map_lookup_elem(&ts_spaces, &scratch->image);
 	}
 	scratch->late.sample.generation = space ? space->generation : 0;
+	begin_walk(scratch, member);
+	scratch->quick.address = ts_lookup_address(&scratch->late.cursor);
+	scratch->quick.sp = scratch->late.cursor.registers[TS_SP];
+	scratch->quick.fp = scratch->late.cursor.registers[TS_FP];
+	scratch->quick.fp_is_in_memory = scratch->quick.window_size = 0;
+	bpf_loop(TS_MAX_FRAMES, quick_frame, NULL, 0);
+	if (scratch->end == TS_END_ROOT)
+		return;
+	begin_walk(scratch, member);
 	scratch->cursor = scratch->late.cursor;
-	scratch->hash = mix(0, member->image);
-	scratch->depth = scratch->guessed = 0;
-	scratch->end = TS_END_DEPTH;
 	bpf_loop(TS_MAX_FRAMES, walk_frame, NULL, 0);
 }
