@@ -35,7 +35,7 @@ class Reading(NamedTuple):
     new_timers: Table  # row, kind, context, parent, subject, name, call_site
     timers: Table  # entry, context, calls, ticks, unreturned
     throttled: list[int]  # contexts
-    events: Table  # entry, context, name, kind, count, sum, spread, min, max
+    events: Table  # entry, context, name, kind, count, sum, spread, min, max; or none
     remarks: Table  # kind, parent, subject, name, calls, in the order that they were last made
 
 
@@ -110,7 +110,9 @@ class Arena:
 
     def _rows_of(self, entries: list[int]) -> tuple[Array, Array]:
         owners = self._owners[: self.count("pages")].astype(np.int64) - 1
-        pages = np.flatnonzero(np.isin(owners, entries))
+        is_wanted = np.zeros(layouts.MAX_THREADS + 1, bool)  # the last is for pages of nobody's
+        is_wanted[entries] = True
+        pages = np.flatnonzero(is_wanted[np.minimum(owners, layouts.MAX_THREADS)])
         rows = (pages[:, None] * layouts.ROWS_IN_PAGE + np.arange(layouts.ROWS_IN_PAGE)).ravel()
         return rows, np.repeat(owners[pages], layouts.ROWS_IN_PAGE)
 
@@ -166,6 +168,8 @@ class Arena:
 
     def _read_events(self, rows: Array, entries: Array) -> Table:
         """The count is written last and read first, so a value is never left without one."""
+        if not len(rows):
+            return {}
         counts = self._growth(rows, "calls", self._rows["calls"][rows])
         rows, entries, counts = rows[counts > 0], entries[counts > 0], counts[counts > 0]
         own = self._columns(rows, "kind name parent first sum squares min max")
@@ -199,10 +203,15 @@ class Arena:
         return columns | {"entry": entries, "context": self._rows["subject"][rows]}
 
     def read_whole_numbers(self, kind: Kind, entries: list[int]) -> Table:
-        """The rows of reports or memory, with a subject and the columns of a reading's events."""
+        """The rows of reports or memory, with a subject and the columns of a reading's events.
+
+        With no such row it has no columns either.
+        """
         rows, owners = self._rows_of(entries)
         is_chosen = self._rows["kind"][rows] == kind
         rows, owners = rows[is_chosen], owners[is_chosen]
+        if not len(rows):
+            return {}
         counts = self._growth(rows, "calls", self._rows["calls"][rows])
         rows, owners, counts = rows[counts > 0], owners[counts > 0], counts[counts > 0]
         own = self._columns(

@@ -1,5 +1,6 @@
 """Gives TAU's names to what wrappers and uprobes report about calls of MPI and OpenSHMEM."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -83,6 +84,7 @@ class CallReports:
         self._tree, self._processes, self._pauses, self._writer = tree, processes, pauses, writer
         self._events: dict[int, list[int]] = {}  # by subject
         self._grids: dict[Process, dict[int, tuple[int, int]]] = {}
+        self._gathered: list[Table] | None = None
         self.losses: Counter[str] = Counter()
 
     def add_markers(self, markers: Array, first_site: int) -> None:
@@ -100,8 +102,22 @@ class CallReports:
         values = moments.of_values(markers["value"].astype(float))
         self.add(moments.merge_by(rows | values, list(rows)), tick=1)
 
+    @contextlib.contextmanager
+    def gathering(self, tick: float) -> Iterator[None]:
+        """Many processes' rows are added as one table, which costs little more than one's."""
+        self._gathered = parts = []
+        try:
+            yield
+        finally:
+            self._gathered = None
+        if parts:
+            self.add(tables.concatenate(parts), tick)
+
     def add(self, rows: Table, tick: float) -> None:
         """Takes the columns thread, context and subject, and those of moments."""
+        if self._gathered is not None:
+            self._gathered.append(rows)
+            return
         reports = (rows["subject"] >> 32).astype(np.int64)
         is_known = reports < len(Report)  # the program can write anything
         rows, reports = tables.take(rows, is_known), reports[is_known]

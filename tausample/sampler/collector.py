@@ -51,7 +51,7 @@ from tausample.sampler.user import as_calling_user
 from tausample.sampler.waits import Waits
 from tausample.tables import Array
 
-LONGEST_SLICE = 1_000_000_000
+LONGEST_SLICE = 1_500_000_000
 NAMING_INTERVAL = 180_000_000_000
 _MAX_NOTES = 100
 _NO_TIME_FOR_NAMES = (

@@ -293,8 +293,11 @@ class InProcess:
         client.losses = losses
 
     def read_all(self, is_last: bool) -> None:
-        for process in self._clients:
-            self.read(process, is_last=is_last)
+        if self._clients:
+            self._services.ticks.update()
+        with self._services.reports.gathering(self._services.ticks.length):
+            for process in self._clients:
+                self.read(process, is_last=is_last)
         for process in self._services.processes.by_pid.values() if is_last else ():
             self._memory.finish(process)
 

@@ -131,11 +131,15 @@ class Memory:
             arena.read_whole_numbers(Kind.MEMORY, list(threads)),
             self._tracked.get(process),
         )
-        by_entry = np.zeros(MAX_THREADS, np.uint32)
-        by_entry[list(threads)] = [thread.record.id for thread in threads.values()]
-        values = _in_kilobytes(values | {"thread": by_entry[values["entry"]]})
+        parts = [*tracked.waiting] if tracked else []
+        if values:
+            by_entry = np.zeros(MAX_THREADS, np.uint32)
+            by_entry[list(threads)] = [thread.record.id for thread in threads.values()]
+            parts.insert(0, _in_kilobytes(values | {"thread": by_entry[values["entry"]]}))
+        if not parts:
+            return
+        values = tables.concatenate(parts)
         if tracked:
-            values = tables.concatenate([values, *tracked.waiting])
             sites = [] if is_last else tracked.stacks.waiting_sites(process.space)
             waits = np.isin(values["subject"] >> 8, np.array(sites, np.uint64))
             values, tracked.waiting = tables.take(values, ~waits), [tables.take(values, waits)]

@@ -88,7 +88,7 @@ class Loop:
             if failure := collector.backend.failure:
                 collector.note(
                     f"{failure} The recording ends there, at {(now - collector.origin) / 1e9:.1f} s"
-                    ", and its last second may lack timers and waits; the program went on."
+                    ", and its last slice may lack timers and waits; the program went on."
                 )
                 return "the daemon was lost"
             if deadline and now >= deadline:
