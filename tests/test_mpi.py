@@ -93,6 +93,15 @@ def test_attached_messages_are_exact(bpf, build, start, library):
     assert recording.warning("probed since").startswith("MPI: ")
 
 
+def test_the_calls_of_mpi_4_are_exact(perf, build):
+    program = build("mpi4.c", compiler="mpicc.mpich")
+    recording = perf.run(*launcher("mpich", 2), program, rate=None)
+    for rank in range(2):
+        assert recording.calls(rank=rank) == Ledger(rank).calls + once("Init", "Comm_rank")
+        assert events_of(recording, rank) == Ledger(rank).events
+    assert ": 4." in recording.warning("their buffer's size")
+
+
 def check_ring(recording, earlier_calls):
     both = once(
         *("Comm_split", "Type_contiguous", "Type_commit", "Irecv", "Isend", "Waitall", "Alltoallv"),

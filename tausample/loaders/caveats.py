@@ -44,9 +44,10 @@ _LOSSES = {
     "message_sizes_unknown": "Messages left out, because a uprobe could not read their size in "
     "this MPI: {:,}. The wrappers of `tausample run` ask the library instead.",
     "message_sizes_estimated": "Receives counted with their buffer's size, because they ignore "
-    "their status and a uprobe cannot ask for one: {:,}. Sizes sent, and the matrix, are exact.",
+    "their status and a uprobe cannot ask for one, or are MPICH's MPI_Isendrecv: {:,}. Sizes sent, "
+    "and the matrix, are exact.",
     "message_peers_unknown": "Messages missing from the matrix, because their peer is outside "
-    "MPI_COMM_WORLD or a uprobe could not read its rank: {:,}.",
+    "MPI_COMM_WORLD, MPI_Init was not called, or a uprobe could not read its rank: {:,}.",
     "requests_not_followed": "Times that there were too many requests to follow: {:,}. Some sizes "
     "are missing.",
     "calls_cut_short": "Library calls that ended by jumping into other code: {:,}. A uprobe's "

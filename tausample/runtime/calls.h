@@ -84,6 +84,7 @@ enum ts_shape_flag {
 	TS_HAS_FOR_EACH_PEER = 64,
 	TS_HAS_COUNTS_BY_PEER = 128,
 	TS_HAS_TYPES_BY_PEER = 256,
+	TS_HAS_OPERATION = 512, /* the argument before `comm` is one, and may be MPI_NO_OP */
 };
 
 enum ts_abi { TS_ABI_UNKNOWN, TS_ABI_OPEN_MPI, TS_ABI_MPICH, TS_ABI_SHMEM };
@@ -124,7 +125,7 @@ struct ts_memo {
 	u64 bytes, comm;
 	s32 peer;
 	u32 epoch;
-	u8 report, is_persistent, is_active, padding[5];
+	u8 report, is_persistent, is_active, has_no_status, padding[4];
 	s32 tag, communicator; /* under --trace */
 };
 

@@ -19,6 +19,8 @@
 #define HAS(flag) (call->shape.flags & TS_HAS_##flag)
 #define MOST_DIMENSIONS 16
 #define ANY_PEER (-2)
+#define MPICH_NO_OP 0x5800000e
+#define NAME_OF_NO_OP 0x4f5f4f4e5f49504dULL /* "MPI_NO_O", 16 bytes into Open MPI's object */
 #define SHORTEST_WAIT 4096 /* ticks; less is only the transfer */
 
 INLINE int is_mpich(const struct ts_call *call)
@@ -44,6 +46,13 @@ INLINE int ignores_status(const struct ts_call *call)
 INLINE int is_null_peer(const struct ts_call *call, s32 rank)
 {
 	return rank == (is_mpich(call) ? -1 : -2);
+}
+
+INLINE int only_reads(const struct ts_call *call)
+{
+	u64 operation = call->arguments[(call->shape.comm - 1u) % TS_ARGUMENTS_KEPT];
+
+	return is_mpich(call) ? (u32)operation == MPICH_NO_OP : peek(operation + 16, 8) == NAME_OF_NO_OP;
 }
 
 INLINE u64 handle_at(const struct ts_call *call, u64 array, u64 index)
@@ -175,7 +184,9 @@ INLINE void remember_request(struct ts_call *call, u8 what, s32 peer, u64 bytes)
 	if (!memo)
 		return report(call, TS_IS_NOT_FOLLOWED, 0, 0);
 	*memo = (struct ts_memo){call->is_size_unknown ? (u64)TS_NO_SIZE : bytes, ARGUMENT(comm), peer, epoch, what,
-				 !!HAS(PERSISTENT), !HAS(PERSISTENT), {0}, posted_tag(call), call->communicator};
+				 !!HAS(PERSISTENT), !HAS(PERSISTENT), 0, {0}, posted_tag(call), call->communicator};
+	/* For MPI_Isendrecv, MPICH gives whatever status an earlier request has left. */
+	memo->has_no_status = is_mpich(call) && call->shape.action == TS_DO_EXCHANGE;
 }
 
 /* A handle may have stood for another request before. */
@@ -214,6 +225,8 @@ SHARED int ts_transferred(struct ts_call *call)
 	s32 peer = peer_of(call, ARGUMENT(peer));
 	u64 bytes = posted_bytes(call);
 
+	if (HAS(OPERATION) && only_reads(call))
+		call->shape.action = TS_DO_GET;
 	if (!HAS(PERSISTENT))
 		report_size(call, call->shape.action == TS_DO_GET ? TS_IS_FETCHED : TS_IS_SENT, peer, bytes);
 	if (TRACES && !HAS(PERSISTENT)) {
@@ -317,12 +330,14 @@ static long hold_request(u32 index, struct ts_call **place)
 	return 0;
 }
 
+/* A call that fails may have ended some requests, and has then nulled their handles. */
 static long give_back_request(u32 index, struct ts_call **place)
 {
-	const struct ts_held *held = held_at(*place, index);
-	struct ts_memo *memo = held && held->memo.is_active ? memo_for(*place, held->handle, 0) : 0;
+	struct ts_call *call = *place;
+	const struct ts_held *held = held_at(call, index);
+	struct ts_memo *memo = held && held->memo.is_active ? memo_for(call, held->handle, 0) : 0;
 
-	if (memo)
+	if (memo && (!(s32)call->result || handle_at(call, ARGUMENT(request), index) == held->handle))
 		memo->is_active = 1;
 	return 0;
 }
@@ -347,6 +362,11 @@ static long count_completed(u32 index, struct ts_call **place)
 	return 0;
 }
 
+INLINE int has_status_for(const struct ts_call *call, const struct ts_memo *memo)
+{
+	return !ignores_status(call) && !memo->has_no_status;
+}
+
 /* The call's time goes in equal parts to the senders, or if there are none to the receivers. */
 static long report_completed(u32 index, struct ts_call **place)
 {
@@ -363,7 +383,7 @@ static long report_completed(u32 index, struct ts_call **place)
 		report_wait(call, peer, call->receives ? 0 : call->sends);
 		return 0;
 	}
-	if (!ignores_status(call)) {
+	if (has_status_for(call, memo)) {
 		struct status status = status_at(call, index);
 
 		if (status.is_cancelled || is_null_peer(call, status.source))
@@ -379,7 +399,7 @@ static long report_completed(u32 index, struct ts_call **place)
 	report_size(call, TS_IS_RECEIVED_IN_WAIT, 0, bytes);
 	if (TRACES && memo->comm)
 		trace_message(call, TS_TRACE_RECEIVE, bytes, peer == ANY_PEER ? TS_NO_PEER : peer,
-			      ignores_status(call) ? memo->tag : tag_at(call, index), memo->communicator);
+			      has_status_for(call, memo) ? tag_at(call, index) : memo->tag, memo->communicator);
 	report_wait(call, peer, call->receives);
 	return 0;
 }
@@ -395,9 +415,11 @@ SHARED int ts_completed(struct ts_call *call)
 {
 	if (!call)
 		return 0;
-	u32 count = call->shape.other_count ? (u32)peek(ARGUMENT(other_count), 4) : call->shape.index ? 1 : call->requests;
+	u32 count = 0;
 
-	if (count > call->requests || (call->shape.done && !peek(ARGUMENT(done), 4)))
+	if (!(s32)call->result && (!call->shape.done || peek(ARGUMENT(done), 4)))
+		count = call->shape.other_count ? (u32)peek(ARGUMENT(other_count), 4) : call->shape.index ? 1 : call->requests;
+	if (count > call->requests)
 		count = 0;
 	call->receives = call->sends = 0;
 	REPEAT(count, count_completed, call);
@@ -418,8 +440,12 @@ static long add_peers_bytes(u32 peer, struct ts_call **place)
 
 SHARED int ts_took_part(struct ts_call *call)
 {
-	/* A negative root marks the side of an intercommunicator whose arguments mean nothing. */
-	if (!call || (call->shape.peer && (s32)ARGUMENT(peer) < 0))
+	if (!call)
+		return 0;
+	s32 root = call->shape.peer ? (s32)ARGUMENT(peer) : 0;
+
+	/* On the root's side of an intercommunicator, only a broadcast's MPI_ROOT has a part of its own. */
+	if (root < 0 && (is_null_peer(call, root) || call->shape.report != TS_IS_BROADCAST))
 		return 0;
 	int is_in_place = call->shape.buffer && ARGUMENT(buffer) == (is_mpich(call) ? ~0ULL : 1);
 	u64 count = is_in_place ? ARGUMENT(other_count) : ARGUMENT(count);
@@ -543,7 +569,7 @@ SHARED int ts_before_call(struct ts_call *call)
 /* Needs the time and result too. Only a call that succeeded is known to have had valid handles. */
 SHARED int ts_after_call(struct ts_call *call)
 {
-	if (!call || (call->abi != TS_ABI_SHMEM && (s32)call->result))
+	if (!call || (call->abi != TS_ABI_SHMEM && (s32)call->result && call->shape.action != TS_DO_COMPLETE))
 		return 0;
 	call->communicator = TRACES ? ts_communicator(call) : TS_NOT_KNOWN;
 	switch (call->shape.action) {

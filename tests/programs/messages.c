@@ -78,6 +78,26 @@ static void not_blocking(void)
 		CALL(MPI_Request_free, &requests[index]);
 }
 
+/* One receive is too small. The other is still under way when the wait fails. */
+static void failing(void)
+{
+	MPI_Request requests[2];
+	MPI_Status status;
+	int index;
+
+	CALL(MPI_Comm_set_errhandler, WORLD, MPI_ERRORS_RETURN);
+	CALL(MPI_Irecv, in, 1, MPI_INT, last, 14, WORLD, &requests[0]);
+	CALL(MPI_Irecv, in + 64, 50, MPI_INT, last, 15, WORLD, &requests[1]), ARRIVED(68);
+	CALL(MPI_Send, out, 2, MPI_INT, next, 14, WORLD), SENT(next, 8);
+	CHECK(CALL(MPI_Waitany, 2, requests, &index, &status) != MPI_SUCCESS);
+	CALL(MPI_Comm_set_errhandler, WORLD, MPI_ERRORS_ARE_FATAL);
+	/* This is likely to get the failed one's handle. */
+	CALL(MPI_Ibarrier, WORLD, &requests[0]);
+	CALL(MPI_Wait, &requests[0], &status);
+	CALL(MPI_Send, out, 17, MPI_INT, next, 15, WORLD), SENT(next, 68);
+	CALL(MPI_Wait, &requests[1], &status);
+}
+
 static void ignoring_statuses(int room)
 {
 	MPI_Request requests[2 * MANY];
@@ -116,6 +136,12 @@ static void communicators(MPI_Comm backwards)
 	greet(comm, (int[]){parity, parity + 2}, 2, 103);
 	CALL(MPI_Intercomm_create, comm, 0, WORLD, !parity, 12, &between);
 	greet(between, (int[]){!parity, !parity + 2}, 2, 107);
+	CALL(MPI_Bcast, in, 19, MPI_BYTE, parity ? 0 : rank ? MPI_PROC_NULL : MPI_ROOT, between);
+	if (rank != 2)
+		COLLECTIVE("broadcast", 19);
+	CALL(MPI_Gather, out, 23, MPI_BYTE, in, 23, MPI_BYTE, parity ? 0 : rank ? MPI_PROC_NULL : MPI_ROOT, between);
+	if (parity)
+		COLLECTIVE("gather", 23);
 	CALL(MPI_Comm_free, &between);
 	CALL(MPI_Comm_free, &comm);
 	/* This one is likely to get the last one's handle. */
@@ -184,6 +210,9 @@ static void one_sided(MPI_Comm backwards)
 	CALL(MPI_Get, in, 7, MPI_LONG, 3 - last, 10, 7, MPI_LONG, window), FETCHED(last, 56);
 	CALL(MPI_Accumulate, out, 2, MPI_LONG, 0, 20, 2, MPI_LONG, MPI_BOR, window), SENT(3, 16);
 	CALL(MPI_Fetch_and_op, &one, &old, MPI_LONG, 3, 30, MPI_SUM, window), SENT(0, 8);
+	CALL(MPI_Fetch_and_op, NULL, in + 10, MPI_INT, 3 - next, 40, MPI_NO_OP, window), FETCHED(next, 4);
+	CALL(MPI_Get_accumulate, NULL, 0, MPI_LONG, in + 20, 3, MPI_LONG, 3 - last, 50, 3, MPI_LONG, MPI_NO_OP, window);
+	FETCHED(last, 24);
 	CALL(MPI_Win_fence, 0, window);
 	CALL(MPI_Win_free, &window);
 }
@@ -220,6 +249,10 @@ int main(int argc, char **argv)
 
 	blocking(strided);
 	not_blocking();
+#ifdef OPEN_MPI
+	if (argc == 1) /* its failing wait ends in a jump, where a uprobe loses it */
+#endif
+		failing();
 	ignoring_statuses(getenv("SPARE_ROOM") ? 2 : 1);
 	communicators(backwards);
 	short_lived_types();

@@ -35,7 +35,7 @@ Report = enum.IntEnum(
 Flag = enum.IntFlag(
     "Flag",
     "BLOCKS PERSISTENT WIDE WINDOW OWN_COUNT OWN_OTHER_COUNT FOR_EACH_PEER COUNTS_BY_PEER "
-    "TYPES_BY_PEER",
+    "TYPES_BY_PEER OPERATION",
 )
 Abi = enum.IntEnum("Abi", "UNKNOWN OPEN_MPI MPICH SHMEM", start=0)
 POSITIONS = (
@@ -109,7 +109,8 @@ def _fortran_symbols(name: str) -> list[str]:
     if name.startswith("MPI_T_"):
         return []
     if name.endswith("_c"):
-        return [f"{stem}_f08_large_", f"{stem}_f08ts_large_"]
+        # The standard's names, and then those of MPICH 4.0.
+        return [f"{stem}_{end}_" for end in ("c_f08", "c_f08ts", "f08_large", "f08ts_large")]
     gives_pointer = re.fullmatch("mpi_(alloc_mem|win_allocate.*|win_shared_query)", stem)
     return [f"{stem}_", f"{stem}_f08_", f"{stem}_f08ts_"] + [f"{stem}_cptr_"] * bool(gives_pointer)
 
