@@ -67,8 +67,8 @@ static const u8 *entry_for(const struct frame_index *index, u64 address)
 static __attribute__((noinline)) struct ts_rule rule_in(const struct parser *parser, const struct cie *cie,
 							struct reader record, u64 address)
 {
-	struct machine machine = {.cie = cie, .rule = cie->initial};
-	struct ts_rule *rule = &machine.rule;
+	struct machine machine = {.cie = cie, .state = cie->initial};
+	struct ts_rule *rule = &machine.state.rule;
 
 	machine.address = pointer(parser, &record, cie->pointer_encoding);
 	record.failed |= address - machine.address >= pointer(parser, &record, cie->pointer_encoding & 0x0f);
@@ -80,7 +80,7 @@ static __attribute__((noinline)) struct ts_rule rule_in(const struct parser *par
 		rule->kind = TS_RULE_NONE;
 	else if (rule->how[TS_RETURN_COLUMN] == TS_UNDEFINED)
 		rule->kind = TS_RULE_ROOT;
-	else if (cie->is_signal_frame && rule->kind == TS_RULE_LOAD && rule->cfa_offset == TS_SIGNAL_SP)
+	else if (cie->is_signal_frame && reads_signal_context(rule))
 		rule->kind = TS_RULE_SIGNAL;
 	return *rule;
 }

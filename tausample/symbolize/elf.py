@@ -10,13 +10,18 @@ from typing import NamedTuple
 MAX_SECTION_BYTES = 1 << 30
 PT_LOAD, PT_INTERP, PT_NOTE, PT_GNU_EH_FRAME = 1, 3, 4, 0x6474E550
 SHT_SYMTAB, SHT_RELA, SHT_NOTE, SHT_NOBITS, SHT_DYNSYM = 2, 4, 7, 8, 11
+SHT_SYMTAB_SHNDX = 18
+# From the first on, a section's number is no index. The second says that the index is elsewhere.
+SHN_LORESERVE, SHN_XINDEX = 0xFF00, 0xFFFF
 # The fields that we use of Elf64_Ehdr, Elf64_Phdr and Elf64_Shdr (elf(5)).
 _HEADER = struct.Struct("<24xQQQ8xH2xHH")
 _SEGMENT = struct.Struct("<IIQQ8xQ16x")
 _SECTION = struct.Struct("<IIQQQQI20x")
 _SHF_EXECINSTR, _SHF_COMPRESSED, _PF_X = 0x4, 0x800, 0x1
 _NT_GNU_BUILD_ID = 3
+_PACKED_PREFIX = ".zdebug_"  # GNU's way of compressing, from before SHF_COMPRESSED
 _MAX_NOTE_BYTES = 1 << 16
+_MAX_SECTIONS = 1 << 18
 
 
 class ElfError(Exception):
@@ -81,6 +86,13 @@ class ElfFile:
         if not offset:
             return []
         try:
+            # What the file's header has no room for is in the first section's.
+            *_, large_count, large_index = _SECTION.unpack(self.read(offset, _SECTION.size))
+            count = count or large_count
+            names_index = large_index if names_index == SHN_XINDEX else names_index
+            if count > _MAX_SECTIONS:
+                self.problems.append(f"it has more than {_MAX_SECTIONS:,} sections")
+                return []
             headers = list(_SECTION.iter_unpack(self.read(offset, count * _SECTION.size)))
             names = self.read(*headers[names_index][4:6])
         except (ElfError, IndexError):
@@ -93,12 +105,17 @@ class ElfFile:
 
     def section(self, name: str) -> Section | None:
         """The section of that name, if its contents are in this file."""
-        found = (s for s in self.sections if s.name == name and s.type != SHT_NOBITS and s.size)
+        names = name, name.replace(".debug_", _PACKED_PREFIX)
+        found = (s for s in self.sections if s.name in names and s.type != SHT_NOBITS and s.size)
         return next(found, None)
 
     def contents(self, section: Section) -> bytes:
         data = self.read(section.offset, section.size)
-        return _decompress(data) if section.flags & _SHF_COMPRESSED else data
+        if section.flags & _SHF_COMPRESSED:
+            return _decompress(data, "<I4xQ8x")
+        if section.name.startswith(_PACKED_PREFIX) and data.startswith(b"ZLIB"):
+            return _decompress(data, ">4sQ")
+        return data
 
     def named_contents(self, name: str) -> bytes:
         """Empty if the section is missing or damaged."""
@@ -157,16 +174,16 @@ class ElfFile:
         return None
 
 
-def _decompress(data: bytes) -> bytes:
+def _decompress(data: bytes, header: str) -> bytes:
     import zstandard
 
     try:
-        kind, _, size, _ = struct.unpack_from("IIQQ", data)
+        (kind, size), packed = struct.unpack_from(header, data), data[struct.calcsize(header) :]
         if not 0 < size <= MAX_SECTION_BYTES:
             raise ElfError("a compressed section is too large")
-        if kind == 1:
-            return zlib.decompressobj().decompress(data[24:], size)
-        reader = zstandard.ZstdDecompressor().stream_reader(data[24:], read_across_frames=True)
+        if kind in (1, b"ZLIB"):
+            return zlib.decompressobj().decompress(packed, size)
+        reader = zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
         return reader.read(size)
     except (struct.error, zlib.error, zstandard.ZstdError) as error:
         raise ElfError("a compressed section is damaged") from error

@@ -51,7 +51,7 @@ def _cache_key(elf: ElfFile) -> str | None:
     """The build id alone would not tell a debug file from a damaged or thinned copy of it."""
     import symbolic
 
-    dwarf_bytes = sum(each.size for each in elf.sections if each.name.startswith(".debug_"))
+    dwarf_bytes = sum(each.size for each in elf.sections if "debug_" in each.name)
     if not elf.build_id or dwarf_bytes < _LEAST_CACHED_BYTES:
         return None
     found, converter = os.fstat(elf.fd), os.stat(symbolic.__file__)

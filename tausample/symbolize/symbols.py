@@ -6,7 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tausample.symbolize.elf import SHT_DYNSYM, SHT_SYMTAB, ElfError, ElfFile, Section, decode
+from tausample.symbolize.elf import (
+    SHN_LORESERVE,
+    SHN_XINDEX,
+    SHT_DYNSYM,
+    SHT_SYMTAB,
+    SHT_SYMTAB_SHNDX,
+    ElfError,
+    ElfFile,
+    Section,
+    decode,
+)
 from tausample.tables import Array
 
 ELF_SYMBOL = np.dtype(
@@ -53,15 +63,25 @@ def string_at(strings: bytes, offset: int) -> str:
     return decode(strings[offset : strings.find(b"\0", offset)].partition(b"@")[0])
 
 
-def _functions(elf: ElfFile, entries: Array, strings: bytes) -> Array:
+def _section_indices(elf: ElfFile, table: int, entries: Array) -> Array:
+    """0 for a symbol that is in no section."""
+    numbers = entries["section"].astype(np.uint32)
+    indices = np.where(numbers < SHN_LORESERVE, numbers, 0)
+    large = next((s for s in elf.sections if (s.type, s.link) == (SHT_SYMTAB_SHNDX, table)), None)
+    if large is None:
+        return indices
+    if len(data := elf.contents(large)) != 4 * len(entries):
+        raise ElfError("a symbol table's section indices are damaged")
+    return np.where(numbers == SHN_XINDEX, np.frombuffer(data, "u4"), indices)
+
+
+def _functions(elf: ElfFile, entries: Array, strings: bytes, sections: Array) -> Array:
     kind, is_local = entries["info"] & 15, entries["info"] >> 4 == 0
     code = [index for index, section in enumerate(elf.sections) if section.is_code]
     is_function = (kind == _STT_FUNC) | (kind == _STT_GNU_IFUNC) | (kind == _STT_NOTYPE) & ~is_local
     is_sound = (entries["name"] < len(strings)) & (entries["size"] < _LARGEST_FUNCTION)
     is_named = (entries["name"] > 0) & (entries["address"] < 1 << 62)
-    functions: Array = entries[
-        is_function & is_sound & is_named & np.isin(entries["section"], code)
-    ]
+    functions: Array = entries[is_function & is_sound & is_named & np.isin(sections, code)]
     return functions
 
 
@@ -70,15 +90,16 @@ class SymbolTable:
         parts, self._strings = [np.zeros(0, ELF_SYMBOL)], b""
         self.has_locals = False  # so that no function is missing between two symbols
         for elf in files:
-            for section in elf.sections:
+            for index, section in enumerate(elf.sections):
                 if section.type not in (SHT_SYMTAB, SHT_DYNSYM):
                     continue
                 try:
                     entries, strings = read_table(elf, section)
+                    sections = _section_indices(elf, index, entries)
                 except ElfError:
                     elf.problems.append("a symbol table in it is cut short or damaged")
                     continue
-                parts.append(_functions(elf, entries, strings))
+                parts.append(_functions(elf, entries, strings, sections))
                 parts[-1]["name"] += len(self._strings)
                 self._strings += strings
                 self.has_locals |= section.type == SHT_SYMTAB

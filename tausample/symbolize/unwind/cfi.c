@@ -17,12 +17,19 @@ struct reader {
 	bool failed;
 };
 
+struct frame_state {
+	struct ts_rule rule;
+	/* DWARF forbids changing an expression's register or offset. Assembly does, and libgcc copes. */
+	s32 cfa_offset; /* the last outside an expression */
+	bool is_cfa_expression;
+};
+
 struct cie {
 	u64 code_alignment;
 	s64 data_alignment;
 	u8 pointer_encoding;
 	bool has_augmentation_data, is_signal_frame;
-	struct ts_rule initial;
+	struct frame_state initial;
 };
 
 struct parser {
@@ -36,7 +43,7 @@ struct parser {
 /* The state of one entry's instructions. */
 struct machine {
 	const struct cie *cie;
-	struct ts_rule rule, remembered[MAX_REMEMBERED];
+	struct frame_state state, remembered[MAX_REMEMBERED];
 	u32 remembered_count;
 	u64 address;
 };
@@ -136,6 +143,20 @@ static void set_cfa(struct ts_rule *rule, u64 reg, u64 offset)
 	rule->cfa_extra = 0;
 }
 
+static void define_cfa(struct frame_state *state, u64 reg, u64 offset)
+{
+	set_cfa(&state->rule, reg, offset);
+	state->cfa_offset = (s32)offset;
+	state->is_cfa_expression = false;
+}
+
+static void define_cfa_offset(struct frame_state *state, u64 offset)
+{
+	if (!state->is_cfa_expression)
+		set_cfa(&state->rule, state->rule.cfa_register, offset);
+	state->cfa_offset = (s32)offset;
+}
+
 /* Knows the shapes that compilers and linkers write; any other leaves the rule empty. */
 static void set_cfa_expression(struct ts_rule *rule, struct reader code)
 {
@@ -203,15 +224,16 @@ static void restore(struct machine *machine, u64 reg)
 	int column = column_of(reg);
 
 	if (column >= 0) {
-		machine->rule.how[column] = machine->cie->initial.how[column];
-		machine->rule.offset[column] = machine->cie->initial.offset[column];
+		machine->state.rule.how[column] = machine->cie->initial.rule.how[column];
+		machine->state.rule.offset[column] = machine->cie->initial.rule.offset[column];
 	}
 }
 
 /* Runs an instruction whose first operand is a register. */
 static void run_register_instruction(struct machine *machine, u8 opcode, struct reader *code)
 {
-	struct ts_rule *rule = &machine->rule;
+	struct frame_state *state = &machine->state;
+	struct ts_rule *rule = &state->rule;
 	u64 scale = (u64)machine->cie->data_alignment, reg = uleb(code);
 
 	switch (opcode) {
@@ -220,11 +242,11 @@ static void run_register_instruction(struct machine *machine, u8 opcode, struct 
 	case 0x07: set_saved(rule, reg, TS_UNDEFINED, 0, 0); break;
 	case 0x08: set_saved(rule, reg, TS_SAME, 0, 0); break;
 	case 0x09: set_saved(rule, reg, TS_IN_REGISTER, uleb(code), 0); break;
-	case 0x0c: set_cfa(rule, reg, uleb(code)); break;
-	case 0x0d: set_cfa(rule, reg, (u64)rule->cfa_offset); break;
+	case 0x0c: define_cfa(state, reg, uleb(code)); break;
+	case 0x0d: define_cfa(state, reg, (u64)state->cfa_offset); break;
 	case 0x10: set_saved_expression(rule, reg, take(code, uleb(code))); break;
 	case 0x11: set_saved(rule, reg, TS_AT_CFA, 0, sleb(code) * scale); break;
-	case 0x12: set_cfa(rule, reg, sleb(code) * scale); break;
+	case 0x12: define_cfa(state, reg, sleb(code) * scale); break;
 	case 0x14: set_saved(rule, reg, TS_IS_CFA, 0, uleb(code) * scale); break;
 	case 0x15: set_saved(rule, reg, TS_IS_CFA, 0, sleb(code) * scale); break;
 	case 0x16: /* val_expression */
@@ -241,7 +263,8 @@ static u64 run_instruction(const struct parser *parser, struct machine *machine,
 			   struct reader *code)
 {
 	const struct cie *cie = machine->cie;
-	struct ts_rule *rule = &machine->rule;
+	struct frame_state *state = &machine->state;
+	struct ts_rule *rule = &state->rule;
 	u8 opcode = (u8)fixed(code, 1), operand = opcode & 0x3f;
 	u64 scale = (u64)cie->data_alignment;
 
@@ -257,17 +280,20 @@ static u64 run_instruction(const struct parser *parser, struct machine *machine,
 		if (machine->remembered_count == MAX_REMEMBERED)
 			code->failed = true;
 		else
-			machine->remembered[machine->remembered_count++] = *rule;
+			machine->remembered[machine->remembered_count++] = *state;
 		break;
 	case 0x0b:
 		if (!machine->remembered_count)
 			code->failed = true;
 		else
-			*rule = machine->remembered[--machine->remembered_count];
+			*state = machine->remembered[--machine->remembered_count];
 		break;
-	case 0x0e: set_cfa(rule, rule->cfa_register, uleb(code)); break;
-	case 0x0f: set_cfa_expression(rule, take(code, uleb(code))); break;
-	case 0x13: set_cfa(rule, rule->cfa_register, sleb(code) * scale); break;
+	case 0x0e: define_cfa_offset(state, uleb(code)); break;
+	case 0x0f:
+		set_cfa_expression(rule, take(code, uleb(code)));
+		state->is_cfa_expression = true;
+		break;
+	case 0x13: define_cfa_offset(state, sleb(code) * scale); break;
 	case 0x2e: uleb(code); break; /* GNU_args_size matters only to exceptions */
 	default: run_register_instruction(machine, opcode, code);
 	}
@@ -294,15 +320,24 @@ static u32 intern_rule(struct parser *parser, const struct ts_rule *rule)
 	}
 }
 
+static bool reads_signal_context(const struct ts_rule *rule)
+{
+	if (rule->cfa_register != TS_SP)
+		return false;
+	if (rule->kind == TS_RULE_LOAD)
+		return rule->cfa_offset == TS_SIGNAL_SP;
+	return rule->kind == TS_RULE_OFFSET && rule->how[TS_RETURN_COLUMN] == TS_AT_CFA &&
+	       (s64)rule->cfa_offset + rule->offset[TS_RETURN_COLUMN] == TS_SIGNAL_PC;
+}
+
 static u32 current_rule(struct parser *parser, const struct machine *machine)
 {
-	const struct ts_rule *rule = &machine->rule;
+	const struct ts_rule *rule = &machine->state.rule;
 	u8 return_address = rule->how[TS_RETURN_COLUMN];
 
 	if (return_address == TS_UNDEFINED)
 		return intern_rule(parser, &(struct ts_rule){.kind = TS_RULE_ROOT});
-	if (machine->cie->is_signal_frame && rule->kind == TS_RULE_LOAD &&
-	    rule->cfa_register == TS_SP && rule->cfa_offset == TS_SIGNAL_SP)
+	if (machine->cie->is_signal_frame && reads_signal_context(rule))
 		return intern_rule(parser, &(struct ts_rule){.kind = TS_RULE_SIGNAL});
 	return rule->kind == TS_RULE_NONE || return_address == TS_SAME ? 0 : intern_rule(parser, rule);
 }
@@ -365,6 +400,7 @@ static void read_augmentation(const struct parser *parser, struct reader letters
 {
 	cie->has_augmentation_data = SKIP(&letters, "z");
 	if (!cie->has_augmentation_data) {
+		cie->is_signal_frame = SKIP(&letters, "S"); /* as assemblers write .debug_frame */
 		record->failed |= !finished(&letters);
 		return;
 	}
@@ -410,7 +446,7 @@ static bool read_cie(const struct parser *parser, u64 offset, struct cie *cie)
 
 	while (record.at < record.end && !record.failed)
 		run_instruction(parser, &machine, &record);
-	cie->initial = machine.rule;
+	cie->initial = machine.state;
 	return !record.failed && return_register == TS_RETURN_ADDRESS;
 }
 
@@ -427,7 +463,7 @@ static bool read_entry(struct parser *parser, const struct cie *cie, struct read
 	    end > parser->section->code_end)
 		return !record.failed;
 	machine.cie = cie;
-	machine.rule = cie->initial;
+	machine.state = cie->initial;
 	machine.remembered_count = 0;
 	machine.address = start;
 	while (record.at < record.end && machine.address < end && !record.failed) {
