@@ -37,11 +37,11 @@ mkdir /sys/fs/cgroup/small && echo 8M >/sys/fs/cgroup/small/memory.max
 # BCC needs tracefs in its usual place.
 mount -t debugfs none /sys/kernel/debug
 # With --no-preload, the programs for MPI's uprobes are loaded too.
-record bcc --no-ebs --no-blocked --no-preload --bcc {example} -- \\
+record bcc --trace --no-ebs --no-blocked --no-preload --bcc {example} -- \\
     env LD_PRELOAD={root}/tausample/runtime/libtausample.so ./kernel tcp 80
 # As a kernel that was built without kprobes.
 mount -t tmpfs none /sys/devices/kprobe
-record io --io --kprobe vfs_write -- sh -c './kernel writes 1000; ./files ways
+record io --trace --io --kprobe vfs_write -- sh -c './kernel writes 1000; ./files ways
     ./crashes store raise; ./crashes store exit
     echo 0 >/sys/fs/cgroup/small/cgroup.procs; exec dd if=/dev/zero of=/dev/null bs=64M count=1'
 """
@@ -123,6 +123,11 @@ def test_faults_are_timed_and_counted(recorded):
 
 def test_fentry_stands_in_for_kprobes(recorded):
     assert calls(recorded("io"))["writing", "sys_write", "vfs_write"] == 1000
+
+
+def test_calls_are_traced(recorded):
+    trace = recorded("io").info["trace"]
+    assert trace["events"] > 2000 and trace["lost"] == 0
 
 
 def test_io_is_counted_by_file(recorded):
