@@ -21,7 +21,7 @@ export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
 
 .NOTPARALLEL:
 .PHONY: demo test test-kernels lint bench clean
-.PHONY: demo-packages test-packages kernel-packages bench-packages
+.PHONY: kernels base-packages demo-packages test-packages kernel-packages bench-packages
 
 demo: demo-packages $(NATIVE)
 	mkdir -p build && rm -rf build/heat.tausample
@@ -34,10 +34,13 @@ test: test-packages .venv/developing $(NATIVE)
 	$(BIN)/python -m compileall -q tausample
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup $(PYTEST_FLAGS)
 
+kernels: kernel-packages
+	$(PYTHON) tests/kernels/guest.py
+
 test-kernels: kernel-packages .venv/developing $(NATIVE)
 	$(BIN)/python -m pytest tests/kernels/test_guests.py $(PYTEST_FLAGS)
 
-lint: test-packages .venv/developing
+lint: base-packages .venv/developing
 	$(BIN)/python build_native.py
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -47,6 +50,8 @@ lint: test-packages .venv/developing
 bench: bench-packages $(NATIVE)
 	$(BIN)/python -m benchmarks $(BENCHMARKS)
 
+base-packages:
+	@tools/install-packages $(BASE_PACKAGES)
 demo-packages:
 	@tools/install-packages $(DEMO_PACKAGES)
 test-packages:
@@ -61,9 +66,10 @@ bench-packages:
 	$(BIN)/pip install --quiet --editable '.[build]'
 	touch $@
 
-.venv/developing: .venv/running
-	$(BIN)/pip install --quiet --editable '.[dev]'
-	touch $@
+.venv/developing: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[build,dev]'
+	touch .venv/running $@
 
 $(NATIVE): $(C_SOURCES) build_native.py | .venv/running
 	$(BIN)/python build_native.py

@@ -11,9 +11,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from support import ROOT
-
-CACHE = ROOT / "build/kernels"
+CACHE = Path(__file__).resolve().parents[2] / "build/kernels"
+KERNELS = {"6.1": "linux-image-amd64", "6.12": "linux-image-6.12-amd64"}
 MODULES = ("virtio_pci", "9pnet_virtio", "9p")
 INIT = """#!/busybox sh
 /busybox mkdir /bin /host
@@ -101,3 +100,8 @@ def run(folder, share, script, seconds):
     )
     assert (share / "log").exists(), (share / "console").read_text()
     return (share / "log").read_text()
+
+
+if __name__ == "__main__":
+    for package in KERNELS.values():
+        prepare(package)

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import guest
 import pytest
+from guest import KERNELS
 from support import ROOT, TAUSAMPLE, Recording
 
-KERNELS = {"6.1": "linux-image-amd64", "6.12": "linux-image-6.12-amd64"}
 SECONDS = 600
 SCRIPT = """
 export PATH=/usr/bin:/bin HOME=/run TMPDIR=/run BCC_KERNEL_SOURCE={headers} PYTHONPATH={root}
