@@ -7,7 +7,7 @@ import click
 from tausample import daemon
 
 
-@click.command("daemon")
+@click.command("daemon", short_help="Give users without root the bpf backend.")
 @click.option(
     *("--socket", "socket_path"),
     type=click.Path(path_type=Path, readable=False),

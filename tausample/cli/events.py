@@ -6,7 +6,7 @@ from tausample.cli.console import Console
 from tausample.printable import printable
 
 
-@click.command("events")
+@click.command("events", short_help="List this machine's counters.")
 @click.option("--native", is_flag=True, help="Add the processor's own names, from libpfm4.")
 def command(native: bool) -> None:
     """List the counters that this machine has, for --metrics and --ebs-source."""

@@ -45,7 +45,7 @@ def _in_words(facts: dict[str, Any]) -> str:
     return "\n".join(f"{label:<10} {printable(text)}" for label, text in _tau_lines(facts))
 
 
-@click.command("info")
+@click.command("info", short_help="Say what a profile holds, and how far to trust it.")
 @options.source_argument
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 def command(source: Path, as_json: bool) -> None:

@@ -5,13 +5,13 @@ from typing import Any
 
 import click
 
-from tausample.cli import options
+from tausample.cli import help_sections, options
 from tausample.cli.console import Console
 from tausample.cli.recording_options import recording_options, to_options
 from tausample.cli.targets import chosen_target, target_options
 
 
-@click.command("record")
+@click.command("record", cls=help_sections.Command)
 @target_options
 @click.option(
     "--duration", type=options.Number(0, min_open=True), metavar="SECONDS", help="Stop after this."

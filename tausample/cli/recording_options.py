@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from tausample.cli.help_sections import option_under
 from tausample.cli.options import F, Number, together
 from tausample.errors import TausampleError
 from tausample.ranges import Ranges
@@ -44,6 +45,9 @@ def _size(context: click.Context, option: click.Parameter, text: str | None) -> 
 
 
 def recording_options(function: F) -> F:
+    sampling, kernel, timelines, timers, nodes = map(
+        option_under, ("Sampling", "The kernel, I/O and memory", "Timelines", "Timers", "Nodes")
+    )
     return together(
         [
             click.option(
@@ -52,100 +56,96 @@ def recording_options(function: F) -> F:
                 metavar="DIR",
                 help="The recording, a new directory.  [default: PROGRAM.tausample]",
             ),
-            click.option("--ebs/--no-ebs", default=None, help="Sample stacks.  [default: on]"),
-            click.option(
+            sampling("--ebs/--no-ebs", default=None, help="Sample stacks.  [default: on]"),
+            sampling(
                 *("-F", "--frequency"),
                 type=Number(0, min_open=True),
                 metavar="HZ",
                 help=f"Samples for each CPU second.  [default: {DEFAULT_FREQUENCY}]",
             ),
-            click.option(
+            sampling(
                 "--ebs-period",
                 type=Number(0, min_open=True),
                 metavar="N",
                 help="Microseconds between samples, in place of -F; or events of --ebs-source.",
             ),
-            click.option(
-                "--ebs-source", metavar="EVENT", help="Sample on this counter, not on time."
-            ),
-            click.option(
+            sampling("--ebs-source", metavar="EVENT", help="Sample on this counter, not on time."),
+            sampling(
                 "--metrics",
                 multiple=True,
                 metavar="A,B",
                 help="Counters for timers and samples; see `tausample events`.",
             ),
-            click.option(
+            sampling(
                 "--blocked/--no-blocked",
                 default=True,
                 help="Measure time off the CPU.  [default: on]",
             ),
-            click.option(
-                "--kernel", is_flag=True, help="Time system calls, page faults and interrupts."
-            ),
-            click.option(
+            kernel("--kernel", is_flag=True, help="Time system calls, page faults and interrupts."),
+            kernel(
                 *("--tracepoint", "tracepoints"),
                 multiple=True,
                 metavar="GROUP:NAME[:FIELD]",
                 help="Count a tracepoint, and keep a field's values. Repeats.",
             ),
-            click.option(
+            kernel(
                 *("--kprobe", "kprobes"),
                 multiple=True,
                 metavar="GLOB",
                 help="Time these kernel functions; implies --kernel. Repeats.",
             ),
-            click.option(
+            kernel(
                 "--bcc",
                 type=click.Path(path_type=Path, readable=False),
                 metavar="FILE",
                 help="Your own probe, in BCC's C.",
             ),
-            click.option("--io", is_flag=True, help="Record bytes read and written, by file."),
-            click.option(
+            kernel("--io", is_flag=True, help="Record bytes read and written, by file."),
+            kernel(
                 "--memory",
                 is_flag=True,
                 help="Record allocations, the peak and leaks (`run` only).",
             ),
-            click.option("--gauges", is_flag=True, help="Record memory, system load and energy."),
-            click.option(
+            kernel("--gauges", is_flag=True, help="Record memory, system load and energy."),
+            timelines(
                 "--trace/--no-trace", default=None, help="Record a timeline too.  [default: off]"
             ),
-            click.option(
+            timelines(
                 "--trace-ranks",
                 callback=_checked_list,
                 metavar="LIST",
                 help="Trace only these, as in 0-3,7; implies --trace.",
             ),
-            click.option(
+            timelines(
                 "--max-size",
                 callback=_size,
                 metavar="SIZE",
                 help="Stop tracing at this size on a node; profiling goes on.  [default: 1G]",
             ),
-            click.option(
+            timers(
                 *("--probe", "probes"),
                 multiple=True,
                 metavar="[MODULE:]GLOB",
                 help="Time these functions exactly. MODULE may be a source file. Repeats.",
             ),
-            click.option(
+            timers(
                 "--select-file",
                 type=click.Path(path_type=Path, readable=False),
                 metavar="FILE",
                 help="TAU's lists of routines and files to time or leave out.",
             ),
-            click.option(
+            timers(
                 *("--usdt", "markers"),
                 multiple=True,
                 metavar="PROVIDER:NAME",
                 help="Record these USDT markers as events. Repeats.",
             ),
-            click.option(
+            timers(
                 "--throttle/--no-throttle",
                 default=None,
                 help="Stop timing hot, short functions.  [default: on]",
             ),
-            click.option(
+            timers(
                 "--probe-budget",
                 type=Number(0, min_open=True),
                 default=100 * Throttle.budget,
@@ -153,7 +153,7 @@ def recording_options(function: F) -> F:
                 show_default=True,
                 help="The share of a thread's time that uprobes may take.",
             ),
-            click.option(
+            timers(
                 "--call-sites/--no-call-sites",
                 default=None,
                 help="Keep a timer's calls apart by the calling line.  [default: off]",
@@ -165,14 +165,14 @@ def recording_options(function: F) -> F:
                 metavar="SECONDS",
                 help="Measure nothing for this long.",
             ),
-            click.option("--rank-env", metavar="VAR", help="The variable that holds the rank."),
-            click.option(
+            nodes("--rank-env", metavar="VAR", help="The variable that holds the rank."),
+            nodes(
                 "--collector-cpus",
                 callback=_checked_list,
                 metavar="LIST",
                 help="Where the collector runs, as in 0,64.  [default: off the ranks' cores]",
             ),
-            click.option(
+            nodes(
                 "--spool",
                 type=click.Path(path_type=Path, readable=False),
                 metavar="DIR",

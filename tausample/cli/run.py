@@ -1,13 +1,16 @@
 """tausample run"""
 
 import dataclasses
+import glob
 import os
 from pathlib import Path
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from tausample import runtime
+from tausample.cli import help_sections
 from tausample.cli.console import Console
 from tausample.cli.recording_options import recording_options, to_options
 from tausample.errors import TausampleError
@@ -19,7 +22,17 @@ def _wrappers_in(folder: Path) -> list[Path]:
     raise TausampleError(f"{folder} holds no wrappers.", "Make them with `tausample wrap HEADER`.")
 
 
-@click.command("run", context_settings={"allow_interspersed_args": False})
+def _completions(context: click.Context, _: click.Parameter, begun: str) -> list[CompletionItem]:
+    """Programs on the PATH for the first word, and otherwise files."""
+    folders = os.get_exec_path() if begun and "/" not in begun else []
+    found = (each for folder in folders for each in Path(folder).glob(f"{glob.escape(begun)}*"))
+    names = [] if context.params.get("program") else sorted({each.name for each in found})
+    return list(map(CompletionItem, names)) or [CompletionItem(begun, type="file")]
+
+
+@click.command(
+    "run", cls=help_sections.Command, context_settings={"allow_interspersed_args": False}
+)
 @recording_options
 @click.option("--start-paused", is_flag=True, help="Measure nothing until the program resumes.")
 @click.option(
@@ -34,7 +47,9 @@ def _wrappers_in(folder: Path) -> list[Path]:
     metavar="DIR",
     help="Preload the timers that `tausample wrap` has built there. Repeats.",
 )
-@click.argument("program", nargs=-1, required=True, metavar="-- COMMAND...")
+@click.argument(
+    "program", nargs=-1, required=True, metavar="-- COMMAND...", shell_complete=_completions
+)
 def command(program: tuple[str, ...], wrappers: tuple[Path, ...], **given: Any) -> int:
     """Run a command and profile all that it starts. Exits with the command's status.
 

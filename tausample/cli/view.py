@@ -62,7 +62,7 @@ def _selection_notes(
     return notes
 
 
-@click.command("view")
+@click.command("view", short_help="Open a profile in the browser.")
 @options.source_argument
 @click.option(
     *("-o", "--output"),

@@ -10,8 +10,14 @@ from tausample.cli.console import Console
 from tausample.printable import counted, listed
 
 
-@click.command("wrap")
-@click.argument("words", nargs=-1, required=True, metavar="HEADER... [-- FLAGS]")
+@click.command("wrap", short_help="Build timers around a C library's functions.")
+@click.argument(
+    "words",
+    type=click.Path(readable=False),
+    nargs=-1,
+    required=True,
+    metavar="HEADER... [-- FLAGS]",
+)
 @click.option(
     *("-o", "--output"),
     type=click.Path(path_type=Path, readable=False),
