@@ -65,6 +65,8 @@ def c_functions():
 
 def daemon_protocol():
     kinds = [each for each in vars(protocol).values() if isinstance(each, type(msgspec.Struct))]
+    kinds.remove(protocol.Reply)  # a schema cannot hold its default
+    yield from (f"daemon Reply.{field}" for field in protocol.Reply.__struct_fields__)
     kinds += [*typing.get_args(events.Event), hit_costs.HitCosts]
     _, schemas = msgspec.json.schema_components(kinds, schema_hook=lambda kind: {"title": "raw"})
     for name, schema in schemas.items():

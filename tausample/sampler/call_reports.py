@@ -105,7 +105,7 @@ class CallReports:
     @contextlib.contextmanager
     def gathering(self, tick: float) -> Iterator[None]:
         """Many processes' rows are added as one table, which costs little more than one's."""
-        self._gathered = parts = []
+        parts = self._gathered = list[Table]()
         try:
             yield
         finally:
