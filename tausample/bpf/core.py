@@ -236,8 +236,8 @@ class Core:
         self._state["root_pid"], self._state["is_root_refused"] = pid, 0
         self._state["collector_pid"] = self._owner.pid if self._owner else os.getpid()
         seen = -1
-        while seen != self._state["last_thread"][0]:
-            seen = int(self._state["last_thread"][0])
+        while seen != self._state["threads_adopted"][0]:
+            seen = int(self._state["threads_adopted"][0])
             self._programs.run_iterator(self._iterator)
             if self._state["threads_lost"][0]:
                 break

@@ -84,6 +84,7 @@ LOSS_COUNTERS = (
     "samples_paused",
     "waits_lost",
     "threads_dropped",
+    "threads_without_slot",
 )
 TRACE_LOSSES = "trace_events_lost", "trace_messages_lost"
 STATE = np.dtype(
@@ -93,7 +94,7 @@ STATE = np.dtype(
     + _fields("u4", "root_pid collector_pid census pid_level last_thread last_image last_slot")
     + _fields("u4", "last_timer_row last_wait_row wait_rows_made")
     + _fields("u8", "user_namespace threads_started threads_ended " + " ".join(LOSS_COUNTERS))
-    + _fields("u8", " ".join(TRACE_LOSSES) + " trace_is_stopped")
+    + _fields("u8", " ".join(TRACE_LOSSES) + " trace_is_stopped threads_adopted samples_of_others")
 )
 OWNER = np.dtype(_fields("u8", "capabilities") + _fields("u4", "is_set uid gid traces"))
 PROCESS = np.dtype(_fields("u8", "closed_since") + _fields("u4", "is_gone pid sealed_pid unused"))

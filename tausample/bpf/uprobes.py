@@ -3,6 +3,7 @@
 import ctypes
 import errno
 import os
+import resource
 import struct
 import threading
 from collections import defaultdict
@@ -121,6 +122,8 @@ class LocalUprobes:
         self._sites.write(index, site.tobytes(), layouts.SITE.itemsize)
 
     def attach(self, pid: int, tid: int, file_fd: int, probes: Array) -> list[int]:
+        # Short processes can come faster than their links close, and each is a descriptor.
+        wait(self._closing[: -(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)])
         at_once = self.has_multi and tid == pid
         if at_once or len(probes) == 1:
             self.before_registering()

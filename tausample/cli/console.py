@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import io
 import os
 import sys
 import traceback
@@ -34,9 +35,13 @@ class Console:
     def write(self, text: str) -> None:
         clear = "\r\x1b[K" if self._is_showing_progress else ""
         self._is_showing_progress = False
-        with contextlib.suppress(OSError, AttributeError):
-            sys.stderr.write(clear + text)
-            sys.stderr.flush()
+        with contextlib.suppress(AttributeError):
+            try:
+                sys.stderr.write(clear + text)
+                sys.stderr.flush()
+            except OSError:
+                # Python would try the text again as it exits, and change the status to 120.
+                sys.stderr = io.StringIO()
 
     def say(self, text: str) -> None:
         self.write(f"tausample: {printable(text)}\n")

@@ -17,6 +17,10 @@ _LOSSES = {
     "samples_lost": "Samples lost to full buffers: {:,}. Use a lower -F.",
     "events_lost": "Process events lost to full buffers: {:,}.",
     "threads_lost": "Threads that could not be followed, for lack of room or permission: {:,}.",
+    "threads_passed_over": "Threads left out, with those that they start, for lack of descriptors: "
+    "{:,}. The busiest were taken. Raise the limit (ulimit -n), or use `run` or the bpf backend.",
+    "threads_without_slot": "Threads with samples but no timers or waits, because their table was "
+    "full: {:,}.",
     "threads_dropped": "Programs not sampled because they are setuid or unreadable: {:,}.",
     "mapping_records_lost": "Mapping records lost: {:,}. Some addresses may have no name, or that "
     "of a library that was there before.",
@@ -29,6 +33,7 @@ _LOSSES = {
     "timer_threads_lost": "Threads whose own timers could not be matched to them: {:,}.",
     "timer_processes_lost": "Processes that could not map the memory for their own timers: {:,}. "
     "It takes 230 MB of address space (ulimit -v), and a collector of the same user or root.",
+    "timer_processes_refused": "Processes that got no memory for their own timers: {:,}.",
     "markers_lost": "Values of markers and tracepoints lost to a full buffer or an unreadable "
     "argument: {:,}.",
     "io_calls_lost": "I/O calls not counted, because a table was full: {:,}.",

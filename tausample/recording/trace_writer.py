@@ -1,7 +1,8 @@
 """Streams single events to a trace file, in bounded memory and up to a size."""
 
 import contextlib
-from collections import defaultdict
+import os
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -18,6 +19,8 @@ _CACHED_WORDS = 1 << 14
 _COMMIT_BYTES, _PLACE_BYTES = 512, 14
 _MOST_TRIES = 6
 _COMMITS_WAITED = 3
+# On a full disk the profile gets a quarter of the trace's room, or this much.
+_MOST_GIVEN_BYTES = 32 << 20
 AT_MAX_SIZE = "--max-size"
 
 
@@ -97,7 +100,7 @@ class TraceWriter:
     def __init__(self, path: Path, max_size: int, as_owner: AsOwner) -> None:
         with as_owner():
             self._file = path.open("xb", buffering=0)
-        self._max_size = max_size
+        self._path, self._as_owner, self._max_size = path, as_owner, max_size
         self.places, self.status = _Places(), schema.TraceStatus()
         self._gauges: dict[tuple[str, str], int] = {}
         self._gauge_bytes = self._gauges_written = self._held_rows = self._committed = 0
@@ -105,6 +108,7 @@ class TraceWriter:
         self._complete_until = 0
         self._cut: int | None = None  # once the rest cannot fit: when the trace is to end
         self._append(trace_file.PREAMBLE)
+        self._commits = deque([(self.status.bytes, 0, 0)])  # bytes, events and time reached
 
     def gauge(self, name: str, unit: str) -> int:
         if (name, unit) not in self._gauges:
@@ -182,11 +186,36 @@ class TraceWriter:
         places = self.places.settle(place_of, is_last)
         data = trace_file.encode_commit(self._committed, places, gauges)
         if self.status.bytes + len(data) <= self._max_size:
-            self._append(data)
+            if self._append(data):
+                self._remember_commit()
         else:
             self._stop(self._committed, AT_MAX_SIZE)
         if is_last:
             self.close()
+
+    def _remember_commit(self) -> None:
+        """The first that is kept is the one to go back to."""
+        size, commits = self.status.bytes, self._commits
+        commits.append((size, self.status.events, self._committed))
+        while len(commits) > 2 and size - commits[1][0] >= min(size // 4, _MOST_GIVEN_BYTES):
+            commits.popleft()
+
+    def give_way(self, why: str) -> bool:
+        """Ends the trace at an earlier commit, so that the profile has room. It does so once."""
+        if not self._commits:
+            return False
+        size, events, until = self._commits[0]
+        self._commits.clear()
+        try:
+            with self._as_owner():
+                os.truncate(self._path, size)
+        except OSError:
+            return False
+        self.close()
+        self._held.clear()
+        status = self.status
+        status.bytes, status.events, status.stopped, status.why_stopped = size, events, until, why
+        return True
 
     def close(self) -> None:
         self._file.close()

@@ -5,6 +5,7 @@ import dataclasses
 import fcntl
 import itertools
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, cast
@@ -17,6 +18,8 @@ from tausample.scopes import Scope
 # Merging leaves between half this many slices and this many.
 KEPT_SLICES = 64
 SHORTEST_SLICE = 100_000_000
+MOST_UNWRITTEN_BYTES = 64 << 20
+_REMEMBERED_ENDS = 64
 
 AsOwner = Callable[[], contextlib.AbstractContextManager[object]]
 
@@ -109,6 +112,8 @@ def add_names(path: Path, scopes: dict[int, list[Scope]], problems: dict[int, li
 
 
 class Writer:
+    """What cannot be written waits in memory, and is tried again at each later write."""
+
     def __init__(
         self, path: Path, header: schema.Header, as_owner: AsOwner = contextlib.nullcontext
     ) -> None:
@@ -119,15 +124,53 @@ class Writer:
         self._records: dict[tuple[type, int], schema.Record] = {}
         self._rows: dict[str, list[tuple[int, ...]]] = {}
         self._status = b""
-        self._duration = self._new_slices = self._merged_size = 0
-        self._append(chunks.PREAMBLE + chunks.encode(chunks.HEADER, dataclasses.asdict(header)))
+        self._duration = self._new_slices = self._merged_size = self._unwritten_bytes = 0
+        self.unwritten: deque[bytes] = deque()
+        self.failure: OSError | None = None  # why some is unwritten
+        start = chunks.PREAMBLE + chunks.encode(chunks.HEADER, dataclasses.asdict(header))
+        self._ends = deque([self._write_at(0, start)], _REMEMBERED_ENDS)  # of whole chunks
+
+    def _write_at(self, offset: int, data: bytes) -> int:
+        rest = memoryview(data)
+        while rest:
+            written = os.pwrite(self._file.fileno(), rest, offset)
+            rest, offset = rest[written:], offset + written
+        return offset
 
     def _append(self, data: bytes) -> None:
         if self._records or self._rows:
             data = _encode_definitions(self._records.values(), self._rows) + data
             self._records, self._rows = {}, {}
-        self._file.write(data)
-        self._file.flush()
+        self.unwritten.append(data)
+        self._unwritten_bytes += len(data)
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        try:
+            while self.unwritten:
+                self._ends.append(self._write_at(self._ends[-1], self.unwritten[0]))
+                self._unwritten_bytes -= len(self.unwritten.popleft())
+            self.failure = None
+        except OSError as error:
+            self.failure = error
+            with contextlib.suppress(OSError):
+                os.ftruncate(self._file.fileno(), self._ends[-1])
+
+    @property
+    def is_too_far_behind(self) -> bool:
+        return self._unwritten_bytes > MOST_UNWRITTEN_BYTES
+
+    def give_up(self, status: schema.Status | None) -> None:
+        """Drops what is unwritten. With no other room, `status` replaces the last chunks."""
+        self.unwritten.clear()
+        self.failure, self._new_slices = None, 0
+        if status is None:
+            return
+        last_word = chunks.encode(chunks.STATUS, dataclasses.asdict(status))
+        for end in reversed(self._ends):
+            with contextlib.suppress(OSError):
+                os.ftruncate(self._file.fileno(), self._write_at(end, last_word))
+                return
 
     def define(self, record: schema.Record) -> None:
         """Call it again when the record changes. It is written as it stands at the next write."""
@@ -141,7 +184,7 @@ class Writer:
         self._duration = piece.end
         self._new_slices += 1
         # Waiting until the file has grown by half keeps the total work of merging linear.
-        if self._new_slices > 2 * KEPT_SLICES and self._file.tell() > 1.5 * self._merged_size:
+        if self._new_slices > 2 * KEPT_SLICES and self._ends[-1] > 1.5 * self._merged_size:
             self._merge()
 
     def write_names(
@@ -156,15 +199,22 @@ class Writer:
             self._status = encoded
 
     def _merge(self) -> None:
+        if self.unwritten:
+            return
         with self._as_owner():
             # With no room for a second copy the file only stays larger.
             with contextlib.suppress(OSError):
                 replace_file(self.path, _merged(self.path, self._duration))
             self._file.close()
-            self._file = _open_locked(self.path, "ab")
-        self._new_slices, self._merged_size = 0, self._file.tell()
+            self._file = _open_locked(self.path, "r+b")
+        self._new_slices, self._merged_size = 0, os.fstat(self._file.fileno()).st_size
+        if self._merged_size != self._ends[-1]:  # its last chunk is now the status
+            self._ends.clear()
+            self._ends += self._merged_size - len(self._status), self._merged_size
 
     def close(self) -> None:
         if self._new_slices > (0 if self._merged_size else KEPT_SLICES):
             self._merge()
         self._file.close()
+        if self.failure:
+            raise self.failure

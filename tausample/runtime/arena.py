@@ -82,6 +82,12 @@ class Arena:
         states = self._entries["state"][: self.count("entries")]
         return np.flatnonzero(states == EntryState.READY).tolist()
 
+    def ready_entries_of(self, tid: int) -> list[int]:
+        """By the id that the thread sees."""
+        entries = np.flatnonzero(self._entries["slot"]["tid"][: self.count("entries")] == tid)
+        found: list[int] = entries[self._entries["state"][entries] == EntryState.READY].tolist()
+        return found
+
     def identity(self, entry: int) -> tuple[int, int, int]:
         """BPF's id for the thread, or 0; its tid as it sees it; the tick of its first call."""
         found = self._entries[entry]

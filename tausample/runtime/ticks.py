@@ -48,7 +48,8 @@ class Ticks:
 
     def update(self) -> int:
         """Returns the present tick. NTP changes the rate, so it is taken from the last seconds."""
-        time.sleep(max(self._pairs[0][1] + _SHORTEST_BASE - time.monotonic_ns(), 0) / 1e9)
+        if (early := self._pairs[0][1] + _SHORTEST_BASE - time.monotonic_ns()) > 0:
+            time.sleep(early / 1e9)
         self._ticks, self._time = self._read()
         while len(self._pairs) > 1 and self._time - self._pairs[1][1] > _LONGEST_BASE:
             self._pairs.popleft()

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -82,7 +83,7 @@ class CallReports:
     ) -> None:
         self._tree, self._processes, self._pauses, self._writer = tree, processes, pauses, writer
         self._events: dict[int, list[int]] = {}  # by subject
-        self._grids: dict[Process, dict[int, tuple[int, int]]] = {}
+        self._grids: WeakKeyDictionary[Process, dict[int, tuple[int, int]]] = WeakKeyDictionary()
         self.losses: Counter[str] = Counter()
 
     def add_markers(self, markers: Array, first_site: int) -> None:

@@ -7,7 +7,7 @@ import signal
 import socket
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -32,7 +32,7 @@ from tausample.sampler.io_readings import IoReadings
 from tausample.sampler.links import Links
 from tausample.sampler.marker_sites import MarkerPattern
 from tausample.sampler.naming import Naming
-from tausample.sampler.options import Options
+from tausample.sampler.options import Messages, Options
 from tausample.sampler.patterns import Pattern
 from tausample.sampler.pauses import Pauses
 from tausample.sampler.perf_contexts import PerfContexts
@@ -58,6 +58,10 @@ _NO_TIME_FOR_NAMES = (
     "After SIGTERM there was no time to store all names. Reports find the rest while the binaries "
     "are there, and `tausample symbolize` stores them."
 )
+_DEBUGGED = (
+    "A debugger is on a process with probes. Set no breakpoint on a probed function's entry or "
+    "exits: calls are then missed, and the program can die of SIGTRAP once the probes are gone."
+)
 
 
 class Collector:
@@ -71,10 +75,12 @@ class Collector:
         directory: Path,
         command: Sequence[str],
         pid: int,
-        show_progress: Callable[[str, float], None],
+        say: Messages,
         joined: bool = False,
     ) -> None:
-        self.backend, self._show_progress = backend, show_progress
+        show_progress = (lambda *_: None) if joined else say.progress  # not from every node
+        self.backend, self._say, self._show_progress = backend, say, show_progress
+        self._has_told_of_disk = False
         self.options, self._ticks = options, Ticks()
         self.status = schema.Status(notes=[*options.warnings, *plan.kernel.warnings][:_MAX_NOTES])
         self.origin = self._slice_start = self._named_at = self._drained_at = time.monotonic_ns()
@@ -109,7 +115,8 @@ class Collector:
         if options.traces:
             path = trace_file.path_beside(self._writer.path)
             self._trace = Tracing(options, path, backend, self.processes, self.origin)
-        stacks, trace = Stacks(self._writer), self._trace
+        stacks = self._stacks = Stacks(self._writer)
+        trace = self._trace
         self._unwinding = Unwinding(backend.unwind_maps)
         self._waits, counter_count = Waits(), len(plan.metrics.counters)
         self._samples = Samples(
@@ -278,7 +285,8 @@ class Collector:
         if self.links:
             self.links.leave_changing_files()
             for process in processes.changed:
-                (self.links.uncover if process.has_left else self.links.cover)(process)
+                if process.live_threads or process in processes.ended:
+                    (self.links.uncover if process.has_left else self.links.cover)(process)
         self.in_process.make_room()
         for process in processes.ended:
             self._leave_program(process)
@@ -314,15 +322,55 @@ class Collector:
         self.status.estimated_counters = self.backend.estimated_counters
         self.status.timer_notes = self._tree.warnings() + self.in_process.warnings()
         self._writer.write_status(self.status)
+        self._make_room()
         if now - self._named_at > NAMING_INTERVAL:
             self.start_naming()
         self._naming.advance()
         if self.links and not is_last:
-            self._probe_readings.throttle()
+            self._throttle_unless_debugged(self.links)
             self.links.renew_orphans()
         if self._affinity:
             self._affinity.avoid(self.processes.by_pid.values())
         self.deadline.forget_if_survived()
+        if not is_last:
+            self.processes.forget_ended()
+            self._close_unused_files()
+
+    def _throttle_unless_debugged(self, links: Links) -> None:
+        """A debugger takes a probe's trap for the program's code, and may put it back later."""
+        is_debugged = links.has_debugger()
+        self._probe_readings.throttle(may_remove=not is_debugged)
+        if is_debugged and _DEBUGGED not in self.status.notes:
+            self.note(_DEBUGGED)
+            if _DEBUGGED in self.status.notes:
+                self._say.say(f"warning: {_DEBUGGED}")
+
+    def _make_room(self) -> None:
+        """When the disk is full, the profile goes before the trace."""
+        failure, writer = self._writer.failure, self._writer
+        if failure and self._trace and (traced := self._trace.give_way(str(failure.strerror))):
+            self.status.trace = dataclasses.asdict(traced)
+            writer.write_status(self.status)
+        if writer.failure and not (self._has_told_of_disk or self.status.ended):
+            self._has_told_of_disk = True
+            self._say.say(
+                f"warning: cannot write to {writer.path}: {writer.failure.strerror}. "
+                "Recording goes on in memory; nothing is lost if room is made in time."
+            )
+
+    @property
+    def is_out_of_room(self) -> bool:
+        return self._writer.is_too_far_behind
+
+    def _close_unused_files(self) -> None:
+        files = self.processes.files
+        if not files.are_many or self.options.tracks_memory:  # a leak may lie in any of them
+            return
+        living = self.processes.by_pid.values()
+        needed = {mapping.file for process in living for mapping in process.space.mappings}
+        needed |= self._stacks.unnamed.keys() | (self.links.files if self.links else set())
+        is_naming = self._naming.is_busy
+        files.close_unless(lambda file: file in needed or (is_naming and file.module is not None))
 
     def start_naming(self) -> None:
         self._naming.start()
@@ -333,11 +381,13 @@ class Collector:
         self._naming.advance()
         return not self._naming.is_busy
 
-    def copy_spool(self) -> None:
+    def copy_spool(self) -> bool:
         """In case we are killed. A failure shows at the last copy."""
         if self._spool:
             with contextlib.suppress(OSError):
-                self._spool.copy()
+                self._spool.copy(self._writer.unwritten)
+                return True
+        return False
 
     def empty_spool(self) -> None:
         spool, self._spool = self._spool, None
@@ -354,8 +404,7 @@ class Collector:
             self.links.uncover_all()
 
     def _note_unused_settings(self) -> None:
-        threads = self.processes.threads.values()
-        environments = (thread.process.record.environment for thread in threads)
+        environments = (record.environment for record in self.processes.records())
         inner = {
             name
             for environment in environments
@@ -378,13 +427,13 @@ class Collector:
             why = "This kernel lacks uprobe_multi: name a few, as in --probe MPI_Allreduce."
         else:
             why = "They are linked into the program: add --no-preload, or name it in the command."
-        programs = {thread.process.record.executable for thread in self.processes.threads.values()}
+        programs = {record.executable for record in self.processes.records()}
         files = (f for f in self.processes.files if f.path in programs or not self._is_preloaded)
         if file := libraries.first_untimed(files, self._is_preloaded):
             self.note(f"The MPI or OpenSHMEM calls of {file.path} were not timed. {why}")
 
     def _note_what_matched_nothing(self) -> None:
-        records = [thread.process.record for thread in self.processes.threads.values()]
+        records = self.processes.records()
         texts = self.links.probes.warnings() if self.links else []
         variable, chosen = self.options.rank_variable, self.options.select_file
         if variable and all(record.rank_variable != variable for record in records):
@@ -394,6 +443,26 @@ class Collector:
         programs = sorted({os.path.basename(r.executable) for r in records if r.parent is None})
         for text in texts:
             self.note(f"In {listed(programs)}: {text}" if self._is_joined else text)
+
+    def _settle_unwritten(self) -> None:
+        writer = self._writer
+        writer.catch_up()
+        self._make_room()
+        if not writer.failure:
+            return
+        if self.copy_spool() and self._spool:
+            writer.give_up(None)
+            self._spool.remove()
+            self._spool = None
+            return
+        self.status.notes.insert(
+            0,
+            f"Cannot write to {writer.path.parent}: {writer.failure.strerror}. The recording lacks "
+            f"the end of its {(self._slice_start - self.origin) / 1e9:.1f} s; the program went on. "
+            "Make room, or give -o or --spool another place.",
+        )
+        self.status.counters.pop("cpu_time", None)  # of the whole run
+        writer.give_up(self.status)
 
     def finish(self, saw_the_program: bool = True) -> None:
         """A launcher's collector may have seen none of it."""
@@ -410,6 +479,7 @@ class Collector:
                 self.note(_NO_TIME_FOR_NAMES)
                 self._writer.write_status(self.status)
         finally:
+            self._settle_unwritten()
             self._writer.close()
             if self._trace:
                 self._trace.close()

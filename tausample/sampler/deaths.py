@@ -1,6 +1,7 @@
 """Records the signal that ended each process, with the stack and timer of the thread it hit."""
 
 import signal
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -72,7 +73,7 @@ class Deaths:
     ) -> None:
         self._processes, self._stacks, self._waits, self._tree = processes, stacks, waits, tree
         self._writer, self._origin = writer, origin
-        self._by_process: dict[Process, schema.Death] = {}
+        self._by_process: WeakKeyDictionary[Process, schema.Death] = WeakKeyDictionary()
         self._unfinished: list[tuple[schema.Death, Signalled, bool]] = []  # True: its last turn
         self._caught: dict[int, int] = {}  # by thread: the ticket of its last handled fault
         self._unwanted: list[tuple[int, int]] = []

@@ -5,11 +5,11 @@ import functools
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from tausample.bpf.events import Mapped
 from tausample.bpf.unwind_maps import LoadedTable
-from tausample.sampler import procfs
+from tausample.sampler import descriptors, procfs
 from tausample.sampler.user import as_calling_user
 from tausample.symbolize import vdso
 from tausample.symbolize.binary import Binary
@@ -19,7 +19,11 @@ from tausample.symbolize.perf_map import PerfMap
 from tausample.symbolize.unwind.table import UnwindTable
 
 _DELETED = b" (deleted)"
+_GENERATED = "[generated code]"
 _FILELESS_PREFIXES = (b"//", b"/dev/zero", b"/SYSV", b"/anon_hugepage")
+# Past this many, or a quarter of the limit on descriptors, those that are done with are closed.
+_MANY_FILES = 1024
+_NO_DESCRIPTOR = "it could not be held open, for lack of descriptors (ulimit -n)"
 
 
 class MappedFile:
@@ -50,6 +54,13 @@ class MappedFile:
         except (ElfError, OSError) as error:
             self.problem = str(error)
         return None
+
+    def close(self) -> None:
+        """For one that nothing maps any more."""
+        os.close(self.fd or -1)
+        if (binary := vars(self).get("binary")) and (debug_file := vars(binary).get("debug_file")):
+            os.close(debug_file.fd)
+        self.fd = self.table = self.binary = None
 
 
 def _open_regular(path: bytes) -> int | None:
@@ -91,6 +102,7 @@ class Files:
         self._by_inode: dict[tuple[int, int], MappedFile] = {}
         self._by_mapping: dict[tuple[int, int], MappedFile] = {}
         self._fileless: dict[tuple[str, int], MappedFile] = {}
+        self._held: list[MappedFile] = []
         own_root = os.stat("/")
         self._roots = {(own_root.st_dev, own_root.st_ino): ""}
 
@@ -98,8 +110,25 @@ class Files:
         return iter(self._by_inode.values())
 
     def close(self) -> None:
-        for file in self:
-            os.close(file.fd or -1)
+        self.close_unless(lambda _: False)
+
+    @property
+    def are_many(self) -> bool:
+        return len(self._held) > min(_MANY_FILES, descriptors.limit() // 4)
+
+    def close_unless(self, is_needed: Callable[[MappedFile], bool]) -> None:
+        """One that is mapped again is then opened as a new one."""
+        for file in self._held:
+            if not is_needed(file):
+                file.close()
+        self._held = [file for file in self._held if file.fd is not None]
+        self._by_inode, self._by_mapping = (
+            {key: file for key, file in known.items() if file.fd is not None}
+            for known in (self._by_inode, self._by_mapping)
+        )
+
+    def forget_generated(self, pid: int) -> None:
+        self._fileless.pop((_GENERATED, pid), None)
 
     def behind(self, mapped: Mapped) -> MappedFile:
         path = mapped.path.removesuffix(_DELETED)
@@ -112,6 +141,10 @@ class Files:
         known = self._by_mapping.get((mapped.device, mapped.inode))
         if known and not known.was_overwritten:
             return known
+        if descriptors.are_scarce():
+            file = self._without_file("file", os.fsdecode(path))
+            file.problem = _NO_DESCRIPTOR
+            return file
         for route in _routes(mapped, path):
             fd = _open_regular(route)
             if fd is not None and _is_the_mapped_one(fd, route, mapped):
@@ -137,6 +170,7 @@ class Files:
             os.close(fd)
             return known
         file = self._by_inode[found.st_dev, found.st_ino] = MappedFile("file", path, fd, root)
+        self._held.append(file)
         return file
 
     def _root_of(self, tid: int) -> str:
@@ -155,7 +189,7 @@ class Files:
         return MappedFile("vdso", vdso.NAME, vdso.open_own())
 
     def _generated(self, mapped: Mapped) -> MappedFile:
-        file = self._without_file("generated", "[generated code]", mapped.pid)
+        file = self._without_file("generated", _GENERATED, mapped.pid)
         if file.perf_map is None:
             status = procfs.fields(f"/proc/{mapped.tid}/status")
             own_pid = status.get("NStgid", str(mapped.pid)).split()[-1]

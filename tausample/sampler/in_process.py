@@ -17,7 +17,7 @@ from tausample.runtime import layouts
 from tausample.runtime.arena import Arena, Reading
 from tausample.runtime.layouts import Kind
 from tausample.runtime.ticks import Ticks
-from tausample.sampler import address_space, libraries, procfs
+from tausample.sampler import address_space, descriptors, libraries, procfs
 from tausample.sampler.arena_traces import ArenaTrace
 from tausample.sampler.call_reports import CallReports
 from tausample.sampler.context_log import ContextLog
@@ -112,10 +112,12 @@ class InProcess:
         tracing = self._services.trace
         tracing = tracing if tracing and tracing.wants(process) else None
         try:
+            descriptors.insist_on_one()
             settings = self._settings(process)
             arena = Arena(settings, self._memory.heap_bytes(process), bool(tracing))
         except OSError as error:
             self._services.note(f"No memory for a process's own timers: {error.strerror}.")
+            self.losses["timer_processes_refused"] += 1
             return
         classes = self._options.memory_classes
         trace = ArenaTrace(tracing, arena, self._services.ticks, classes) if tracing else None
@@ -144,9 +146,11 @@ class InProcess:
         end = thread and self._services.processes.end_of(thread)
         return None if end and end < self._services.ticks.time_of(started) - 1_000_000 else thread
 
-    def _find_threads(self, client: _Client) -> None:
+    def _find_threads(self, client: _Client, tid: int | None = None) -> None:
         """One that is too new for the backend to have reported is found next time."""
-        for entry in client.arena.ready_entries():
+        arena = client.arena
+        has_our_ids = arena.count("pid") == client.process.record.pid
+        for entry in arena.ready_entries_of(tid) if tid and has_our_ids else arena.ready_entries():
             if entry not in client.threads and (thread := self._thread_of(client, entry)):
                 client.threads[entry] = thread
                 if self._has_logs:
@@ -192,7 +196,9 @@ class InProcess:
 
     def log_of(self, thread: Thread) -> ContextLog | None:
         if thread.record.id not in self._logs and (client := self._clients.get(thread.process)):
-            self._find_threads(client)
+            # In a storm of threads, thousands of other entries are too new to be found.
+            tid = thread.process.live_threads.get(thread.record.id, thread.record.tid)
+            self._find_threads(client, tid)
         return self._logs.get(thread.record.id)
 
     def read(self, process: Process, gone_at: int | None = None, is_last: bool = False) -> None:

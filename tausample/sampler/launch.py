@@ -4,6 +4,7 @@ The collector is a process of its own. So whatever happens to it, this one is le
 signals and the exit status, and the terminal's Ctrl-C and Ctrl-Z reach only the program's group.
 """
 
+import contextlib
 import errno
 import os
 import signal
@@ -34,7 +35,9 @@ from tausample.sampler.program import (
     undo_pythons_signal_settings,
     wait,
 )
-from tausample.sampler.user import calling_user
+from tausample.sampler.user import as_calling_user, calling_user
+
+_START, _DO_NOT_START = b"1", b"0"
 
 
 @dataclass(frozen=True)
@@ -44,19 +47,24 @@ class HeldProgram:
     pid: int
     command: Sequence[str]
     path: str
-    gate: socket.socket  # send a byte to start it; it answers with an errno, or closes
+    gate: socket.socket  # it answers _START with an errno, or closes
     ended_fd: int  # gives the exit status; closes with none if the supervisor is killed
     sockets: RuntimeSockets
     address: runtime.Address
 
     def release(self) -> None:
         try:
-            self.gate.send(b"1")
+            self.gate.send(_START)
             code = self.gate.recv(1)
         except OSError as error:
             raise TausampleError("The program was ended before it could start.") from error
         if code:
             raise LaunchError(self.command[0], code[0])
+
+
+def _keep_from_starting(gate: socket.socket) -> None:
+    with contextlib.suppress(OSError):  # it has started, or ended
+        gate.send(_DO_NOT_START)
 
 
 def _exec_when_released(
@@ -67,11 +75,11 @@ def _exec_when_released(
         if user := calling_user():
             user.become()
             environment |= user.variables
-        if gate.recv(1):
+        if gate.recv(1) != _DO_NOT_START:  # a collector that is killed says nothing
             execute(path, command, environment)
     except OSError as error:
-        gate.send(bytes([error.errno or errno.EIO]))
         status = NOT_FOUND if error.errno == errno.ENOENT else CANNOT_EXECUTE
+        gate.send(bytes([error.errno or errno.EIO]), socket.MSG_NOSIGNAL)
     finally:
         os._exit(status)
 
@@ -89,9 +97,12 @@ def _collect(program: HeldProgram, options: Options, directory: Path, say: Messa
         output.discard(directory)
         say.failure(error)
         status = getattr(error, "status", OWN_FAILURE)
+    except KeyboardInterrupt:
+        pass
     except BaseException as error:
         say.failure(error)
     finally:
+        _keep_from_starting(program.gate)
         os._exit(status)
 
 
@@ -132,9 +143,14 @@ def run(command: Sequence[str], options: Options, say: Messages) -> int:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             _exec_when_released(childs_gate, path, command, environment)
         childs_gate.close()
-        _let_go_of_standard_streams()
-        ended_fd, tell_end = os.pipe()
-        if not (collector := os.fork()):
+        try:
+            _let_go_of_standard_streams()
+            ended_fd, tell_end = os.pipe()
+            collector = os.fork()
+        except OSError:
+            _keep_from_starting(gate)
+            raise
+        if not collector:
             os.close(tell_end)
             program = HeldProgram(pid, command, path, gate, ended_fd, sockets, address)
             _collect(program, options, directory, say)
@@ -142,7 +158,7 @@ def run(command: Sequence[str], options: Options, say: Messages) -> int:
         gate.close()
         sockets.close()
         try:
-            return _supervise(pid, collector, tell_end, say)
+            return _supervise(pid, collector, tell_end, directory, say)
         finally:
             Roll(directory).remove()  # if the collector was killed
 
@@ -151,14 +167,26 @@ def _as_in_a_shell(code: int) -> int:
     return code if code >= 0 else 128 - code
 
 
-def _supervise(pid: int, collector: int, tell_end: int, say: Messages) -> int:
+def _tell_of_killed_collector(number: int, directory: Path, say: Messages) -> None:
+    with as_calling_user():
+        has_recorded = any(directory.glob("*.tsr"))
+    if not has_recorded:
+        Roll(directory).remove()
+        output.discard(directory)
+    outcome = "the recording holds what it had written" if has_recorded else "nothing is recorded"
+    say.say(f"the collector ended early ({signal.strsignal(number)}); {outcome}.")
+
+
+def _supervise(pid: int, collector: int, tell_end: int, directory: Path, say: Messages) -> int:
     typed: set[int] = set()
 
     def is_for_the_program(received: signal.struct_siginfo) -> bool:
         # The terminal signals its whole process group, so the program has that one already.
         if received.si_code > 0:
             typed.add(received.si_signo)
-        return received.si_code <= 0 and received.si_pid != pid
+            # But of a hang-up it tells only the session's leader, which the program would be.
+            return received.si_signo == signal.SIGHUP and os.getsid(0) == os.getpid()
+        return received.si_pid != pid
 
     status = _as_in_a_shell(wait(pid, is_for_the_program, collector))
     os.write(tell_end, bytes([status]))
@@ -170,11 +198,9 @@ def _supervise(pid: int, collector: int, tell_end: int, say: Messages) -> int:
         return received.si_code > 0 and received.si_signo == signal.SIGINT
 
     collector_status = _as_in_a_shell(wait(collector, is_ctrl_c, collector))
-    if collector_status in (OWN_FAILURE, CANNOT_EXECUTE, NOT_FOUND):
-        return collector_status
     if collector_status > 128:
-        name = signal.strsignal(collector_status - 128)
-        say.say(f"the collector ended early ({name}); the recording holds what it had written.")
+        _tell_of_killed_collector(collector_status - 128, directory, say)
     if status == 128 + signal.SIGINT and signal.SIGINT in typed:
         raise KeyboardInterrupt
-    return status
+    has_refused = collector_status in (OWN_FAILURE, CANNOT_EXECUTE, NOT_FOUND)
+    return collector_status if has_refused else status

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import fcntl
 import os
+import re
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 from tausample.bpf.uprobes import Uprobes
 from tausample.recording import schema
 from tausample.recording.writer import Writer
-from tausample.sampler import procfs
+from tausample.sampler import descriptors, procfs
 from tausample.sampler.files import MappedFile
 from tausample.sampler.probes import MAX_SINGLE_SITES, Probes
 from tausample.sampler.processes import Process
@@ -45,6 +46,12 @@ class Links:
         self._links: dict[Process, dict[MappedFile, _Link]] = defaultdict(dict)
         self._leased: set[MappedFile] = set()
 
+    @property
+    def files(self) -> set[MappedFile]:
+        """Those that have probes, or may get some."""
+        linked = (file for links in self._links.values() for file in links)
+        return {*linked, *self._leased, *self.probes.named_files, *self.probes.probed_files}
+
     def cover(self, process: Process, also: Iterable[MappedFile] = ()) -> None:
         """Probes what the process maps. Calls that it has made already are missed."""
         mapped = dict.fromkeys(mapping.file for mapping in process.space.mappings)
@@ -73,6 +80,9 @@ class Links:
             if tid != pid and len(ready) > MAX_SINGLE_SITES:
                 self._note(f"{file.path} is not timed in {pid}, whose main thread has exited.")
             elif tids:
+                if descriptors.are_scarce():
+                    self._kernel.wait_until_detached()
+                    descriptors.insist_on_one()
                 for owner in self.probes.owners(self._kernel.attach(pid, tid, file.fd, ready)):
                     self._note(f"An instruction of {owner.name} cannot be probed: it is not exact.")
         except OSError as error:
@@ -139,6 +149,11 @@ class Links:
             if orphans:
                 self._unlink(orphans)
                 self.cover(process)
+
+    def has_debugger(self) -> bool:
+        probed = (process.record.pid for process, links in self._links.items() if links)
+        statuses = (procfs.read(f"/proc/{pid}/status") for pid in probed)
+        return any(re.search(rb"\nTracerPid:\t[1-9]", status) for status in statuses)
 
     def cover_waiting(self, process: Process, is_still_waiting: Callable[[], bool]) -> None:
         """For a process that has reported in, and so has run none of its code yet."""

@@ -152,6 +152,9 @@ class Pauses:
                     if paused := self._newly_paused(clock, thread, end):
                         rows.append((thread.record.id, paused))
                 clock.forget_before(start)
+                for number in clock.settled.difference(self._processes.threads):
+                    clock.settled.remove(number)
+                    del clock.reported[number]
             if not process.live_threads:
                 del self._clocks[process]
         return schema.table_of(schema.PAUSES, rows)

@@ -20,7 +20,7 @@ from tausample.bpf.unwind_maps import UnwindMaps
 from tausample.bpf.uprobes import Uprobes
 from tausample.errors import TausampleError
 from tausample.recording import schema
-from tausample.sampler import procfs
+from tausample.sampler import descriptors, procfs
 from tausample.sampler.perf_endings import PerfEndings
 from tausample.sampler.perf_reader import NEWS_LOST, STACK_SIZE_OFFSET, PerfReader
 from tausample.sampler.perf_switches import Switches
@@ -36,13 +36,15 @@ _LARGEST_COPY = 63 << 10
 _REGISTER_ORDER = [sorted(x86_64.PERF_REGISTER_BITS).index(b) for b in x86_64.PERF_REGISTER_BITS]
 _REGISTERS_64_BIT = 2
 _CLOCK_READ_INTERVAL = 50_000_000
+# Threads leave this many descriptors, or a third of all, to the files that the program maps.
+_SPARED_DESCRIPTORS = 1024
 
 
 def explain(error: OSError) -> TausampleError:
     paranoid = perf_events.kernel_setting("perf_event_paranoid")
     if error.errno == errno.EMFILE:
         return TausampleError(
-            "The perf backend needs two descriptors for each CPU and each thread that exists now.",
+            "The perf backend needs three descriptors for each CPU and each present thread.",
             "Raise the limit (ulimit -n).",
         )
     if isinstance(error, PermissionError) and paranoid is not None and paranoid > 2:
@@ -103,6 +105,7 @@ class PerfBackend:
         self._waiting: list[tuple[int, int, int, bytes]] = []
         self._ready: list[events.Event] = []
         self._undescribed: set[int] = set()
+        self._passed_over: set[int] = set()
         self._counters = Counter(samples_seen=0, samples_lost=0)
         self._inherited_clocks: list[int] = []
         self._is_stopped = False
@@ -163,11 +166,14 @@ class PerfBackend:
         """Likewise."""
 
     def adopt(self, pid: int) -> None:
-        """An event is inherited only by later threads, so list them until no new one shows."""
+        """An event is inherited only by later threads, so list them until all have one."""
         tried: set[int] = set()
-        while new := [thread for thread in self._threads_under(pid) if thread[1] not in tried]:
-            for process, tid, parent in new:
-                tried.add(tid)
+        events_before = -1
+        while events_before != len(self._inherited_clocks):
+            events_before = len(self._inherited_clocks)
+            new = [thread for thread in self._threads_under(pid) if thread[1] not in tried]
+            tried.update(tid for _, tid, _ in new)
+            for process, tid, parent in self._affordable(new):
                 self._take_in()
                 if tid in self._threads:  # it inherited its events
                     continue
@@ -179,6 +185,26 @@ class PerfBackend:
                     if process == pid or not isinstance(error, PermissionError):
                         raise explain(error) from error
                     self._counters["threads_lost"] += 1
+
+    def _affordable(self, threads: list[tuple[int, int, int]]) -> list[tuple[int, int, int]]:
+        """If the descriptors do not reach: main threads, and then those that have run longest."""
+        if self._request.holds_root:
+            return threads
+        self._take_in()
+        threads = [each for each in threads if each[1] not in self._threads]
+        each_cpu = 1 + bool(self._request.period) + bool(self._switch_rings)
+        spare = descriptors.unused() - min(_SPARED_DESCRIPTORS, descriptors.limit() // 3)
+        count = max(spare // (2 + each_cpu * len(self._news_rings)), not self._thread_count)
+        if len(threads) <= count:
+            return threads
+        in_order = sorted(
+            threads,
+            key=lambda each: (0, 0) if each[0] == each[1] else (1, -procfs.cpu_time(*each[:2])),
+        )
+        left_out = {tid for _, tid, _ in in_order[count:]}
+        self._passed_over.update(filter(procfs.is_running, left_out))
+        self._counters["threads_passed_over"] = len(self._passed_over)
+        return [each for each in threads if each[1] not in left_out]
 
     def _open_sampling(self, tid: int, cpu: int) -> int:
         fd = counters.open_on(

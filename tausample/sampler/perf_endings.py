@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from tausample.bpf.events import Signalled
 from tausample.bpf.signals import SignalFlag
+from tausample.sampler import descriptors
 from tausample.sampler.perf_threads import PerfThread
 from tausample.sampler.procfs import read
 
@@ -46,7 +47,8 @@ class PerfEndings:
     def start_thread(self, thread: PerfThread) -> None:
         if thread.pid not in self._processes:
             process = self._processes[thread.pid] = _Process(thread.id)
-            with contextlib.suppress(OSError):  # it is gone already
+            with contextlib.suppress(OSError):  # it is gone already, or one too many
+                descriptors.insist_on_one()
                 process.pidfd = os.pidfd_open(thread.pid)
         self._processes[thread.pid].live_threads += 1
 

@@ -95,7 +95,7 @@ class ProbeReadings:
             return None
         return planned.owner.name, marker_sites.values_of(planned.argument, words)
 
-    def throttle(self) -> None:
+    def throttle(self, may_remove: bool) -> None:
         if self._links is None:
             return
         starts = {
@@ -103,7 +103,7 @@ class ProbeReadings:
             for process in self._processes.by_pid.values()
             for thread in process.live_threads
         }
-        if not (chosen := self._throttler.review(starts, self._throttled)):
+        if not (chosen := self._throttler.review(starts, self._throttled)) or not may_remove:
             return
         self._throttled |= chosen
         sites = self._links.probes.retire(lambda owner: _key(owner) in chosen)

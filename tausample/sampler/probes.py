@@ -89,6 +89,10 @@ class Probes:
     def times_libraries(self) -> bool:
         return bool(self._library_timers)
 
+    @property
+    def probed_files(self) -> list[MappedFile]:
+        return [file for file, ready in self._ready.items() if len(ready)]
+
     def prepare(self, file: MappedFile) -> Array:
         """The probes that a process which maps this file should have."""
         if file not in self._ready:

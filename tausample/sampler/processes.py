@@ -1,5 +1,6 @@
 """Follows the profiled processes and threads through a backend's events."""
 
+from collections import deque
 from dataclasses import dataclass, field
 
 from tausample import runtime
@@ -7,10 +8,14 @@ from tausample.bpf import events
 from tausample.ranges import as_ranges
 from tausample.recording import schema
 from tausample.recording.writer import Writer
-from tausample.sampler import procfs, ranks
+from tausample.sampler import procfs, ranks, tau_settings
 from tausample.sampler.address_space import AddressSpace, Mapping
 from tausample.sampler.files import Files
 from tausample.symbolize.elf import decode
+
+# An ended thread's last rows, samples and CPU time come late. It is kept for this many slices,
+# and until this many others have ended.
+_KEPT_SLICES, _KEPT_THREADS = 3, 2048
 
 
 @dataclass(eq=False)
@@ -20,7 +25,7 @@ class Process:
     first_thread: int
     space: AddressSpace = field(default_factory=AddressSpace)
     live_threads: dict[int, int] = field(default_factory=dict)  # id to tid
-    last_with_tid: dict[int, "Thread"] = field(default_factory=dict)  # ended ones too
+    last_with_tid: dict[int, "Thread"] = field(default_factory=dict)  # recently ended ones too
     is_held: bool = False  # it is still our own Python, waiting to exec the program
     has_left: bool = False  # for another collector of this job; here it counts as a launcher
 
@@ -44,7 +49,9 @@ class Processes:
         self.ended: list[Process] = []
         self.old_images: list[int] = []
         self._writer, self._origin, self._rank_variables = writer, origin, rank_variables
-        self._process_count = 0
+        self._process_count = self._slice_count = 0
+        self._ended_threads: deque[tuple[int, Thread]] = deque()  # each with its slice's number
+        self._forgotten: dict[tuple[object, ...], schema.Process] = {}  # one of each kind
 
     def start_thread(self, event: events.ThreadStarted) -> None:
         process = self.by_pid.get(event.pid) or self._start_process(event)
@@ -136,9 +143,39 @@ class Processes:
         thread.record.end = event.time - self._origin
         process = thread.process
         del process.live_threads[event.thread]
+        if event.thread != process.first_thread:  # that one stands for its process
+            self._ended_threads.append((self._slice_count, thread))
         if not process.live_threads:
             del self.by_pid[process.record.pid]
             self.ended.append(process)
+            self._ended_threads.append((self._slice_count, self.threads[process.first_thread]))
+
+    def forget_ended(self) -> None:
+        """After each slice."""
+        self._slice_count += 1
+        ended = self._ended_threads
+        while len(ended) > _KEPT_THREADS and ended[0][0] + _KEPT_SLICES < self._slice_count:
+            _, thread = ended.popleft()
+            process = thread.process
+            del self.threads[thread.record.id]
+            if process.last_with_tid.get(thread.record.tid) is thread:
+                del process.last_with_tid[thread.record.tid]
+            if thread.record.id == process.first_thread:
+                self._forget(process)
+
+    def _forget(self, process: Process) -> None:
+        record = process.record
+        process.last_with_tid.clear()
+        if record.pid not in self.by_pid:
+            self.files.forget_generated(record.pid)
+        settings = [each for each in record.environment.items() if tau_settings.is_setting(each[0])]
+        kind = record.executable, record.rank_variable, record.parent is None, *settings
+        self._forgotten[kind] = record
+
+    def records(self) -> list[schema.Process]:
+        """Of the processes that ended long ago, one for each program and its settings."""
+        known = dict.fromkeys(thread.process for thread in self.threads.values())
+        return [*self._forgotten.values(), *(process.record for process in known)]
 
     def drop_mappings(self, event: events.MappingsDropped) -> None:
         process = self.by_pid.get(event.pid)

@@ -91,6 +91,8 @@ class Loop:
                     ", and its last second may lack timers and waits; the program went on."
                 )
                 return "the daemon was lost"
+            if collector.is_out_of_room:
+                return "there was no room to write"
             if deadline and now >= deadline:
                 return "the duration passed"
             if until_empty and not collector.backend.has_members:
@@ -138,9 +140,8 @@ def open_collector(
         backend, advice = open_backend(options, plan.request, pid)
     with contextlib.closing(backend), contextlib.closing(plan):
         plan.complete(backend)
-        progress = (lambda *_: None) if joined else say.progress  # not from every node
         try:
-            collector = Collector(backend, options, plan, directory, command, pid, progress, joined)
+            collector = Collector(backend, options, plan, directory, command, pid, say, joined)
         except OSError as error:
             raise TausampleError(
                 f"Cannot write to {directory}: {error.strerror}.", "Give -o another place."
@@ -186,7 +187,7 @@ def record(
 def _finish_job(collector: Collector, directory: Path, say: Messages) -> None:
     """Waits for the collectors that the launcher has started, if any."""
     roll = Roll(directory)
-    records = [thread.process.record for thread in collector.processes.threads.values()]
+    records = collector.processes.records()
     # In a batch script, every process has that one.
     has_ranks = any(each.rank_variable not in (None, "SLURM_PROCID") for each in records)
     has_nodes = bool(roll.entries())
@@ -208,10 +209,9 @@ def conclude(collector: Collector, directory: Path, say: Messages) -> None:
 def finish(collector: Collector, directory: Path, say: Messages) -> None:
     try:
         _finish_job(collector, directory, say)
+        conclude(collector, directory, say)
     except KeyboardInterrupt:
         say.say(f"interrupted; {directory} is whole, and `tausample symbolize` can add its names.")
-    else:
-        conclude(collector, directory, say)
 
 
 @contextlib.contextmanager
@@ -269,7 +269,7 @@ def probe_held(collector: Collector, process: Process, path: str) -> MappedFile 
 
 def note_survivors(collector: Collector) -> None:
     left = sum(not each.has_left for each in collector.processes.by_pid.values())
-    if left and not collector.backend.failure:
+    if left and not (collector.backend.failure or collector.is_out_of_room):
         collector.note(f"It left {counted(left, 'process', 'processes')} running.")
 
 

@@ -1,10 +1,12 @@
 """--spool: the collector's file stays on the node, and a copy replaces a stub in the recording."""
 
 import contextlib
+import itertools
 import os
 import shlex
 import shutil
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from tausample.errors import TausampleError
@@ -37,9 +39,11 @@ class Spool:
         with contextlib.closing(Writer(destination, header, as_calling_user)) as stub:
             stub.write_status(schema.Status(notes=[note + self._cure]))
 
-    def copy(self) -> None:
+    def copy(self, unwritten: Iterable[bytes] = ()) -> None:
+        """With what a full spool had no room for."""
         with as_calling_user(), self.path.open("rb") as file:
-            replace_file(self._destination, iter(lambda: file.read(_BLOCK_BYTES), b""))
+            blocks = iter(lambda: file.read(_BLOCK_BYTES), b"")
+            replace_file(self._destination, itertools.chain(blocks, unwritten))
         if (trace := trace_file.path_beside(self.path)).exists():
             self._copy_new_part(trace, trace_file.path_beside(self._destination))
 
@@ -61,5 +65,8 @@ class Spool:
                 f"Nothing is lost: {self.path.parent} is a recording itself.",
                 self._cure,
             ) from error
+        self.remove()
+
+    def remove(self) -> None:
         with as_calling_user():
             shutil.rmtree(self.path.parent, ignore_errors=True)

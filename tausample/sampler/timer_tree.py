@@ -5,6 +5,7 @@ one small number, and the timers that a select file excludes drop out of them.
 """
 
 import time
+from collections import defaultdict
 
 import numpy as np
 
@@ -39,6 +40,7 @@ class TimerTree:
         self._overlaps: dict[tuple[str, str], None] = {}
         self._new_throttled: list[int] = []
         self._retired: list[list[int]] = [[], []]
+        self._beneath: dict[int, set[int]] = defaultdict(set)  # by word
         self._parents: dict[int, tuple[int, int]] = {}  # by context: its parent, and its timer
         self.workers_timer = HIDDEN
         self.notes: list[str] = []  # from the runtime
@@ -62,10 +64,20 @@ class TimerTree:
 
     def define(self, word: int, parent: int, timer: int, call_site: int) -> None:
         self._words[word] = parent, timer, call_site
+        self._beneath[parent].add(word)
 
     def retire(self, words: list[int]) -> None:
         """Forgets an ended process's words, once its last samples and totals are written."""
         self._retired[-1] += words
+
+    def _forget(self, words: list[int]) -> None:
+        """With BPF's words beneath them, which no other process has either."""
+        for word in words:
+            if (known := self._words.pop(word, None)) is None:
+                continue
+            self._ids.pop(word, None)
+            self._beneath.get(known[0], set()).discard(word)
+            words += self._beneath.pop(word, ())
 
     def add_totals(self, growth: Table) -> None:
         zeros = growth["thread"] * 0
@@ -148,7 +160,7 @@ class TimerTree:
         """Providers are read in turn, so a row whose parent is too new waits for the next slice."""
         table = tables.concatenate(parts)
         ids = self._ids_of(table["context"])
-        is_due = (ids != schema.UNKNOWN_CONTEXT) | is_last
+        is_due = (ids != schema.UNKNOWN_CONTEXT) | (ids == table["context"]) | is_last
         parts[:] = [tables.take(table, ~is_due)]
         return tables.take(table, is_due), ids[is_due]
 
@@ -195,9 +207,7 @@ class TimerTree:
             stopped, inner = map(self._timer_of, pair)
             if stopped and inner:
                 self._overlaps[stopped.name, inner.name] = None
-        for word in self._retired.pop(0):
-            self._words.pop(word, None)
-            self._ids.pop(word, None)
+        self._forget(self._retired.pop(0))
         self._retired.append([])
         return piece
 

@@ -3,7 +3,6 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -205,11 +204,13 @@ class Tracing:
         """The backend's losses of events are taken out of `counters`."""
         self._writer.commit(tree.place_of, is_last)
         lost = self.losses + Counter({name: counters.pop(name, 0) for name in TRACE_LOSSES})
-        return replace(
-            self._writer.status,
-            lost=lost["trace_events_lost"],
-            messages_lost=lost["trace_messages_lost"],
-        )
+        status = self._writer.status
+        status.lost, status.messages_lost = lost["trace_events_lost"], lost["trace_messages_lost"]
+        return status
+
+    def give_way(self, why: str) -> schema.TraceStatus | None:
+        """None if it has no more room to give."""
+        return self._writer.status if self._writer.give_way(why) else None
 
     def close(self) -> None:
         self._writer.close()

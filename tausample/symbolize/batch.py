@@ -5,6 +5,7 @@ up the collector or cost it the recording.
 """
 
 import contextlib
+import ctypes
 import gc
 import importlib
 import json
@@ -29,6 +30,7 @@ from tausample.symbolize.elf import ElfError
 _SECONDS, _SECONDS_PER_MEGABYTE = 20, 2
 _MEMORY, _MEMORY_PER_MEGABYTE = 1 << 30, 64 << 20
 _MOST_CHILDREN = 8
+_PR_SET_PDEATHSIG = 1
 
 Task = Callable[[Binary], dict[int, list[Scope]]]
 
@@ -77,17 +79,26 @@ def _answer(request: Request) -> tuple[list[tuple[int, list[Scope]]], list[str]]
         return [], [f"it could not be read ({error.strerror})"]
 
 
+def _end_with(parent: int) -> None:
+    """A child holds all of a collector's descriptors, and so its probes and sockets."""
+    if prctl := getattr(ctypes.CDLL(None), "prctl", None):
+        prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+    if os.getppid() != parent:
+        os._exit(1)
+
+
 class _Child:
     def __init__(self, request: Request) -> None:
         self.request = request
         self._output = os.memfd_create("tausample-names")
         # The pipe closes when the child ends, which poll can wait for on any kernel.
         self.ended_fd, held_by_child = os.pipe()
-        self._pid = os.fork()
+        parent, self._pid = os.getpid(), os.fork()
         if self._pid:
             os.close(held_by_child)
             return
         try:
+            _end_with(parent)
             signal.set_wakeup_fd(-1)
             if not os.environ.get("TAUSAMPLE_DEBUG"):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), 2)

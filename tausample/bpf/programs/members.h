@@ -75,6 +75,8 @@ INLINE void admit(u32 kind, const struct task_struct *task, const struct member 
 	reset_slot(member, task);
 	announce(kind, task, member, now);
 	COUNT(threads_started);
+	if (!member->slot)
+		COUNT(threads_without_slot);
 	struct ts_thread *thread = thread_at(member->slot);
 
 	if (thread)
@@ -275,6 +277,7 @@ SECTION("iter/task") int ts_adopt(struct bpf_iter__task *iterator)
 			pass_over(task);
 	} else if (member || is_root) {
 		admit(TS_THREAD_ADOPTED, task, is_leader ? NULL : member, !is_leader);
+		COUNT(threads_adopted);
 		observed(task);
 	}
 	return 0;

@@ -37,9 +37,11 @@ struct ts_state {
 	u64 threads_started, threads_ended;
 	u64 samples_seen, samples_lost, events_lost, threads_lost;
 	u64 timer_calls_lost, timer_calls_overflowed, markers_lost, samples_paused, waits_lost;
-	u64 threads_dropped;
+	u64 threads_dropped, threads_without_slot;
 	u64 trace_events_lost, trace_messages_lost;
 	u64 trace_is_stopped; /* set by the collector */
+	u64 threads_adopted;
+	u64 samples_of_others; /* in no recording; with it, the kernel's count of runs can be checked */
 };
 
 /* What is fixed at load time: the daemon's client if there is one, and --trace. */

@@ -55,8 +55,10 @@ SECTION("perf_event") int ts_sample(struct sample_context *context)
 	struct task_struct *task = bpf_get_current_task_btf();
 	struct member *member = observed(task);
 
-	if (!member)
+	if (!member) {
+		COUNT(samples_of_others);
 		return 0;
+	}
 	const struct ts_state *state = element(&ts_state, 0);
 	struct ts_thread *thread = thread_at(member->slot);
 	struct scratch *scratch = own_scratch();
