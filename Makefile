@@ -4,7 +4,7 @@ BIN := .venv/bin
 
 BASE_PACKAGES := gcc libc6-dev libbpf1 python3 python3-venv
 DEMO_PACKAGES := $(BASE_PACKAGES) openmpi-bin libopenmpi-dev
-TEST_PACKAGES := $(DEMO_PACKAGES) binutils clang dwz elfutils g++ gfortran git lammps libc6-dbg \
+TEST_PACKAGES := $(DEMO_PACKAGES) binutils clang dwz elfutils g++ gdb gfortran git lammps libc6-dbg \
 	libopenblas0-pthread libpfm4 libstdc++6-12-dbg libtrilinos-kokkos-dev linux-perf lld llvm mold \
 	musl-tools procps strace systemtap-sdt-dev util-linux \
 	hpcc libhdf5-dev libmpich-dev libomp-dev mpich python3-mpi4py \

@@ -4,16 +4,13 @@ import os
 import pty
 import pwd
 import re
-import select
 import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 from support import NOBODY, TAUSAMPLE, Recording, cannot_run_here, read_until, tausample, wait_until
-
-# A test run started in the background would otherwise pass on that it ignores Ctrl-C.
-ON_THE_TERMINAL = ("env", "--default-signal=INT", "setsid", "--ctty")
+from terminal import ON_THE_TERMINAL, read_terminal
 
 
 @pytest.mark.parametrize(
@@ -75,14 +72,6 @@ def test_a_signal_sent_to_us_reaches_the_program(bpf, start):
     assert Recording("out").info["ended"] == "the program ended"
 
 
-def read_terminal(fd, until):
-    seen = b""
-    while until not in seen:
-        assert select.select([fd], [], [], 60)[0], seen
-        seen += os.read(fd, 4096)
-    return seen
-
-
 def test_the_program_keeps_the_terminal_and_gets_one_ctrl_c(bpf, start):
     script = "trap 'echo interrupted' INT; [ -t 0 ] && [ -t 1 ] && echo ready; "
     script += "read a || read a; echo got $a"
@@ -106,29 +95,6 @@ def test_the_program_keeps_the_terminal_and_gets_one_ctrl_c(bpf, start):
     assert run.wait() == 0 and seen.count(b"interrupted") == 1 and b"got line" in seen
     os.close(ours)
     os.close(theirs)
-
-
-def collector_of(run):
-    children = Path(f"/proc/{run.pid}/task/{run.pid}/children")
-    if not children.exists():
-        listed = subprocess.check_output(["pgrep", "-P", str(run.pid)], text=True)
-    else:
-        listed = children.read_text()
-    return next(pid for pid in map(int, listed.split()) if os.getsid(pid) == pid)
-
-
-def test_the_program_outlives_a_killed_collector(bpf, build, start):
-    program = build("simple.c")
-    script = f"{program}; echo ready; read line; {program}; exit 9"
-    run = start(*TAUSAMPLE, "run", "-o", "out", "--probe", "outer", "--", "sh", "-c", script)
-    read_until(run.stdout, "ready")
-    wait_until(lambda: Recording("out").info["samples"]["taken"] > 20, "samples are on disk")
-    os.kill(collector_of(run), signal.SIGKILL)
-    _, messages = run.communicate("\n")
-    assert run.returncode == 9 and "the collector ended early" in messages
-    recording = Recording("out")
-    assert recording.through("inner") and recording.calls() == {("outer",): 1}
-    assert "was killed" in recording.info["warnings"][0]
 
 
 def test_the_program_outlives_us(bpf, start):

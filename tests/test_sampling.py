@@ -1,14 +1,12 @@
 """Samples against what the programs themselves measure."""
 
-import contextlib
-import ctypes
 import re
 import shutil
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
+from kernel_objects import all_kernel_objects, code_of, kernel_objects
 from support import Recording, has_run, is_whole, line_of, read_until, undisturbed, wait_until
 
 from tausample.recording import reader
@@ -82,47 +80,20 @@ def test_attaching_follows_old_and_new_threads_and_nothing_else(profiler, build,
     assert target.communicate("x")[0] == "" and target.returncode == 0
 
 
-def _kernel_objects(pid):
-    found = set()
-    for info in Path(f"/proc/{pid}/fdinfo").iterdir():
-        with contextlib.suppress(FileNotFoundError):  # the collector opens and closes others
-            text = info.read_text()
-            found |= set(re.findall(r"^(prog|map|link)_id:\s+(\d+)", text, re.MULTILINE))
-    return found
-
-
-def _all_kernel_objects():
-    libbpf, found = ctypes.CDLL("libbpf.so.1"), set()
-    for kind in ("prog", "map", "link"):
-        number = ctypes.c_uint32()
-        while not getattr(libbpf, f"bpf_{kind}_get_next_id")(number, ctypes.byref(number)):
-            found.add((kind, str(number.value)))
-    return found
-
-
-def _code_of(pid, program):
-    """The first bytes of `spin`, as the process sees them."""
-    symbols = subprocess.check_output(["nm", program], text=True)
-    base = int(Path(f"/proc/{pid}/maps").read_text().split("-")[0], 16)
-    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-        memory.seek(base + int(re.search(r"(\w+) t spin\n", symbols)[1], 16))
-        return memory.read(8)
-
-
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
 def test_nothing_is_left_in_the_kernel(bpf, build, start, ending):
     program = build("five.c")
     target = start(program)
     read_until(target.stdout, "ready")
-    code = _code_of(target.pid, program)
+    code = code_of(target.pid, program, "spin")
     recorder = bpf.attach(start, target.pid, "--probe", "five:spin")
-    ours = _kernel_objects(recorder.pid)
-    assert {kind for kind, _ in ours} == {"prog", "map", "link"} and ours <= _all_kernel_objects()
-    assert _code_of(target.pid, program) != code
+    ours = kernel_objects(recorder.pid)
+    assert {kind for kind, _ in ours} == {"prog", "map", "link"} and ours <= all_kernel_objects()
+    assert code_of(target.pid, program, "spin") != code
     recorder.send_signal(ending)
     recorder.wait()
-    wait_until(lambda: not ours & _all_kernel_objects(), "the kernel has freed them")
-    assert _code_of(target.pid, program) == code
+    wait_until(lambda: not ours & all_kernel_objects(), "the kernel has freed them")
+    assert code_of(target.pid, program, "spin") == code
     assert target.poll() is None
 
 
