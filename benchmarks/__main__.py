@@ -16,6 +16,7 @@ from benchmarks import (
     page_load,
     sample_cost,
     size_and_report,
+    soak,
     start_up,
     timed_call,
     trace_exports,
@@ -42,6 +43,7 @@ BENCHMARKS = {
     "size-and-report": size_and_report.measure,
     "unwind-tables": unwind_tables.measure,
     "whole-stacks": whole_stacks.measure,
+    "soak": soak.measure,
 }
 
 if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
