@@ -20,6 +20,7 @@ from benchmarks import (
     sample_cost,
     size_and_report,
     slowdown,
+    soak,
     start_up,
     timed_call,
     trace_exports,
@@ -50,6 +51,7 @@ BENCHMARKS = {
     "size-and-report": size_and_report.measure,
     "unwind-tables": unwind_tables.measure,
     "whole-stacks": whole_stacks.measure,
+    "soak": soak.measure,
 }
 
 if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():

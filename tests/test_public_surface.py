@@ -7,7 +7,7 @@ import typing
 from pathlib import Path
 
 import click
-import msgspec
+import msgspec.inspect
 from support import ROOT, tausample
 
 import tausample as library
@@ -63,18 +63,22 @@ def c_functions():
             yield f"c {name}"
 
 
+def fields_within(kind):
+    """Of a type as msgspec describes it, and of those that it holds."""
+    for place, field in enumerate(getattr(kind, "fields", ())):
+        name = f"{field.name} at {place}" if issubclass(kind.cls, tuple) else field.name
+        yield f"daemon {kind.cls.__name__}.{name}{'' if field.required else ', optional'}"
+        yield from fields_within(field.type)
+    inner = [getattr(kind, name, None) for name in ("item_type", "value_type")]
+    for each in filter(None, [*inner, *getattr(kind, "types", ())]):
+        yield from fields_within(each)
+
+
 def daemon_protocol():
     kinds = [each for each in vars(protocol).values() if isinstance(each, type(msgspec.Struct))]
-    kinds.remove(protocol.Reply)  # a schema cannot hold its default
-    yield from (f"daemon Reply.{field}" for field in protocol.Reply.__struct_fields__)
-    kinds += [*typing.get_args(events.Event), hit_costs.HitCosts]
-    _, schemas = msgspec.json.schema_components(kinds, schema_hook=lambda kind: {"title": "raw"})
-    for name, schema in schemas.items():
-        required = schema.get("required", ())
-        for field in schema.get("properties", ()):
-            yield f"daemon {name}.{field}{'' if field in required else ', optional'}"
-        if "prefixItems" in schema:
-            yield f"daemon {name}: {len(schema['prefixItems'])} items"
+    for kind in (*kinds, *typing.get_args(events.Event), hit_costs.HitCosts):
+        yield f"daemon {kind.__name__}"
+        yield from fields_within(msgspec.inspect.type_info(kind))
     for name in ON_THE_WIRE:
         layout = getattr(layouts, name)
         places = " ".join(f"{field}@{at}" for field, (_, at) in (layout.fields or {}).items())

@@ -4,6 +4,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -83,7 +84,7 @@ class CallReports:
     ) -> None:
         self._tree, self._processes, self._pauses, self._writer = tree, processes, pauses, writer
         self._events: dict[int, list[int]] = {}  # by subject
-        self._grids: dict[Process, dict[int, tuple[int, int]]] = {}
+        self._grids: WeakKeyDictionary[Process, dict[int, tuple[int, int]]] = WeakKeyDictionary()
         self._gathered: list[Table] | None = None
         self.losses: Counter[str] = Counter()
 

@@ -7,7 +7,8 @@ import numpy as np
 from tausample.tables import Array
 
 PLACE = np.dtype([("stack", "u4"), ("end", "u1"), ("flags", "u1"), ("unused", "u2")])
-_MOST = 1 << 21
+# Past these it starts afresh, which also drops what ended processes have left.
+_MOST_FOR_A_PROCESS, _MOST = 1 << 14, 1 << 21
 _MULTIPLIER, _HALF = np.uint64(0x9E3779B97F4A7C15), np.uint64(32)
 
 
@@ -35,9 +36,9 @@ class KnownPlaces:
         rows = self._hashes.searchsorted(hashes)
         return self._places[rows].view(PLACE), np.flatnonzero(self._hashes[rows] != hashes)
 
-    def add(self, hashes: Array, places: Array) -> None:
+    def add(self, hashes: Array, places: Array, processes: int) -> None:
         """The hashes are new, and sorted."""
-        if len(self._hashes) > _MOST:
+        if len(self._hashes) > min(processes * _MOST_FOR_A_PROCESS, _MOST):
             self._forget()
         rows = self._hashes.searchsorted(hashes)
         self._hashes = np.insert(self._hashes, rows, hashes)

@@ -113,7 +113,7 @@ class Samples:
             for index, name in enumerate(("stack", "end", "flags")):
                 places[name][unknown] = found[:, index]
             lasting = unknown[found[:, 3] != 0]
-            self._known.add(distinct[lasting], places[lasting])
+            self._known.add(distinct[lasting], places[lasting], len(self._processes.by_pid))
         of_samples: Array = places.view(np.uint64)[group].view(PLACE)
         return of_samples
 
