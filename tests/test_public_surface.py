@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 import msgspec.inspect
-from support import ROOT, tausample
+from support import ROOT, Recording, tausample
 
 import tausample as library
 from tausample.bpf import events, hit_costs, layouts
@@ -30,6 +30,13 @@ def flags():
                     yield f"command {name} {flag}{'' if each.is_flag else ' VALUE'}"
                 for choice in getattr(each.type, "choices", ()):
                     yield f"command {name} {each.opts[-1]} {choice}"
+
+
+def json_keys():
+    for key, value in Recording(RECORDING).info.items():
+        yield f"info --json {key}"
+        if key in ("io", "samples", "trace", "waits"):
+            yield from (f"info --json {key}.{inner}" for inner in value)
 
 
 def python_names(name, thing):
@@ -76,6 +83,7 @@ def fields_within(kind):
 
 def daemon_protocol():
     kinds = [each for each in vars(protocol).values() if isinstance(each, type(msgspec.Struct))]
+    kinds = [each for each in kinds if each not in (msgspec.Struct, protocol.Message)]
     for kind in (*kinds, *typing.get_args(events.Event), hit_costs.HitCosts):
         yield f"daemon {kind.__name__}"
         yield from fields_within(msgspec.inspect.type_info(kind))
@@ -86,7 +94,7 @@ def daemon_protocol():
 
 
 def surface():
-    return {*flags(), *python(), *c_functions(), *daemon_protocol()}
+    return {*flags(), *json_keys(), *python(), *c_functions(), *daemon_protocol()}
 
 
 def test_the_public_surface_is_the_pinned_one():
