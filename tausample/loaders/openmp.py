@@ -107,11 +107,24 @@ def _end_sleeps_with_regions(file: CollectorFile, placer: _Placer) -> None:
         if timer in file.timers and file.timers[timer].group == "openmp"
         if context not in file.call_sites and placer.joint_above(context)
     ]
+    barriers = {each for each in contexts if "Barrier" in file.timers[file.contexts[each][1]].name}
+    futexes = {  # under --kernel, the system call outlasts the barrier too
+        context: parent
+        for context, (parent, timer) in file.contexts.items()
+        if parent in barriers and timer in file.timers and file.timers[timer].name == "sys_futex"
+    }
+    contexts += futexes
     excess: Counter[tuple[int, int]] = Counter()
     for piece in file.slices if contexts else ():
         excess.update(_time_by_place(piece.samples, contexts))
         excess.update(_time_by_place(piece.waits, contexts))
         excess.subtract(_time_by_place(piece.timers, contexts))
+        timers = piece.timers = piece.timers | {"time": piece.timers["time"].copy()}
+        for row in np.flatnonzero(np.isin(timers["context"], list(futexes))).tolist():
+            thread, context, time = (int(timers[key][row]) for key in ("thread", "context", "time"))
+            kept = min(max(-excess[thread, futexes[context]], 0), time)
+            timers["time"][row] = kept
+            excess.update({(thread, futexes[context]): kept, (thread, context): time - kept})
         waits, moved = piece.waits, np.zeros_like(piece.waits["time"])
         rows = np.flatnonzero(np.isin(waits["context"], contexts))
         for row in rows[np.argsort(-waits["time"][rows])].tolist():
