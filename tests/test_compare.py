@@ -268,6 +268,10 @@ def test_the_charts_are_drawn_offline(folder):
         page = Page(tab.page.content())
         assert not tab.errors and len(tab.requests) == 1
         assert tab.page.locator(".chart.js-plotly-plot").count() == 8
+        for chart in tab.page.locator(".chart").all():  # long names leave the plot its room
+            plot, legend = (chart.locator(part).bounding_box() for part in (".nsewdrag", ".legend"))
+            assert plot["width"] > 0.75 * chart.bounding_box()["width"] and plot["height"] > 150
+            assert legend["y"] > plot["y"] + plot["height"]
     assert {"Speed-up", "2.31", "58%", "-0.91", "Grid", HOSTILE} <= set(page.texts)
     assert "MPI_Allreduce() (r = -0.91)" in page.texts and "img" not in page.tags
 

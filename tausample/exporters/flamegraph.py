@@ -18,14 +18,14 @@ from tausample.profile.tree import CONTEXT, ROOT, SAMPLE, TIMER, WAITS, Site
 _WIDTH, _MARGIN, _ROW, _TOP, _BOTTOM, _LETTER = 1200, 10, 17, 62, 30, 7.3
 _LEAST_SHARE = 1e-4
 _LONGEST_NAME = 1000
-_COLOURS = {
-    "timer": "#c9ccd4",
-    "user": "#f5b971",
-    "library": "#f0dd86",
-    "MPI": "#9bd4a3",
-    "kernel": "#f09a94",
-    "blocked": "#9cc3ef",
-    "preempted": "#cdb0ea",
+_COLOURS = {  # as in the viewer
+    "timer": "#e8dfc2",
+    "user": "#8db8f2",
+    "library": "#86d3c8",
+    "MPI": "#f8bd74",
+    "kernel": "#c3a9ec",
+    "blocked": "#c3cbd6",
+    "preempted": "#f0a0ad",
 }
 
 

@@ -13,6 +13,8 @@ from tausample.profile.tree import SAMPLE, TIMER
 
 _ENOUGH_SAMPLES = 1000
 _TOLERATED = 0.05  # of samples with cut stacks or no name, or of time spent in probes
+_CROWDED = 0.2  # of wall time, preempted
+_LEAST_HELD = 0.1  # seconds
 
 
 class Finding(NamedTuple):
@@ -34,9 +36,7 @@ def _of_samples(data: Measurements) -> Iterator[Finding]:
         return
     # The half-width of a binomial's 95% interval is at most 0.98 / sqrt(n).
     margin = f"{98 / math.sqrt(total):.2g}"
-    text = (
-        f"{counted(total, 'sample')}: a share of them is within ±{margin} points, 19 times in 20."
-    )
+    text = f"{counted(total, 'sample')}: their shares are good to ±{margin} points (95% sure)."
     yield Finding(total >= _ENOUGH_SAMPLES, text)
     unnamed = counts[[site.function is None for site in tree.sites]].sum()
     is_good = unnamed <= _TOLERATED * total
@@ -48,7 +48,8 @@ def _of_samples(data: Measurements) -> Iterator[Finding]:
 
 def _of_recording(facts: Mapping[str, Any]) -> Iterator[Finding]:
     """These are about all of it, whatever is selected."""
-    samples, cpu = facts["samples"], facts["cpu_seconds"]
+    samples, cpu, waits = facts["samples"], facts["cpu_seconds"], facts["waits"] or {}
+    busy = sum(waits.get(f"{state}_seconds", 0) for state in ("running", "blocked", "preempted"))
     if taken := samples["taken"]:
         text = f"{_share(samples['whole'], taken)} of the stacks reach the root."
         yield Finding(samples["whole"] >= (1 - _TOLERATED) * taken, text)
@@ -58,6 +59,15 @@ def _of_recording(facts: Mapping[str, Any]) -> Iterator[Finding]:
         amount = f"about {min(cost / cpu, 1):.1%}" if cost >= cpu / 1000 else "under 0.1%"
         text = f"Timers and events cost {amount} of the CPU time."
         yield Finding(cost <= _TOLERATED * cpu, text)
+    if (held := facts["held_seconds"]) >= _LEAST_HELD:
+        text = f"Threads waited {held:.1f} s in all for their probes, which counts as blocked."
+        yield Finding(held <= _TOLERATED * busy, text)
+    if (preempted := waits.get("preempted_seconds", 0)) > _CROWDED * busy and not facts["binding"]:
+        yield Finding(
+            False,
+            f"The cores were crowded: threads waited for one {preempted / busy:.0%} of the time. "
+            "Timers and imbalance include that.",
+        )
     if share := facts["paused_share"]:
         yield Finding(False, f"Recording was paused for {share:.1%} of the run.")
     yield from (Finding(False, text) for text in (*facts["binding"], *facts["warnings"]))

@@ -2,32 +2,48 @@
 "use strict";
 
 const SERIES = 9;
-const CHART_HEIGHT = 320;
+const PLOT_HEIGHT = 300;
+const LEGEND_ROW = 20;
+const LEGEND_LETTERS = 30; // so that two fit side by side
 
 const seriesColour = (index) => colour(index < SERIES ? `series-${index}` : "others");
-const legendName = (name) => plotText(name.length > 40 ? `${name.slice(0, 39)}…` : name);
+const isByRanks = (runs) => runs.every((run) => run.threads === runs[0].threads);
+const sizeName = (runs) => (isByRanks(runs) ? "Ranks" : "Ranks × threads");
 const figure = (value, digits = 3) => (value === null ? "–" : value.toFixed(digits));
 
-function tableOf(headings, rows) {
+/** A long one loses its namespaces first. */
+function legendName(name) {
+  const brief = name.length > LEGEND_LETTERS ? name.replace(/\b(\w+::)+(?=\w+::)/, "") : name;
+  return plotText(brief.length > LEGEND_LETTERS ? `${brief.slice(0, LEGEND_LETTERS - 1)}…` : brief);
+}
+
+/** The last column is text, and so are the first `labels`. */
+function tableOf(headings, rows, labels = 0) {
   const cell = (tag, text, index, row) =>
-    index === row.length - 1 ? el(`${tag}.text`, { title: text }, text) : el(tag, text);
+    index === row.length - 1
+      ? el(`${tag}.text`, { title: text }, text)
+      : el(tag, { style: index < labels ? { textAlign: "left" } : {} }, text);
   const line = (tag, row) => el("tr", row.map((text, index) => cell(tag, text, index, row)));
   const body = el("tbody", rows.map((row) => line("td", row)));
   return el("div.table-box", el("table", el("thead", line("th", headings)), body));
 }
 
+/** The legend is beneath, where long names take no width from the plot. */
 function chart(title, traces, layout) {
-  const legend = { orientation: "v", traceorder: "normal" };
-  return card(title, plot(chartBox(title, CHART_HEIGHT), traces, { showlegend: true, legend, ...layout }));
+  const entries = traces.filter((trace) => trace.showlegend !== false);
+  const columns = entries.some((trace) => trace.name.length > LEGEND_LETTERS) ? 1 : 2;
+  const height = PLOT_HEIGHT + LEGEND_ROW * Math.ceil(entries.length / columns);
+  const place = { x: 0, y: 0, xref: "container", yref: "container", yanchor: "bottom" };
+  const legend = { orientation: "h", traceorder: "normal", maxheight: 0.5, ...place };
+  return card(title, plot(chartBox(title, height), traces, { showlegend: true, legend, ...layout }));
 }
 
 function charts(study) {
   const { runs } = study;
-  const byRanks = runs.every((run) => run.threads === runs[0].threads);
-  const sizes = runs.map((run) => (byRanks ? run.ranks : run.workers));
+  const sizes = runs.map((run) => (isByRanks(runs) ? run.ranks : run.workers));
   const distinct = [...new Set(sizes)];
   const sizeAxis = () =>
-    axis(byRanks ? "Ranks" : "Ranks × threads", { type: "log", tickvals: distinct, ticktext: distinct.map(String) });
+    axis(sizeName(runs), { type: "log", tickvals: distinct, ticktext: distinct.map(String) });
 
   /** A point for each run, and a line through the mean of each size. */
   function curve(name, values, index, whole = name) {
@@ -45,6 +61,8 @@ function charts(study) {
 
   const ideal = (y) => ({ name: "ideal", x: distinct, y, mode: "lines", line: { dash: "dot", color: colour("muted") } });
   const growth = distinct.map((size) => size / distinct[0]);
+  const least = Math.floor(Math.log2(Math.min(...runs.map((run) => run.speed_up))));
+  const gains = [...Array.from({ length: -least }, (_, step) => 2 ** (least + step)), ...growth];
   const fromZero = (title, more) => axis(title, { rangemode: "tozero", ...more });
 
   function breakdown(title, yaxis, value) {
@@ -60,7 +78,7 @@ function charts(study) {
       hoverinfo: "text",
     }));
     const ticks = { tickvals: runs.map((_, at) => at), ticktext: runs.map((run) => run.size) };
-    return chart(title, traces, { barmode: "stack", xaxis: axis(byRanks ? "Ranks" : "Ranks × threads", ticks), yaxis });
+    return chart(title, traces, { barmode: "stack", xaxis: axis(sizeName(runs), ticks), yaxis });
   }
 
   function memory(title, column) {
@@ -84,7 +102,7 @@ function charts(study) {
   return [
     chart("Speed-up", [...curve("measured", runs.map((run) => run.speed_up), 0), ideal(growth)], {
       xaxis: sizeAxis(),
-      yaxis: axis("Against the smallest run", { type: "log", tickvals: growth, ticktext: growth.map((g) => `${+g.toFixed(2)}`) }),
+      yaxis: axis("Against the smallest run", { type: "log", tickvals: gains, ticktext: gains.map((g) => `${+g.toFixed(2)}`) }),
     }),
     chart("Efficiency", [...curve("measured", runs.map((run) => run.efficiency), 0), ideal(growth.map(() => 1))], {
       xaxis: sizeAxis(),
@@ -111,10 +129,10 @@ function draw(study, main) {
   const differences = setup.flatMap(([aspect, values]) => values.map((value, at) => [aspect, runs[at].size, value]));
   const eventRows = events.map((event) => [figure(event.correlation, 2), ...event.seconds.map((s) => figure(s)), event.name]);
   const cards = [
-    differences.length > 0 && card("The set-up differs", tableOf(["Aspect", "Run", "Value"], differences)),
+    differences.length > 0 && card("The set-up differs", tableOf(["Aspect", sizeName(runs), "Value"], differences, 1)),
     card(study.title, tableOf(["Ranks", "Threads", "Seconds", "Speed-up", "Efficiency", "Run"], runRows)),
     el("div.cards", charts(study)),
-    card("Each event's own seconds", tableOf(["r", ...runs.map((run) => run.size), "Name"], eventRows)),
+    card(`Each event's own seconds, by ${sizeName(runs).toLowerCase()}`, tableOf(["Correlation", ...runs.map((run) => run.size), "Name"], eventRows)),
   ];
   releasingCharts(() => fill(main, ...cards));
 }
