@@ -268,6 +268,10 @@ def test_at_max_size_tracing_stops_and_profiling_goes_on(bpf, program):
     assert trace.of("outer")["end"].item() == round(facts["stopped"] * 1e9)
     assert 1000 < len(trace.of("hot")) < 200_000 and trace.of("afterwards").empty
     assert recording.calls()["outer", "hot"] == 200_000 and recording.calls()["afterwards",] == 1
+    export = ("export", recording.path, "--format", "chrome", "-o", "cut.json")
+    stop = f"Tracing stopped at {facts['stopped']:.2f} s (--max-size)"
+    assert stop in tausample(*export).stderr
+    assert stop in tausample(*export, "--from", facts["stopped"] + 1e-6, status=2).stderr
 
 
 def test_calls_that_outlast_a_pause_begin_where_it_ends(bpf, program):
@@ -349,7 +353,7 @@ def test_only_the_ranks_asked_for_are_traced_with_their_puts_and_gets(bpf, build
         own = trace.messages[trace.messages["kind"] == kind]
         assert list(zip(own["peer"], own["bytes"], strict=True)) == noted != []
     assert max(trace.values("Symmetric Heap Used")) == 6080
-    assert "events of ranks 1 in" in recording.result.stderr
+    assert "events of rank 1 in" in recording.result.stderr
 
 
 def test_openmp_workers_and_instrumented_functions(bpf, build, monkeypatch):
@@ -365,6 +369,18 @@ def test_openmp_workers_and_instrumented_functions(bpf, build, monkeypatch):
     assert is_inside.sum() == len(tasks)
     idle = trace.waits[trace.waits["function"] == OPENMP_IDLE]
     assert set(idle["number"]) == {1, 2}
+
+
+def test_a_workers_system_call_ends_with_its_barrier(bpf, build, monkeypatch):
+    monkeypatch.setenv("OMP_WAIT_POLICY", "passive")
+    recording = bpf.run(build("teams.c", "-fopenmp"), options=["--trace", "--kernel"])
+    calls, table = Trace(recording.path).calls, recording.table
+    barriers = calls[calls["function"].str.contains("Barrier") & (calls["number"] == 1)]
+    own = table[(table["kind"] == "timer") & (table["number"] == 1)]
+    is_inside = own["parent"].isin(own["node"][own["function"].str.contains("Barrier")])
+    slept = own["inclusive"][is_inside & (own["function"] == "sys_futex")].sum()
+    # The five naps between regions, which it sleeps through, take 25 ms or more.
+    assert len(barriers) == 5 and slept < barriers["length"].sum() / 1e9 + 0.01
 
 
 def test_pythons_timers_end_at_an_exec_and_at_a_kill(bpf):

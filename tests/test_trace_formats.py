@@ -18,6 +18,7 @@ from parallel import launcher
 from support import Recording, name_of, probes, tausample
 from trace_readers import READERS, Otf2, field
 
+from tausample import compare
 from tausample.cli.options import load_selected
 from tausample.loaders.trace import read_timeline
 from tausample.profile.timeline import Gauge, Track, Transfer
@@ -148,6 +149,14 @@ def test_counters_have_the_programs_values_and_waits_their_stacks(threads, folde
     assert max(read.gauges[0, "Heap Memory Used"]) // (8 << 20) == 3
     naps = [span for span in read.spans if span.name == "[BLOCKED] sleep"]
     assert {span.owner for span in naps if "napping" in span.stack} == {(0, 0), (0, 1)}
+
+
+def test_waiting_for_the_collector_does_not_pass_for_the_programs(threads, folder):
+    name, held = "[BLOCKED] [probe overhead]", threads.info["held_seconds"]
+    spans = [span for span in exported(threads, "chrome").spans if span.name == name]
+    assert sum(span.end - span.start for span in spans) / 1e9 == pytest.approx(held, abs=1e-3)
+    rows = compare(threads.path, threads.path).rows
+    assert rows["baseline"][rows["name"] == name].sum() == pytest.approx(held)
 
 
 def test_otf2_has_roles_paradigms_windows_and_hosts(mpi, shmem, threads, folder):
@@ -292,6 +301,8 @@ def test_standard_output_and_refusals(odd, bpf):
     assert "give -o a folder" in export(odd, "otf2", output="-", status=2).stderr
     assert "--from and --to" in export(odd, "chrome", "--under", "a*", status=2).stderr
     assert "Record with --trace" in export(bpf.run("true"), "perfetto", status=2).stderr
+    trace = next(odd.path.glob("*.tst"))
+    assert "never overwritten" in export(odd, "chrome", output=trace, status=2).stderr
     assert not Path("exported").exists()
 
 

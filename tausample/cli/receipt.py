@@ -135,7 +135,8 @@ def _kernel_lines(facts: dict[str, Any]) -> Iterator[Line]:
 
 def _trace_lines(facts: dict[str, Any]) -> Iterator[Line]:
     if trace := facts["trace"]:
-        whose = f" of ranks {trace['ranks']}" if trace["ranks"] else ""
+        ranks = trace["ranks"]
+        whose = f" of {'rank' if ranks.isdigit() else 'ranks'} {ranks}" if ranks else ""
         size = f"{trace['bytes']:,} bytes"
         yield (
             "trace",

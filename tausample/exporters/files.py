@@ -28,8 +28,11 @@ def explained(path: Path) -> Iterator[None]:
 def spare_measurements(path: Path) -> None:
     """Refuses to let an output replace what only another run could bring back."""
     with explained(path):
-        if path.suffix == ".tsr" or tau_files.is_taus_own(path):
-            what = "a recording's file" if path.suffix == ".tsr" else "a profile that TAU wrote"
+        # .tst is a common suffix, so that one is spared only beside its collector's file.
+        is_trace = path.suffix == ".tst" and path.with_suffix(".tsr").exists()
+        is_recorded = path.suffix == ".tsr" or is_trace
+        if is_recorded or tau_files.is_taus_own(path):
+            what = "a recording's file" if is_recorded else "a profile that TAU wrote"
             raise TausampleError(
                 f"{path} is {what}, which is never overwritten.", "Give -o another name."
             )

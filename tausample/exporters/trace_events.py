@@ -12,7 +12,7 @@ from tausample import tables
 from tausample.exporters.names import frame_name, row_name
 from tausample.printable import printable
 from tausample.profile.timeline import Timeline, Track, Transfer
-from tausample.profile.tree import CONTEXT, ROOT, TIMER, Site, Tree
+from tausample.profile.tree import CONTEXT, HELD, ROOT, TIMER, Site, Tree
 from tausample.tables import Array, Table
 
 # What an event is. The subject of the first three is a node, and that of the others a row.
@@ -70,7 +70,8 @@ class Names:
 
     def _of(self, node: int) -> tuple[str, str]:
         """The name and the category of a span or a sample."""
-        site = self._tree.sites[span_node(self._tree, node)]
+        site = self._tree.sites[node]
+        site = site if site == HELD else self._tree.sites[span_node(self._tree, node)]
         if site.kind == TIMER:
             return frame_name(site), site.group
         return row_name(site, whole_paths=False), site.kind

@@ -279,6 +279,12 @@ def read_timeline(
             f"The trace of {source} has nothing of the selected threads.",
             f"It was recorded with --trace-ranks {ranks}." if ranks else "See `tausample info`.",
         )
+    if (trace := trace_facts.facts(files)) and trace["stopped"] is not None:
+        stop = f"Tracing stopped at {trace['stopped']:.2f} s ({trace['why_stopped']})"
+        if all(node.trace.until + node.offset <= window.start for node, _, _ in sources.values()):
+            raise TausampleError(f"{stop}, before --from.", "Choose an earlier part.")
+        if trace["stopped"] * 1e9 < window.end:
+            warnings.append(f"{stop}, so the timeline lacks the rest of the run.")
     left_out = _crossing(sources, window.start) if window.start else {}
     depths = tree.depths()
 

@@ -53,5 +53,8 @@ def warnings(files: Sequence[CollectorFile]) -> list[str]:
             "Time fewer short functions, or give the collector a core (--collector-cpus)."
         )
     if trace["ranks"] and not trace["events"]:
-        found.append(f"Nothing was traced: no process had a rank in {trace['ranks']}.")
+        found.append(
+            f"Nothing was traced: no process has a rank that --trace-ranks {trace['ranks']} names. "
+            "Without a launcher there are no ranks; use --trace."
+        )
     return found

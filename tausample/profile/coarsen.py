@@ -9,7 +9,7 @@ import numpy as np
 from tausample.errors import TausampleError
 from tausample.module_names import names_module
 from tausample.profile.measurements import Measurements
-from tausample.profile.tree import CONTEXT, SAMPLE, UNWIND, WAITS, Site, Tree
+from tausample.profile.tree import CONTEXT, HELD, SAMPLE, UNWIND, WAITS, Site, Tree
 
 # It starts every process and thread, so what it calls is no library call to charge to it.
 _C_LIBRARY = re.compile(r"(libc|libpthread|ld-musl-\w+)[.-]")
@@ -53,6 +53,17 @@ def with_callers(data: Measurements, count: int) -> Measurements:
         for site in reversed(sites[: count + 1]):
             node = tree.child(node, site)
         moved[sample] = node
+    return data.moved_to(tree, moved)
+
+
+def with_held_as_cause(data: Measurements) -> Measurements:
+    """Where only causes are shown, waiting for the collector would pass for the program's poll."""
+    if not (held := [node for node, site in enumerate(data.tree.sites) if site == HELD]):
+        return data
+    tree, moved = data.tree.rewritten(Tree.child)
+    timers = tree.timers()
+    for node in held:
+        moved[node] = tree.child(tree.context(int(timers[node])), HELD._replace(group="cause"))
     return data.moved_to(tree, moved)
 
 

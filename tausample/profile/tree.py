@@ -43,6 +43,8 @@ class Site(NamedTuple):
 
 
 APPLICATION = Site(TIMER, "application", ".TAU application")
+# The leaf of a wait for the collector, which is no doing of the program's.
+HELD = Site(BLOCKED, "note", "[probe overhead]")
 
 
 class Tree:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from tausample import heap_events, tables
 from tausample.errors import TausampleError
-from tausample.profile import communication, functions, idle, views
+from tausample.profile import coarsen, communication, functions, idle, views
 from tausample.profile.comparing.setup import SetUp, setup_of
 from tausample.profile.derived import TIME
 from tausample.profile.measurements import Measurements
@@ -95,6 +95,7 @@ def _memory(data: Measurements, ranks: int) -> dict[str, tuple[float, float]]:
 
 
 def run_of(data: Measurements, name: str, metric: str = TIME) -> Run:
+    data = coarsen.with_held_as_cause(data)
     column, summary = _column(data, name, metric), views.Summary(data)
     rows, ranks = functions.by_function(summary, column), summary.rank_count
     kinds = rows.index.get_level_values("kind")
