@@ -1,6 +1,7 @@
 # The system's Python, because some tests run it as other users.
 PYTHON ?= $(if $(wildcard /etc/debian_version),/usr/bin/python3,python3)
 BIN := .venv/bin
+FUZZ_SECONDS ?= 60
 
 BASE_PACKAGES := gcc libc6-dev libbpf1 python3 python3-venv
 DEMO_PACKAGES := $(BASE_PACKAGES) openmpi-bin libopenmpi-dev
@@ -11,6 +12,7 @@ TEST_PACKAGES := $(DEMO_PACKAGES) binutils clang dwz elfutils g++ gfortran git l
 	chromium fonts-dejavu-core golang-go iproute2 otf2-tools slurm-client slurmctld slurmd \
 	$(if $(shell command -v node),,nodejs)
 KERNEL_PACKAGES := $(BASE_PACKAGES) busybox-static kmod python3-bpfcc qemu-system-x86
+FUZZ_PACKAGES := $(BASE_PACKAGES) clang
 BENCH_PACKAGES := $(TEST_PACKAGES) gromacs heaptrack uftrace
 
 C_SOURCES := $(shell find tausample -name '*.[chs]') $(wildcard tausample/runtime/apis/*.txt)
@@ -20,8 +22,8 @@ export OMPI_ALLOW_RUN_AS_ROOT := 1
 export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
 
 .NOTPARALLEL:
-.PHONY: demo test test-kernels lint bench clean
-.PHONY: demo-packages test-packages kernel-packages bench-packages
+.PHONY: demo test test-kernels lint bench fuzz clean
+.PHONY: demo-packages test-packages kernel-packages bench-packages fuzz-packages
 
 demo: demo-packages $(NATIVE)
 	mkdir -p build && rm -rf build/heat.tausample
@@ -47,6 +49,9 @@ lint: test-packages .venv/developing
 bench: bench-packages $(NATIVE)
 	$(BIN)/python -m benchmarks $(BENCHMARKS)
 
+fuzz: fuzz-packages .venv/fuzzing $(NATIVE)
+	PYTHONPATH=tests $(BIN)/python -m fuzz $(FUZZ_SECONDS) $(FUZZ_TARGETS)
+
 demo-packages:
 	@tools/install-packages $(DEMO_PACKAGES)
 test-packages:
@@ -55,6 +60,8 @@ kernel-packages:
 	@tools/install-packages $(KERNEL_PACKAGES)
 bench-packages:
 	@tools/install-packages $(BENCH_PACKAGES)
+fuzz-packages:
+	@tools/install-packages $(FUZZ_PACKAGES)
 
 .venv/running: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -63,6 +70,10 @@ bench-packages:
 
 .venv/developing: .venv/running
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+.venv/fuzzing: .venv/running
+	$(BIN)/pip install --quiet --editable '.[fuzz]'
 	touch $@
 
 $(NATIVE): $(C_SOURCES) build_native.py | .venv/running

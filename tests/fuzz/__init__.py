@@ -1,0 +1,1 @@
+"""Feeds our parsers with mutated input: under atheris in `make fuzz`, and seeded in the tests."""

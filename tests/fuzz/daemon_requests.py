@@ -1,0 +1,107 @@
+"""The daemon's protocol, in process. A worker refuses the errors in NONSENSE, and no others."""
+
+import contextlib
+import functools
+import os
+import socket
+import struct
+import subprocess
+
+import msgspec
+import numpy as np
+
+from tausample.bpf import layouts
+from tausample.bpf.request import Counter, Request
+from tausample.daemon import peers, protocol, vetting, worker
+from tausample.daemon.channel import Channel
+from tausample.daemon.ledger import Account, Ledger
+from tausample.daemon.policy import Policy
+from tausample.daemon.recording import Recording
+from tausample.symbolize import probe_places, x86_64
+from tausample.symbolize.elf import ElfFile
+from tausample.symbolize.unwind import native
+
+NONSENSE = worker._NONSENSE
+_POLICY = Policy(tracepoints=("sched:*",), kprobes=("vfs_*",), max_registrations_per_second=10**6)
+_USER, _PROGRAM = 60001, "/bin/cat"
+_FIRST, _LATER = protocol.Opening, worker._LATER_REQUESTS
+
+
+def opening_seeds():
+    counter = Counter("cycles", 0, 0, by_cpu=((frozenset([0]), 4, 60),))
+    patterns = {"tracepoints": ("sched:*",), "kernel_functions": ("vfs_read",)}
+    requests = Request(10**6, None, (counter,), **patterns), Request(99, Counter("faults", 1, 2))
+    messages = [protocol.Status(1), *(protocol.Open(1, [0, 1], each) for each in requests)]
+    return list(map(protocol.encode, messages))
+
+
+def _received(stream):
+    ours, theirs = socket.socketpair()
+    with contextlib.closing(Channel(ours)) as channel:
+        with theirs:
+            theirs.sendall(stream[: 1 << 16])
+        return channel.receive(protocol.MOST_BYTES_AT_FIRST, 1, 1)
+
+
+def opening(data):
+    """As a first request, and as a bare stream. Nothing is opened for it."""
+    with contextlib.suppress(EOFError, *NONSENSE):
+        assert _received(data) == data[4:][: int.from_bytes(data[:4], "little")]
+    with contextlib.suppress(EOFError, *NONSENSE):
+        message = protocol.decode(_received(struct.pack("<I", len(data)) + data), _FIRST)
+        assert protocol.decode(protocol.encode(message), _FIRST) == message
+        if isinstance(message, protocol.Open):
+            worker._described(message)
+            vetting.check(message.request, _POLICY)
+            assert vetting.rate_of(message.request) <= _POLICY.max_rate
+            assert set(vetting.cpus_for(message.cpus, [os.getpid()])) <= set(message.cpus)
+
+
+def later_seeds():
+    with open(_PROGRAM, "rb") as file:
+        probe = np.array([(ElfFile(file.fileno()).entry, 0, 0)], layouts.PROBE).tobytes()
+    site, rule = bytes(layouts.SITE.itemsize), bytes(layouts.RULE.itemsize)
+    messages = [
+        *(protocol.Configure(1 << 40, False, False), protocol.Drain(), protocol.ReadCounts(1)),
+        *(protocol.ReadTotals(), protocol.ReadIo(), protocol.ReadLosses()),
+        *(protocol.SetTraced(1, True), protocol.LoadTable(bytes(16), rule)),
+        *(protocol.Hint((0, 1), 5, True, rule), protocol.DropImage(1)),
+        protocol.Publish(1, 1, [(1 << 40, 1 << 41, 0, (0, 1))]),
+        *(protocol.AddSites(site), protocol.ChangeSite(3, site), protocol.Attach(1, 1, 0, probe)),
+        *(protocol.RemoveSites(1, 0, [0]), protocol.Detach(1, 0)),
+    ]
+    return list(map(protocol.encode, messages))
+
+
+def _serve(recording, pid, data):
+    with contextlib.suppress(OSError, *NONSENSE):
+        message = protocol.decode(data, _LATER)
+        # Whatever the input says, it is about our own child.
+        own = {name: pid for name in ("pid", "tid") if hasattr(message, name)}
+        worker._reply_with(recording.serve(msgspec.structs.replace(message, **own), []))
+    recording.patrol()
+
+
+@contextlib.contextmanager
+def later_requests():
+    """Gives a function that serves one, with real BPF programs. It needs root."""
+    x86_64.disassembler(), native.library()
+    user = {"user": _USER, "group": _USER, "extra_groups": []}
+    with contextlib.ExitStack() as cleanup:
+        keep = cleanup.enter_context
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+        child = keep(subprocess.Popen([_PROGRAM], cwd="/", **pipes, **user))
+        child.stdin.write(b"."), child.stdout.read(1)  # it has finished its exec
+        request = Request(
+            10**8, None, (Counter("faults", 1, 2),), True, tracks_io=True, traces=True
+        )
+        recording = Recording(
+            protocol.Open(1, sorted(os.sched_getaffinity(0)), request),
+            *(child.pid, peers.Peer(child.pid, _USER, _USER), 0, _POLICY),
+            *(Account(Ledger(), 0, _POLICY, 0), probe_places.confirm),
+        )
+        cleanup.callback(recording.close)
+        recording.serve(protocol.Adopt(), [keep(open(os.pidfd_open(child.pid), "rb", 0)).fileno()])
+        recording.serve(protocol.Drain(), [])
+        recording.serve(protocol.AddFile(), [keep(open(_PROGRAM, "rb")).fileno()])
+        yield functools.partial(_serve, recording, child.pid)
