@@ -20,11 +20,12 @@ _DECODER_ACCOUNT = "tausample-decoder"
 _SPARE_UID = 65533  # reserved, and given to no account, by Debian and by systemd
 
 Limit = Annotated[int, msgspec.Meta(ge=0, lt=1 << 40)]
+GroupId = Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)]
 Rate = Annotated[int, msgspec.Meta(gt=0, lt=1 << 40)]
 
 
 class Policy(msgspec.Struct, frozen=True):
-    groups: tuple[str | int, ...] | None = None  # None for everybody
+    groups: tuple[str | GroupId, ...] | None = None  # None for everybody
     kernel_frames: bool = True
     tracepoints: tuple[str, ...] = ()
     kprobes: tuple[str, ...] = ()

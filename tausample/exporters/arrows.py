@@ -6,7 +6,6 @@ import numpy as np
 
 from tausample import tables
 from tausample.printable import counted
-from tausample.profile.communication import is_call
 from tausample.profile.timeline import Timeline, Transfer
 from tausample.tables import Array, Table
 
@@ -68,7 +67,7 @@ def _pairs(ends: Table, channels: dict[Channel, int]) -> tuple[Array, Array]:
 def match(timeline: Timeline, may_go_back: bool = False) -> Arrows:
     """`may_go_back` keeps the arrows of messages that seem to arrive before they were sent."""
     arrows, channels, parts = Arrows(), dict[Channel, int](), dict[int, Table]()
-    for thread in timeline.traced if any(map(is_call, timeline.profile.tree.sites)) else ():
+    for thread in timeline.traced if timeline.has_messages else ():
         if tables.length(messages := timeline.track(thread).messages):
             parts[thread] = _ends(messages, int(timeline.profile.threads["rank"][thread]), channels)
             arrows.peers |= set(np.unique(messages["peer"]).tolist()) - {UNKNOWN}

@@ -143,7 +143,8 @@ def _path_rows(
 
 
 def _call_site_rows(data: Measurements) -> tuple[list[tuple[str, str]], Table]:
-    pairs, totals = views.call_site_totals(data, np.arange(data.threads.index.max() + 1))
+    owners = np.arange(max(data.threads.index, default=-1) + 1)
+    pairs, totals = views.call_site_totals(data, owners)
     names = (call_site_name(timer.function or "", _readable(line), True) for timer, line in pairs)
     groups = (f"TAU_CALLSITE | {timer.group}" for timer, _ in pairs)
     return list(zip((name.replace("=>", "= >") for name in names), groups, strict=True)), totals

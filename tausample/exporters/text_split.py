@@ -171,7 +171,9 @@ def _by_rank(summary: Summary, layout: Layout) -> Iterator[str]:
             for s in data.tree.sites
         ]
     )
-    interrupts = sum(parts.each(data, _time_by_rank, ranks, is_interrupt), np.zeros(1))
+    present, places = np.unique(ranks, return_inverse=True)  # ranks may lie far apart
+    sums = sum(parts.each(data, _time_by_rank, places, is_interrupt), np.zeros(1))
+    interrupts = dict(zip(present.tolist(), sums.tolist(), strict=False))
     rows, noise, threads = [], {}, defaultdict(list)
     for thread in data.threads[["rank", "host", "allowed_cpus", "migrations"]].itertuples(False):
         threads[thread[0]].append(thread[1:])

@@ -160,9 +160,9 @@ def _of_backends(files: Sequence[CollectorFile]) -> Iterator[str]:
 
 def _of_file(file: CollectorFile, found: Findings) -> Iterator[str]:
     yield from deaths.on_what_is_missing(file)
-    if file.header and (scaled := file.status.estimated_counters):
-        names = listed([file.header.counters[index] for index in scaled])
-        yield f"{names}: scaled estimates, because the processor ran out of counters."
+    counters = enumerate(file.header.counters if file.header else ())
+    if scaled := [name for index, name in counters if index in file.status.estimated_counters]:
+        yield f"{listed(scaled)}: scaled estimates, because the processor ran out of counters."
     if found.measured_nothing:
         yield "Nothing was measured: the program ended within the delay, or never resumed."
     for module, problems in file.problems.items():

@@ -76,10 +76,10 @@ def _add_timers(totals: Totals, file: CollectorFile) -> None:
             calls[timer.name or "[unnamed]"] += count
             totals.timer_times[timer.name or "[unnamed]"] += time
             totals.amounts["cost"] += count * timer.cost
-    values = file.whole("events", "event", "count")
-    counts = np.bincount(values["event"], values["count"], max(file.events, default=0) + 1)
+    values = tables.sum_by(file.whole("events", "event", "count"), ["event"])
+    counts = dict(zip(values["event"].tolist(), values["count"].tolist(), strict=True))
     for event in file.events.values():
-        totals.amounts["cost"] += (count := int(counts[event.id])) * event.cost
+        totals.amounts["cost"] += (count := counts.get(event.id, 0)) * event.cost
         if not (meaning := io_events.parse(event.name)) or meaning.is_mpi:  # see io_totals
             totals.events[event.name] += count
         if event.throttled is not None:

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from tausample.recording.reader import CollectorFile
 from tausample.recording.schema import Header
 
+_MOST_SECONDS_APART = 4e9  # as nanoseconds, it fits 64 bits with a run on top
+
 
 class Place(NamedTuple):
     rank: int
@@ -39,7 +41,8 @@ def start_offsets(files: Sequence[CollectorFile]) -> list[int]:
         for file in files
     ]
     first = min(start for start in starts if start is not None)
-    return [0 if start is None else round((start - first) * 1e9) for start in starts]
+    leads = (0 if start is None else start - first for start in starts)
+    return [round(min(lead, _MOST_SECONDS_APART) * 1e9) for lead in leads]
 
 
 def _deciding_variable(files: Sequence[CollectorFile]) -> str | None:

@@ -66,19 +66,19 @@ class _Node:
         self._timers = np.zeros(len(self._places), np.int64)
         self._nodes: dict[int, dict[Key, int]] = defaultdict(dict)  # by thread
         self._idle: dict[int, dict[Key, int]] = defaultdict(dict)
-        self.gauges = np.zeros(0, np.int64)
+        self.gauges, self.has_messages = np.zeros(0, np.int64), False
 
     def _rows_of(self, places: Array) -> Array:
         rows = np.minimum(self._places.searchsorted(places), len(self._places) - 1)
         return np.where(self._places[rows] == places, rows, len(self._places) - 1)
 
     def build(self, threads: Sequence[int], tree: Tree, throttled: set[str]) -> None:
-        wanted = [
-            (thread, *key)
-            for thread in threads
-            for table in _with_stacks(self.trace.events(thread))
-            for key in _distinct(table, _STACK_KEYS)[0]
-        ]
+        wanted: list[Key] = []
+        for thread in threads:
+            events = self.trace.events(thread)
+            self.has_messages |= tables.length(events["messages"]) > 0
+            for table in _with_stacks(events):
+                wanted += ((thread, *key) for key in _distinct(table, _STACK_KEYS)[0])
         owners, places, stacks, ends, _ = np.array(wanted, np.int64).reshape(-1, 5).T
         rows = {"thread": owners, "context": self._contexts[self._rows_of(places)]}
         rows |= {"stack": stacks, "end": ends}
@@ -295,4 +295,5 @@ def read_timeline(
     )
     added = tuple(each for each in warnings if each not in data.warnings)
     profile = replace(data, tree=tree, warnings=data.warnings + added)
-    return Timeline(profile, sorted(sources), list(gauges), started, track)
+    has_messages = any(each.node.has_messages for each in sources.values())
+    return Timeline(profile, sorted(sources), list(gauges), started, track, has_messages)

@@ -47,7 +47,7 @@ class Derived:
         )
         plain = re.sub(known, lambda match: f" _{self._names.index(match[0])} ", text).strip()
         try:
-            self._tree = ast.parse(plain if len(text) <= _LONGEST else "", mode="eval").body
+            self._tree = ast.parse(plain, mode="eval").body
             self.of(dict.fromkeys(self._names, np.ones(1)))
         except (SyntaxError, ValueError, LookupError, OverflowError, RecursionError):
             raise TausampleError(
@@ -83,7 +83,9 @@ def usual(metrics: Sequence[str]) -> Iterator[Derived]:
 
 def parse(text: str, metrics: Sequence[str]) -> Derived:
     """The name of a usual one, an expression, or NAME=EXPRESSION."""
+    if len(text) > _LONGEST:
+        raise TausampleError(f"This expression has over {_LONGEST} characters.", "Shorten it.")
     if known := next((each for each in usual(metrics) if each.name == text), None):
         return known
-    named = re.fullmatch(r"\s*([\w %-]+?)\s*=(.*)", text)
+    named = re.fullmatch(r"\s*+([\w %-]+?)\s*=(.*)", text)
     return Derived(*(named.groups() if named else (text, text)), metrics)  # type: ignore[call-arg]

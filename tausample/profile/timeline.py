@@ -44,3 +44,4 @@ class Timeline:
     gauges: list[Gauge]
     started: float  # time 0, in seconds since the epoch
     track: Callable[[int], Track]  # reads it anew, so that only one need be in memory
+    has_messages: bool = True  # if not, no track need be read to pair them

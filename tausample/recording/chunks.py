@@ -7,13 +7,15 @@ import struct
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+import msgspec
 import numpy as np
 
 from tausample import tables
 from tausample.errors import TausampleError
-from tausample.recording.schema import VERSION
+from tausample.recording import checks
+from tausample.recording.schema import VERSION, Count
 from tausample.tables import Array, Table
 
 HEADER, DEFINITIONS, SLICE, NAMES, STATUS = b"HEAD", b"DEFS", b"SLCE", b"NAME", b"STAT"
@@ -22,9 +24,14 @@ MAGIC = b"TAUSMPL\n"
 _PREAMBLE = struct.Struct("<8sII")
 PREAMBLE = _PREAMBLE.pack(MAGIC, VERSION, VERSION ^ 0xFFFFFFFF)
 MAX_PAYLOAD_BYTES = 1 << 31
+# zlib reaches 1,032 with a run of zeros, but only 230 at the level that traces use.
+_FREE_BYTES, _MOST_EXPANSION = 32 << 20, 256
+# Bytes that may be checksummed in vain, for each of a file's: false markers can overlap.
+_MOST_IN_VAIN = 32
+MALFORMED = ValueError, LookupError, TypeError, AttributeError, RecursionError
 _MARKER = b"\x89TSC"
 _FRAMING = struct.Struct("<4s4sII")
-_COLUMN_TYPES = ("u1", "u2", "u4", "u8", "i8", "f8")
+_Layout = list[tuple[str, Count, list[tuple[str, Literal["u1", "u2", "u4", "u8", "i8", "f8"]]]]]
 _MANY_ROWS = 1000
 
 
@@ -37,44 +44,80 @@ def _column(planes: Array, kind: str) -> Array:
     return values.view("<" + kind)[:, 0]
 
 
+class Allowance:
+    """How much a file's chunks may still unpack to. It grows with each that is read."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._left = path, _FREE_BYTES
+
+    def earn(self, packed_size: int) -> None:
+        self._left += _MOST_EXPANSION * packed_size
+
+    def spend(self, size: int) -> None:
+        if size > self._left:
+            raise TausampleError(
+                f"{self._path} would unpack to over {_MOST_EXPANSION} times its size, the limit.",
+                "If tausample wrote it, please report that.",
+            )
+        self._left -= size
+
+
+class _Payload:
+    """Unpacks only what is asked for."""
+
+    def __init__(self, raw: bytes, allowance: Allowance | None) -> None:
+        self._unpacker, self._allowance = zlib.decompressobj(), allowance
+        self._rest: bytes | memoryview = memoryview(raw)[_FRAMING.size :]
+        self._size = 0
+        if allowance:
+            allowance.earn(len(raw))
+        text = self.take(self._announced(int.from_bytes(self.take(4), "little")))
+        self.document: dict[str, Any] = json.loads(text.decode())
+        if b"\\ud" in text or b"\\uD" in text:
+            self.document = checks.with_encodable_texts(self.document)
+        self.layout = msgspec.convert(self.document.pop("tables"), _Layout)
+        self.table_bytes = self._announced(
+            sum(rows * int(kind[1]) for _, rows, columns in self.layout for _, kind in columns)
+        )
+
+    def _announced(self, size: int) -> int:
+        self._size += size
+        checks.require(self._size <= MAX_PAYLOAD_BYTES)
+        if self._allowance:
+            self._allowance.spend(size)
+        return size
+
+    def take(self, size: int) -> bytes:
+        try:
+            data = self._unpacker.decompress(self._rest, size) if size else b""
+        except zlib.error as error:
+            raise ValueError(error) from error
+        self._rest = self._unpacker.unconsumed_tail
+        checks.require(len(data) == size)
+        return data
+
+
 class Chunk(NamedTuple):
     kind: bytes
     raw: bytes  # with its framing
 
-    def document(self) -> dict[str, Any]:
+    def document(self, allowance: Allowance | None = None) -> dict[str, Any]:
         """Without unpacking the tables. It raises what `decode` does."""
-        unpacker = zlib.decompressobj()
-        try:
-            size = unpacker.decompress(memoryview(self.raw)[_FRAMING.size :], 4)
-            text = unpacker.decompress(
-                unpacker.unconsumed_tail, int.from_bytes(size, "little") or 1
-            )
-        except zlib.error as error:
-            raise ValueError(error) from error
-        document: dict[str, Any] = json.loads(text)
-        return document
+        return _Payload(self.raw, allowance).document
 
-    def decode(self) -> tuple[dict[str, Any], dict[str, Table]]:
-        """Raises ValueError, LookupError or TypeError if it is not what a writer makes."""
-        try:
-            payload = zlib.decompressobj().decompress(
-                memoryview(self.raw)[_FRAMING.size :], MAX_PAYLOAD_BYTES
-            )
-        except zlib.error as error:
-            raise ValueError(error) from error
-        offset = 4 + int.from_bytes(payload[:4], "little")
-        document = json.loads(payload[4:offset])
+    def decode(self, allowance: Allowance | None = None) -> tuple[dict[str, Any], dict[str, Table]]:
+        """Raises one of MALFORMED if it is not what a writer makes."""
+        payload = _Payload(self.raw, allowance)
+        data, offset = payload.take(payload.table_bytes), 0
         decoded: dict[str, Table] = {}
-        for name, rows, columns in document.pop("tables"):
+        for name, rows, columns in payload.layout:
             decoded[name] = {}
             for column, kind in columns:
-                if kind not in _COLUMN_TYPES or rows < 0:
-                    raise ValueError(f"bad column {column}")
                 size = int(kind[1])
-                planes = np.frombuffer(payload, np.uint8, rows * size, offset).reshape(size, rows)
+                planes = np.frombuffer(data, np.uint8, rows * size, offset).reshape(size, rows)
                 decoded[name][column] = _column(planes, kind)
                 offset += rows * size
-        return document, decoded
+        return payload.document, decoded
 
 
 def encode(kind: bytes, document: dict[str, Any], **named_tables: Table) -> bytes:
@@ -101,12 +144,13 @@ def pack(
 
 def intact(data: bytes | mmap.mmap, offset: int) -> Iterator[tuple[int, Chunk]]:
     """The chunks from `offset` on, each with its own."""
+    patience = _MOST_IN_VAIN * len(data)
     while 0 <= (offset := data.find(_MARKER, offset)) <= len(data) - _FRAMING.size:
         _, kind, size, checksum = _FRAMING.unpack_from(data, offset)
         end = offset + _FRAMING.size + size
-        raw = data[offset:end] if end <= len(data) else b""
+        raw = data[offset:end] if end <= len(data) and size <= patience else b""
         if not raw or zlib.crc32(memoryview(raw)[_FRAMING.size :], zlib.crc32(kind)) != checksum:
-            offset += 1
+            offset, patience = offset + 1, patience - len(raw)
             continue
         yield offset, Chunk(kind, raw)
         offset = end

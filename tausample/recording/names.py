@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from tausample.recording import chunks, schema
+import msgspec
+
+from tausample.recording import checks, chunks, schema
 from tausample.scopes import KINDS, Scope
 from tausample.tables import Table
 
@@ -26,7 +28,7 @@ def encode(names: dict[int, list[Scope]], problems: dict[int, list[str]]) -> byt
 
 
 def decode(document: dict[str, Any], scopes: Table) -> dict[int, list[Scope]]:
-    strings = document["strings"]
+    strings = msgspec.convert(document["strings"], list[str | None])
     names: dict[int, list[Scope]] = {}
     columns = (scopes[name].tolist() for name in schema.SCOPES if name != "frame")
     known: dict[tuple[int, ...], Scope] = {}  # many instructions share a line
@@ -37,4 +39,5 @@ def decode(document: dict[str, Any], scopes: Table) -> dict[int, list[Scope]]:
                 KINDS[kind], strings[function], strings[file], line, None if start < 0 else start
             )
         names.setdefault(frame, []).append(known[row])
+    checks.require(all(each[0].kind == "function" for each in names.values()))
     return names

@@ -7,43 +7,35 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from tausample import tables
 from tausample.errors import TausampleError
-from tausample.recording import chunks, names, schema
+from tausample.recording import checks, chunks, names, schema
 from tausample.scopes import Scope
 from tausample.tables import Table
 
-T = TypeVar("T")
 _NOT_A_RECORDING = "Give the directory that `tausample run` or `tausample record` made."
 _NO_ROWS = {name: schema.table_of(columns, []) for name, columns in schema.SLICE_TABLES.items()}
 _NO_SCOPES: list[Scope] = []
 
 
-@functools.cache
-def _fields_of(kind: type) -> set[str]:
-    return {each.name for each in dataclasses.fields(kind)}
-
-
-def _build(kind: type[T], fields: dict[str, Any]) -> T:
-    """Fields that a later release added are skipped."""
-    known = _fields_of(kind)  # type: ignore[arg-type]
-    return kind(**{name: value for name, value in fields.items() if name in known})
-
-
-def _columns(table: Table, columns: dict[str, str]) -> Table:
-    columns = columns | dict.fromkeys(tables.counters_in(table), "i8")
+def _columns(table: Table, columns: dict[str, str], has_counters: bool = False) -> Table:
+    if has_counters:
+        columns = columns | dict.fromkeys(tables.counters_in(table), "i8")
     return {name: table[name].astype(kind, copy=False) for name, kind in columns.items()}
 
 
 def decode_slice(document: dict[str, Any], parts: dict[str, Table]) -> schema.Slice:
     known = {
-        n: _columns(parts[n], columns) for n, columns in schema.SLICE_TABLES.items() if n in parts
+        name: _columns(parts[name], columns, name in ("samples", "timers"))
+        for name, columns in schema.SLICE_TABLES.items()
+        if name in parts
     }
-    return schema.Slice(int(document["start"]), int(document["end"]), **known)
+    return schema.Slice(*checks.span(document), **known)
 
 
 @dataclass
@@ -89,36 +81,55 @@ class CollectorFile:
         spans = [schema.Slice(each.start, each.end, **_NO_ROWS) for each in self.slices]
         return dataclasses.replace(self, slices=spans, **{name: {} for name in bulk})  # type: ignore[arg-type]
 
-    def skim(self, chunk: chunks.Chunk) -> None:
+    def skim(self, chunk: chunks.Chunk, allowance: chunks.Allowance) -> None:
         """Leaves the slices without rows, and the frames' names empty."""
         if chunk.kind == chunks.SLICE:
-            document = chunk.document()
-            self.slices.append(
-                schema.Slice(int(document["start"]), int(document["end"]), **_NO_ROWS)
-            )
+            self.slices.append(schema.Slice(*checks.span(chunk.document(allowance)), **_NO_ROWS))
         elif chunk.kind == chunks.NAMES:
-            self.names |= dict.fromkeys(chunk.decode()[1]["scopes"]["frame"].tolist(), _NO_SCOPES)
+            frames = chunk.decode(allowance)[1]["scopes"]["frame"]
+            self.names |= dict.fromkeys(frames.tolist(), _NO_SCOPES)
         else:
-            self.take_in(chunk)
+            self.take_in(chunk, allowance)
 
-    def take_in(self, chunk: chunks.Chunk) -> None:
-        document, parts = chunk.decode()
+    def take_in(self, chunk: chunks.Chunk, allowance: chunks.Allowance) -> None:
+        document, parts = chunk.decode(allowance)
         if chunk.kind == chunks.HEADER:
-            self.header = _build(schema.Header, document)
+            self.header = checks.header(document)
         elif chunk.kind == chunks.STATUS:
-            self.status = _build(schema.Status, document)
+            self.status = checks.status(document)
         elif chunk.kind == chunks.SLICE:
-            self.slices.append(decode_slice(document, parts))
+            self._add_slice(decode_slice(document, parts))
         elif chunk.kind == chunks.NAMES:
-            self.names |= names.decode(document, parts["scopes"])
-            self.problems.update(document["problems"])
+            self.names |= names.decode(document, _columns(parts["scopes"], schema.SCOPES))
+            self.problems.update(msgspec.convert(document["problems"], list[tuple[int, list[str]]]))
         elif chunk.kind == chunks.DEFINITIONS:
-            for name, kind in schema.RECORD_LISTS.items():
-                for fields in document.get(name, ()):
-                    getattr(self, name)[fields["id"]] = _build(kind, fields)
-            for name in parts.keys() & schema.DEFINED_TABLES.keys():
-                ids, *rest = (parts[name][key].tolist() for key in schema.DEFINED_TABLES[name])
-                getattr(self, name).update(zip(ids, zip(*rest, strict=True), strict=True))
+            self._define(document, parts)
+
+    def _add_slice(self, piece: schema.Slice) -> None:
+        first = self.slices[0] if self.slices else piece
+        checks.require(piece.samples.keys() == first.samples.keys())
+        checks.require(piece.timers.keys() == first.timers.keys())
+        self.slices.append(piece)
+        checks.require(not checks.drop_absurd_rows(piece))
+
+    def _define(self, document: dict[str, Any], parts: dict[str, Table]) -> None:
+        """One bad record or table does not take the others with it."""
+        is_whole = True
+        for name, kind in schema.RECORD_LISTS.items():
+            for fields in document.get(name, ()):
+                try:
+                    getattr(self, name)[fields["id"]] = msgspec.convert(fields, kind)
+                except chunks.MALFORMED:
+                    is_whole = False
+        for name in (each for each in schema.DEFINED_TABLES if each in parts):
+            table = _columns(parts[name], schema.DEFINED_TABLES[name])
+            ids, *rest = (table[key] for key in schema.DEFINED_TABLES[name])
+            if checks.are_sound_ids(ids, rest[0] if name in ("stacks", "contexts") else None):
+                rows = zip(*(column.tolist() for column in rest), strict=True)
+                getattr(self, name).update(zip(ids.tolist(), rows, strict=True))
+            else:
+                is_whole = False
+        checks.require(is_whole)
 
 
 @contextlib.contextmanager
@@ -137,12 +148,15 @@ def read_file(
     with _explained(path):
         source = chunks.ChunkFile(path, extent)
     file = CollectorFile(path, extent=source.extent)
+    allowance = chunks.Allowance(path)
     for chunk in source:
         try:
-            (file.skim if skims else file.take_in)(chunk)
-        except (ValueError, LookupError, TypeError, AttributeError):
+            (file.skim if skims else file.take_in)(chunk, allowance)
+        except chunks.MALFORMED:
             file.damaged_bytes += len(chunk.raw)
     file.damaged_bytes += source.damaged_bytes
+    if not skims:
+        checks.insist_on_depths(path, file.stacks, file.contexts, file.names)
     return file
 
 

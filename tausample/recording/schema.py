@@ -2,9 +2,10 @@
 
 import enum
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from msgspec import Meta
 
 from tausample import moments
 from tausample.tables import Table, counter_columns
@@ -17,6 +18,18 @@ OVERFLOW_CONTEXT = 1
 UNKNOWN_CONTEXT = 2
 CALL_GROUPS = ("mpi", "shmem", "library")
 _LIBRARIES = {"mpi": "MPI", "shmem": "OpenSHMEM"}
+
+# Readers hold records to their types. These leave room for sums in 64 bits.
+LONGEST_TIME = 1 << 56  # over two years
+Time = Annotated[int, Meta(ge=-LONGEST_TIME, le=LONGEST_TIME)]
+Id = Annotated[int, Meta(ge=0, lt=1 << 32)]
+Count = Annotated[int, Meta(ge=0, lt=1 << 62)]
+Positive = Annotated[int, Meta(gt=0, lt=1 << 62)]
+Number = Annotated[int, Meta(ge=-(1 << 63), le=(1 << 63) - 1)]
+Weight = Annotated[int, Meta(gt=-(1 << 31), lt=1 << 31)]
+Seconds = Annotated[float, Meta(ge=-1e10, le=1e10)]
+FilePath = Annotated[str, Meta(pattern=r"^[^\0]*\Z")]
+Cpus = Annotated[str, Meta(pattern=r"^([0-9]{1,4}(-[0-9]{1,4})?(,|\Z)){0,8192}\Z")]
 
 
 class End(enum.IntEnum):
@@ -100,12 +113,12 @@ def table_of(columns: dict[str, str], rows: list[tuple[Any, ...]]) -> Table:
 @dataclass
 class Header:
     host: str
-    started: float  # seconds since the epoch
+    started: Annotated[float, Meta(ge=0, le=1e10)]  # seconds since the epoch
     tool_version: str
     backend: str
     command: list[str]  # empty when attached
     attached_pid: int | None
-    period: int | None
+    period: Count | None
     probes: list[str]
     rank_variables: list[str]  # the most telling first
     machine: dict[str, str]
@@ -113,71 +126,71 @@ class Header:
     presentation: dict[str, Any] = field(default_factory=dict)  # how much TAU profiles show
     counters: list[str] = field(default_factory=list)
     # By name: pairs of a weight and an index in `counters`, to be added up.
-    metrics: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
+    metrics: dict[str, list[tuple[Weight, Id]]] = field(default_factory=dict)
     sample_source: str | None = None  # a counter, if `period` is in its events and not in time
     measures_waits: bool = False
     cores: list[int] = field(default_factory=list)  # for each CPU, the first one of its core
     joined: bool = False  # the launcher started this collector, by way of the node's first rank
     through_daemon: bool = False
     # In seconds: how far this clock is ahead of the file system's, give or take the second.
-    clock_offset: float | None = None
-    clock_uncertainty: float | None = None
-    ntp_error: float | None = None  # the most that it is off true time, if it is kept in step
+    clock_offset: Seconds | None = None
+    clock_uncertainty: Seconds | None = None
+    ntp_error: Seconds | None = None  # the most that it is off true time, if it is kept in step
 
 
 @dataclass
 class Process:
-    id: int
-    pid: int
-    parent: int | None
-    start: int
+    id: Id
+    pid: Id
+    parent: Id | None
+    start: Time
     command: list[str] = field(default_factory=list)
     executable: str = ""
     environment: dict[str, str] = field(default_factory=dict)
-    rank: int | None = None
+    rank: Id | None = None
     rank_variable: str | None = None
     # Pairs of timer and time, for the timers that may have missed calls before that time.
-    probed_since: list[tuple[int, int]] = field(default_factory=list)
+    probed_since: list[tuple[Id, Time]] = field(default_factory=list)
     metadata: dict[str, str] = field(default_factory=dict)  # the program's own
 
 
 @dataclass
 class Thread:
-    id: int
-    process: int
-    tid: int
+    id: Id
+    process: Id
+    tid: Id
     name: str
-    start: int
-    end: int | None = None
-    cpu_time: int | None = None  # by the kernel's own clock, within the recording
-    allowed_cpus: str | None = None  # as in 0-3,7; at its end
+    start: Time
+    end: Time | None = None
+    cpu_time: Number | None = None  # by the kernel's own clock, within the recording
+    allowed_cpus: Cpus | None = None  # as in 0-3,7; at its end
     used_cpus: str | None = None
-    migrations: int | None = None
+    migrations: Number | None = None
 
 
 @dataclass
 class Module:
-    id: int
+    id: Id
     kind: str  # "file", "vdso", "kernel", "generated", "overhead" or "unknown"
-    path: str
-    build_id: str | None = None
+    path: FilePath
+    build_id: Annotated[str, Meta(pattern=r"^[0-9a-f]*\Z")] | None = None
     size: int | None = None
-    modified: int | None = None  # nanoseconds since the epoch
+    modified: Number | None = None  # nanoseconds since the epoch
 
 
 @dataclass
 class Timer:
-    id: int
+    id: Id
     name: str
     group: str  # "function", "manual", "phase", "openmp", "kernel", or one of CALL_GROUPS
-    frame: int  # of its entry; 0 if it is no function
+    frame: Id  # of its entry; 0 if it is no function
     provider: str = "uprobe"  # or "compiler", "api", "wrapper" or "kernel"
     file: str | None = None  # the position that the program gave in its name
-    line: int = 0
+    line: Id = 0
     tau_groups: str | None = None
-    cost: int = 0  # what measuring one call takes
+    cost: Time = 0  # what measuring one call takes
     throttled: int | None = None  # when that was noticed or decided
-    unreturned: int = 0
+    unreturned: Number = 0
     shows_loops: bool = False
 
     @property
@@ -192,12 +205,12 @@ class Timer:
 
 @dataclass
 class Event:
-    id: int
+    id: Id
     name: str
     has_context: bool
-    cost: int = 0
+    cost: Time = 0
     throttled: int | None = None
-    stack: int = 0  # of the calls that caused it, where those are kept apart
+    stack: Id = 0  # of the calls that caused it, where those are kept apart
 
 
 # Those that dump core.
@@ -211,9 +224,9 @@ CRASH_SIGNALS = (
 class Death:
     """Of a process, by a signal."""
 
-    id: int  # the process's
-    thread: int
-    time: int
+    id: Id  # the process's
+    thread: Id
+    time: Time
     signal: str
     meaning: str  # as strsignal() has it
     reason: str | None = None
@@ -237,16 +250,16 @@ class TraceStatus:
     messages_lost: int = 0  # among those
     bytes: int = 0
     ranks: str | None = None  # as in 0-3,7; None for all
-    stopped: int | None = None  # if that was before the recording did
+    stopped: Time | None = None  # if that was before the recording did
     why_stopped: str | None = None
 
 
 @dataclass
 class Status:
-    counters: dict[str, int] = field(default_factory=dict)
+    counters: dict[str, Number] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     timer_notes: list[str] = field(default_factory=list)  # on the program's use of timers
-    estimated_counters: list[int] = field(default_factory=list)  # multiplexed, and so scaled
+    estimated_counters: list[Id] = field(default_factory=list)  # multiplexed, and so scaled
     advice: str | None = None  # what the backend lacks, and how to get it
     ended: str | None = None  # why; None while running, or if the collector was killed
     exit_status: int | None = None

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from tausample import tables
 from tausample.errors import TausampleError
-from tausample.recording import chunks, schema
+from tausample.recording import checks, chunks, schema
 from tausample.tables import Array, Table
 
 VERSION = 1
@@ -31,8 +32,8 @@ COLUMNS = {
     "gauges": ("time", "gauge", "value"),
 }
 PLACES = {"place": "u4", "context": "u8", "is_timer": "u1"}
+_BOUNDS = {"time": schema.LONGEST_TIME, "kind": 4, "gauge": 1 << 32}
 _FASTEST = 1  # of zlib's levels
-_MALFORMED = ValueError, LookupError, TypeError, AttributeError
 
 
 def path_beside(collector_file: Path) -> Path:
@@ -69,6 +70,18 @@ def encode_commit(until: int, places: Table, gauges: list[tuple[str, str]]) -> b
     return chunks.encode(COMMIT, {"until": until, "gauges": gauges}, places=places)
 
 
+def _tables_of(chunk: chunks.Chunk) -> dict[str, Table]:
+    document, found = chunk.decode()
+    named = {}
+    for name in found.keys() & COLUMNS.keys():
+        table = {n: found[name][n].astype(c.dtype) for n, c in empty(name).items()}
+        for column in table.keys() & _BOUNDS.keys():
+            values = table[column].view(np.uint64)  # a negative one is then huge
+            checks.require(values.max(initial=0) < _BOUNDS[column])
+        named[name] = table | {"time": np.cumsum(table["time"]) + document["start"]}
+    return named
+
+
 class _Extent(NamedTuple):
     start: int
     end: int
@@ -82,6 +95,7 @@ class TraceFile:
         self.until = self.damaged_bytes = 0
         self.gauges: list[tuple[str, str]] = []  # name and unit
         self._extents: dict[tuple[int, bytes], list[_Extent]] = defaultdict(list)
+        self._malformed: set[int] = set()  # their starts; that shows only as they are read
         self._places = [schema.table_of(PLACES, [])]
         with self._mapped() as data:
             self._check_version(data[: _PREAMBLE.size])
@@ -112,35 +126,38 @@ class TraceFile:
 
     def _index(self, data: mmap.mmap | bytes) -> None:
         uncommitted: list[tuple[tuple[int, bytes], _Extent]] = []
-        reached = len(PREAMBLE)
+        reached, allowance = len(PREAMBLE), chunks.Allowance(self.path)
         for offset, chunk in chunks.intact(data, reached):
-            with contextlib.suppress(*_MALFORMED):
+            with contextlib.suppress(*chunks.MALFORMED):
                 extent = _Extent(offset, offset + len(chunk.raw))
                 if chunk.kind == COMMIT:
-                    self._commit(*chunk.decode())
+                    self._commit(*chunk.decode(allowance))
                     for key, each in uncommitted:
                         self._extents[key].append(each)
                     uncommitted = []
                 elif chunk.kind in (CALLS, EVENTS):
-                    uncommitted.append(((int(chunk.document()["thread"]), chunk.kind), extent))
+                    document = chunk.document(allowance)
+                    msgspec.convert(document["start"], schema.Time)
+                    thread = msgspec.convert(document["thread"], schema.Id)
+                    uncommitted.append(((thread, chunk.kind), extent))
                 self.damaged_bytes += offset - reached
                 reached = extent.end
         self.damaged_bytes += max(len(data) - reached, 0)
 
     def _commit(self, document: dict[str, Any], parts: dict[str, Table]) -> None:
-        gauges = [(str(name), str(unit)) for name, unit in document["gauges"]]
+        gauges = msgspec.convert(document["gauges"], list[tuple[str, str]])
+        until = msgspec.convert(document["until"], schema.Time)
         self._places.append({name: parts["places"][name].astype(PLACES[name]) for name in PLACES})
-        self.until, self.gauges = int(document["until"]), gauges or self.gauges
+        self.until, self.gauges = until, gauges or self.gauges
 
     def _parts(self, thread: int, kind: bytes) -> Iterator[tuple[str, Table]]:
         with self._mapped() as data:
             for start, end in self._extents.get((thread, kind), ()):
-                with contextlib.suppress(*_MALFORMED):
-                    document, found = chunks.Chunk(kind, data[start:end]).decode()
-                    for name in found.keys() & COLUMNS.keys():
-                        table = {n: found[name][n].astype(c.dtype) for n, c in empty(name).items()}
-                        times = np.cumsum(table["time"]) + int(document["start"])
-                        yield name, table | {"time": times}
+                try:
+                    yield from _tables_of(chunks.Chunk(kind, data[start:end])).items()
+                except chunks.MALFORMED:
+                    self.damaged_bytes += (end - start) * (start not in self._malformed)
+                    self._malformed.add(start)
 
     def events(self, thread: int) -> dict[str, Table]:
         """All the thread's tables but its edges, in time order."""

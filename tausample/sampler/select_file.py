@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,7 +14,8 @@ from tausample.sampler.text_files import numbered_lines
 _LISTS = ("INCLUDE_LIST", "EXCLUDE_LIST", "FILE_INCLUDE_LIST", "FILE_EXCLUDE_LIST")
 _INSTRUMENT = "INSTRUMENT_SECTION"
 _MARKERS = [f"{edge}_{name}" for name in (*_LISTS, _INSTRUMENT) for edge in ("BEGIN", "END")]
-_KEY = re.compile(r'\s*(\w+)\s*=\s*(?:"([^"]*)"|([^\s"]+))')
+_MOST_LINES = 100_000
+_KEY = re.compile(r'\b(\w+)\s*=\s*(?:"([^"]*)"|([^\s"]+))')
 _VERB = re.compile(r"(?:(?:static|dynamic)\s+)?\w*")
 
 _DEFAULT_ARGUMENT = re.compile(
@@ -34,6 +35,9 @@ class _Wildcards:
     """Matches in linear time, which a regular expression with several `.*` does not."""
 
     def __init__(self, pattern: str, any_run: str) -> None:
+        self.matches: Callable[[str], object] = pattern.__eq__
+        if any_run not in pattern and "?" not in pattern:  # compiling would be most of the work
+            return
         first, *rest = (re.escape(part).replace(r"\?", ".") for part in pattern.split(any_run))
         middle = "".join(f"(?>.*?{part})" for part in rest[:-1])
         self.matches = re.compile(first + middle + "".join(f".*{p}" for p in rest[-1:])).fullmatch
@@ -63,7 +67,7 @@ class Routine:
 
     def __init__(self, text: str) -> None:
         self.text, self.is_used = text, False
-        declaration = re.sub(r"\s*\[\{.*|\s+C$", "", text)
+        declaration = re.sub(r"(?<!\s)(\s*\[\{.*|\s+C$)", "", text)
         front, self._has_parameters = _before_parameters(declaration)
         name = without_parameters(f"{front}()").lstrip("*&")
         if not re.search(r"\w", name):
@@ -244,7 +248,7 @@ def _take_line(chosen: SelectFile, section: str | None, line: str, place: str) -
 
 def read(path: Path) -> SelectFile:
     chosen, section, opened_at = SelectFile(path), None, 0
-    for number, line in numbered_lines(path, "select file"):
+    for number, line in numbered_lines(path, "select file", _MOST_LINES):
         opened_at = opened_at if section else number
         try:
             section = _take_line(chosen, section, line, f"{path}:{number}")

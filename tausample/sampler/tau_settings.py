@@ -19,6 +19,7 @@ _FOR_BUILDING = re.compile(r"TAU_(MAKEFILE|OPTIONS|ROOT(_DIR)?|DIR|HOME|ARCH|VER
 _PATHS = ("PROFILEDIR", "TAU_SELECT_FILE")
 _ALWAYS_ON = ("TAU_COMM_MATRIX", "TAU_TRACK_MESSAGE", "TAU_TRACK_SIGNALS")
 _RESOLUTIONS = ("line", "function", "function_line", "file")
+_MOST_LINES = 1000
 _LINE = re.compile(r"(?:export +)?(\w+) *= *(\"[^\"]*\"|'[^']*'|[^#]*?) *(?:#.*)?")
 
 
@@ -41,8 +42,8 @@ def _conf_file(environment: Mapping[str, str], programs: Sequence[str]) -> Path 
 
 
 def _read_conf(path: Path) -> Iterator[tuple[str, Setting]]:
-    for number, line in numbered_lines(path, "settings file"):
-        if not (match := _LINE.fullmatch(line[:8192])):
+    for number, line in numbered_lines(path, "settings file", _MOST_LINES):
+        if not (match := _LINE.fullmatch(line)):
             raise TausampleError(
                 f"{path}:{number}: `{line[:60]}` is no setting.", "Write KEY = value."
             )

@@ -9,6 +9,7 @@ from tausample.errors import TausampleError
 from tausample.sampler.user import as_calling_user
 
 MAX_BYTES = 4 << 20
+_LONGEST_LINE = 8192
 # What pasting from a web page or a word processor brings along.
 _PLAIN = str.maketrans("\t\u00a0\u202f\u201c\u201d", '   ""', "\ufeff\u200b\x1a")
 
@@ -45,9 +46,15 @@ def read_text(path: Path, what: str) -> str:
     return text.translate(_PLAIN).replace("\r\n", "\n").replace("\r", "\n")
 
 
-def numbered_lines(path: Path, what: str) -> Iterator[tuple[int, str]]:
+def numbered_lines(path: Path, what: str, most: int) -> Iterator[tuple[int, str]]:
     """Stripped, and without the blank ones and those that begin with #."""
-    lines = read_text(path, what).split("\n")
-    for number, line in enumerate(map(str.strip, lines), 1):
-        if line and not line.startswith("#"):
-            yield number, line
+    lines = enumerate(map(str.strip, read_text(path, what).split("\n")), 1)
+    found = [(number, line) for number, line in lines if line and not line.startswith("#")]
+    if len(found) > most:
+        raise TausampleError(f"{path} has over {most:,} lines, the limit for a {what}.", "Shorten it.")
+    for number, line in found:
+        if len(line) > _LONGEST_LINE:
+            raise TausampleError(
+                f"{path}:{number}: this line has over {_LONGEST_LINE:,} characters.", "Shorten it."
+            )
+        yield number, line

@@ -40,10 +40,10 @@ def of_text(data, chance, words=()):
     """`words` are those of the grammar."""
     text = data.decode(errors="surrogateescape")
     way = chance.randrange(10)
-    pattern = r"\d[\d.]*" if way < 3 else r".*\n" if way < 5 else r"\w+|\W"
-    if not (parts := list(re.finditer(pattern, text))):
+    pattern = re.compile(r"\b\d[\d.]*" if way < 3 else r"(?m)^.*\n" if way < 5 else r"\b\w+|\W")
+    part, other = (pattern.search(text, chance.randrange(len(text) + 1)) for _ in range(2))
+    if not (part and other):
         return of_bytes(data, chance)
-    part, other = chance.choice(parts), chance.choice(parts)
     word = chance.choice([*words, other[0], chance.choice(TEXTS).replace("\ud800", "")])
     if way < 3:
         new = chance.choice([*_NUMBERS, *[other[0]] * 20])

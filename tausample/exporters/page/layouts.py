@@ -1,6 +1,7 @@
 """Parses ParaProf's BEGIN_VIZ layouts into postfix steps, which static/layouts.js works through."""
 
 import difflib
+import itertools
 import math
 import re
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ _LONGEST_LINE = 4000
 _DEEPEST = 50
 _MOST_STEPS = 5000  # in one layout
 _MOST_POINTS = 64  # for one rank
+_MOST_LAYOUTS = 100  # in one file
 
 _INPUTS = (
     *("rank", "maxrank", "node", "context", "thread", "color", "axisdimx", "axisdimy", "axisdimz"),
@@ -156,7 +158,7 @@ def _layout(name: str, place: str, lines: list[tuple[str, str]]) -> Layout:
         for used in (str(step[1]) for step in steps if step[0] == "variable"):
             if used not in known:
                 near = [f"{used}()"] * (used in _FUNCTIONS) or difflib.get_close_matches(
-                    used, known
+                    used[:40], known
                 )
                 raise TausampleError(
                     f"{where}: '{used[:40]}' has no value yet.",
@@ -190,7 +192,10 @@ def _blocks(lines: list[str], file: str) -> Iterator[tuple[str, str, list[tuple[
 
 
 def parse(lines: list[str], file: str) -> list[Layout]:
-    layouts = [_layout(*block) for block in _blocks(lines, file)]
+    blocks = list(itertools.islice(_blocks(lines, file), _MOST_LAYOUTS + 1))
+    if len(blocks) > _MOST_LAYOUTS:
+        raise TausampleError(f"{file} holds over {_MOST_LAYOUTS} layouts.", "Keep those you need.")
+    layouts = [_layout(*block) for block in blocks]
     if not layouts:
         raise TausampleError(
             f"{file} holds no layout.", "One runs from a line BEGIN_VIZ=NAME to a line END_VIZ."

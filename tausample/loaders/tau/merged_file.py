@@ -102,6 +102,8 @@ class _Reader:
 
     def _take_values(self, element: _Element, text: str) -> None:
         thread, is_timers = self._thread_of(self._open[-1]), element.tag == "interval_data"
+        if text.count("\n") > numbers.MOST_ROWS + 1:
+            raise self._problem(numbers.TOO_MANY_ROWS, element.line)
         names, groups, rows = [], [], []
         for line, words in enumerate(map(str.split, text.split("\n")), element.line):
             if words:

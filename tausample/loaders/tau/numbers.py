@@ -12,6 +12,8 @@ from tausample.tables import Array
 
 LONGEST_NAME = 256 << 10
 LONGEST_TEXT = 256 << 20
+MOST_ROWS = 2_000_000  # of one thread's timers, or events: a short row takes 50 times its size
+TOO_MANY_ROWS = f"there are over {MOST_ROWS:,} rows, the limit for one thread"
 _LARGEST = 9e15  # as microseconds, it still fits 64 bits of nanoseconds
 _LARGEST_COUNT = 9e18
 _CLOCKS = (

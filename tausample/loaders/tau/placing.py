@@ -2,15 +2,17 @@
 
 import functools
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 import numpy as np
 
+from tausample.errors import TausampleError
 from tausample.loaders.tau.row_names import CALL_SITE, ROOT_TIMER, RowNames, TimerPath
 from tausample.profile.listings import CALLS, INCLUSIVES, SUBCALLS, Listing
 from tausample.profile.partial_tree import ANY_CALL
 from tausample.profile.tree import ROOT, SAMPLE, TIMER, WAITS, Site, Tree
+from tausample.recording.checks import MOST_TIMERS
 from tausample.tables import Array
 
 _ROUNDING = 1.5  # microseconds
@@ -23,6 +25,7 @@ class SharedTree:
         self.timer_at = {ROOT: ROOT_TIMER}
         self.text_of = functools.cache(lambda timer: str(names.timers[timer]))
         self._frames: dict[tuple[int, str], int] = {}
+        self._depths = {ROOT: 0}
 
     def timer(self, parent: int, timer: int, is_any_call: bool = False) -> int:
         if (parent, timer) == (ROOT, ROOT_TIMER):
@@ -31,6 +34,12 @@ class SharedTree:
         if is_any_call:
             site = site._replace(group=ANY_CALL, throttled=False)
         self.timer_at[node := self.tree.child(parent, site)] = timer
+        self._depths[node] = self._depths[parent] + 1
+        if self._depths[node] > MOST_TIMERS:
+            raise TausampleError(
+                f"This profile has a call path of over {MOST_TIMERS:,} timers, the limit.",
+                "Measure it again without TAU_CALLPATH.",
+            )
         return node
 
     def frame(self, timer_node: int, name: str) -> int:
@@ -91,40 +100,51 @@ class ThreadRows:
             node = self._shared.timer(node, timer, is_any_call=True)
         return node
 
-    def _caller_node(self, path: TimerPath, callers: list[TimerPath]) -> int:
+    def _caller_node(self, front: TimerPath, callers: list[TimerPath]) -> int:
         nodes = [self._nodes.get(caller, ROOT) for caller in callers]
         if len(nodes) == 1 and callers[0] in self._nodes:
             return nodes[0]
-        if not nodes and len(path) == 2:  # the outermost timer, whatever its name
-            return self._shared.timer(ROOT, path[0])
+        if not nodes and len(front) == 1:  # the outermost timer, whatever its name
+            return self._shared.timer(ROOT, front[0])
         self.is_cut = True
-        return self._any_call(self._shared.common_ancestor(nodes or [ROOT]), path[:-1])
+        return self._any_call(self._shared.common_ancestor(set(nodes or [ROOT])), front)
 
     def _place_paths(self, rows: dict[TimerPath, Array]) -> None:
-        """A path that was cut at its front continues those that end as it begins."""
+        """A path that was cut at its front continues those that end as it begins.
+
+        Work is shared by the paths with one front: a timer may have many callers and callees.
+        """
         ending, continuing = defaultdict(list), defaultdict(list)
         for path in rows:
             ending[path].append(path)
             ending[path[1:]].append(path)
-        callers = {path: [each for each in ending[path[:-1]] if each != path] for path in rows}
-        for path in rows:
-            for caller in callers[path]:
-                continuing[caller].append(path)
-        missing = {path: len(callers[path]) for path in rows}
+            continuing[path[:-1]].append(path)
+        placed: Counter[TimerPath] = Counter()  # of those that end so
+        above: dict[tuple[TimerPath, int, bool], int] = {}
         # In recursion, paths wait for each other. Then one that has a placed caller goes first,
         # chosen by name, so that the order of the rows does not shape the tree.
         texts = {path: list(map(self._shared.text_of, path)) for path in rows}
-        queue = sorted((_UNREACHED if missing[p] else _READY, texts[p], p) for p in rows)
+
+        def entry(path: TimerPath) -> tuple[int, list[str], TimerPath]:
+            front = path[:-1]
+            missing = len(ending[front]) - (path[1:] == front) - placed[front]
+            state = _READY if not missing else _REACHED if placed[front] else _UNREACHED
+            return state, texts[path], path
+
+        queue = sorted(map(entry, rows))
         while queue:
             if (path := heapq.heappop(queue)[-1]) in self._nodes:
                 continue
-            node = self._shared.timer(self._caller_node(path, callers[path]), path[-1])
-            self._nodes[path] = node
+            front = path[:-1]
+            if (key := (front, placed[front], path[1:] == front)) not in above:
+                above[key] = self._caller_node(front, [c for c in ending[front] if c != path])
+            node = self._nodes[path] = self._shared.timer(above[key], path[-1])
             self._add(node, rows[path])
-            for callee in continuing[path]:
-                missing[callee] -= 1
-                state = _REACHED if missing[callee] else _READY
-                heapq.heappush(queue, (state, texts[callee], callee))
+            for end in (path, path[1:]):
+                placed[end] += 1
+                if placed[end] == 1 or placed[end] >= len(ending[end]) - 1:
+                    for callee in continuing.get(end, ()):
+                        heapq.heappush(queue, entry(callee))
 
     def _place_sole_callees(self, flat: dict[int, Array]) -> int:
         """Where a timer made one call, its callee is the timer that took all the time left."""

@@ -15,7 +15,7 @@ THROTTLED = " [THROTTLED]"
 
 _KINDS = {f"[{k.upper()}]": k for k in (CONTEXT, UNWIND, SAMPLE, *WAITS, CALL_SITE, SUMMARY)}
 # As in {12}, {12,0}, {3, 0} and {10,1}-{20,1}; or only the file.
-_POSITION = re.compile(r"(.*?)\}(?: \{(-?\d{1,9})[-{}\d, ]*\})?\]")
+_POSITION = re.compile(r"(.*?)\}(?: \{(-?\d{1,9})[-{}\d, ]{0,60}\})?\]")
 _UNRESOLVED = re.compile(r"UNRESOLVED(?: (.*?))?(?: ADDR (0x[0-9a-fA-F]{1,16}))?")
 _LIBRARY = re.compile(r"\.so(\.\d|$)|^\[")
 _CALL = re.compile(r"(\w+)\(\)(?: C)?")

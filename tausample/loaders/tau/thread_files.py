@@ -49,7 +49,12 @@ class _Lines:
     def count(self, line: str, word: str) -> int:
         if not (match := _COUNT.fullmatch(line)) or match[2] != word:
             raise self.problem(f"expected the number of {word}, but found '{line[:60]}'")
-        return int(match[1])
+        return self.within_limit(int(match[1]))
+
+    def within_limit(self, count: int) -> int:
+        if count > numbers.MOST_ROWS:
+            raise self.problem(numbers.TOO_MANY_ROWS)
+        return count
 
     def named(self, line: str, wanted: str) -> tuple[str, list[str]]:
         """Quotes in a name are not escaped, so it ends at the last."""
@@ -106,7 +111,7 @@ def _read_file(path: Path, place: Place) -> tuple[str, numbers.Thread]:
     lines = _Lines(path)
     if not (first := _FIRST_LINE.fullmatch(lines.next("the number of rows"))):
         raise lines.problem("expected `N templated_functions`, with which TAU's profiles begin")
-    heading = lines.next("the heading")
+    count, heading = lines.within_limit(int(first[1])), lines.next("the heading")
     if not heading.startswith("#"):
         raise lines.problem("expected the heading, `# Name Calls Subrs Excl Incl`")
     if "<metadata>" in heading and "</metadata>" not in heading:
@@ -114,7 +119,7 @@ def _read_file(path: Path, place: Place) -> tuple[str, numbers.Thread]:
     metadata = _metadata(heading)
     metric = metadata.pop("Metric Name", None) or first[2] or "TIME"
     names, groups, rows = [], [], []
-    for name, group, words in _timer_rows(lines, int(first[1]), 5 + ("SumExclSqr" in heading[:60])):
+    for name, group, words in _timer_rows(lines, count, 5 + ("SumExclSqr" in heading[:60])):
         names.append(name)
         groups.append(group)
         rows.append((lines.number, words))

@@ -1,0 +1,125 @@
+"""What a reader accepts beyond a checksum, which a faulty writer or a hostile one gets right too.
+
+A ValueError makes the chunk count as damaged. The bounds of single fields are in the schema.
+"""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, TypedDict
+
+import msgspec
+import numpy as np
+
+from tausample import tables
+from tausample.errors import TausampleError
+from tausample.printable import encodable
+from tausample.recording import schema
+from tausample.scopes import Scope
+from tausample.tables import Array
+
+# Each is well above what a collector writes. Views take time for each level of the tree.
+MOST_FRAMES, MOST_LEVELS, MOST_TIMERS = 1024, 20_000, 5000
+_MOST_IN_A_ROW, _LARGEST_SUM = 1 << 48, 1e153  # whose square is still a number
+_PATHS = ("path", "executable")  # these must still open their files
+_NO_BYTE = re.compile("[\ud800-\udc7f\udd00-\udfff]")
+
+
+class _Presentation(TypedDict, total=False):
+    timers: schema.Positive
+    event_timers: schema.Positive
+    callers: schema.Count
+    resolution: Literal["line", "function", "file"]
+    addresses: bool
+    call_sites: bool
+
+
+def require(is_sound: object) -> None:
+    if not is_sound:
+        raise ValueError("no collector writes that")
+
+
+def with_encodable_texts(value: Any, key: str = "") -> Any:
+    """Bytes of a name or setting that are not UTF-8 become \\xNN, which every output can hold."""
+    if isinstance(value, str):
+        value = _NO_BYTE.sub("\ufffd", value)
+        return value if key in _PATHS else encodable(value)
+    if isinstance(value, dict):
+        is_record = isinstance(value.get("id"), int)
+        return {
+            with_encodable_texts(name): with_encodable_texts(each, name * is_record)
+            for name, each in value.items()
+        }
+    return list(map(with_encodable_texts, value)) if isinstance(value, list) else value
+
+
+def header(document: dict[str, Any]) -> schema.Header:
+    found = msgspec.convert(document, schema.Header)
+    found.presentation = dict(msgspec.convert(found.presentation, _Presentation))
+    terms = (term for each in found.metrics.values() for term in each)
+    require(all(found.metrics) and all(index < len(found.counters) for _, index in terms))
+    return found
+
+
+def status(document: dict[str, Any]) -> schema.Status:
+    found = msgspec.convert(document, schema.Status)
+    if found.trace is not None:
+        found.trace = dataclasses.asdict(msgspec.convert(found.trace, schema.TraceStatus))
+    return found
+
+
+def span(document: dict[str, Any]) -> tuple[int, int]:
+    start, end = (msgspec.convert(document[name], schema.Time) for name in ("start", "end"))
+    require(start <= end)
+    return start, end
+
+
+def drop_absurd_rows(piece: schema.Slice) -> bool:
+    """Gives whether it had any."""
+    had_any, events = False, piece.events
+    # As unsigned, a negative count is a huge one.
+    marks = {"samples": piece.samples["count"].view(np.uint64) < _MOST_IN_A_ROW}
+    if len(events["count"]):
+        size = abs(events["sum"]) + abs(events["min"]) + abs(events["max"])
+        marks["events"] = (events["count"] > 0) & (events["count"] < _MOST_IN_A_ROW)
+        marks["events"] &= (size < _LARGEST_SUM) & np.isfinite(events["spread"])
+    for name, is_sound in marks.items():
+        if not is_sound.all():
+            setattr(piece, name, tables.take(getattr(piece, name), is_sound))
+            had_any = True
+    return had_any
+
+
+def are_sound_ids(ids: Array, parents: Array | None) -> bool:
+    """Parents come first, so there is no cycle. Loaders number what they add after the highest."""
+    return bool(ids.max(initial=0) < 1 << 31 and (parents is None or (parents < ids).all()))
+
+
+def _deepest(links: Mapping[int, tuple[int, int]], weights: Mapping[int, int]) -> int:
+    depths: dict[int, int] = {}
+    for id in sorted(links):
+        parent, member = links[id]
+        depths[id] = depths.get(parent, 0) + weights.get(member, 1)
+    return max(depths.values(), default=0)
+
+
+def insist_on_depths(
+    path: Path,
+    stacks: Mapping[int, tuple[int, int]],
+    contexts: Mapping[int, tuple[int, int]],
+    names: Mapping[int, list[Scope]],
+) -> None:
+    frames, levels = _deepest(stacks, {}), 0
+    if frames * max(map(len, names.values()), default=0) > MOST_LEVELS:
+        levels = _deepest(stacks, {frame: len(scopes) for frame, scopes in names.items()})
+    for depth, most, what in (
+        (frames, MOST_FRAMES, "frames"),
+        (levels, MOST_LEVELS, "functions and loops"),
+        (_deepest(contexts, {}), MOST_TIMERS, "timers"),
+    ):
+        if depth > most:
+            raise TausampleError(
+                f"{path} has a call path of {depth:,} {what}; the limit is {most:,}.",
+                "If tausample wrote it, please report that.",
+            )
