@@ -63,7 +63,9 @@ def shared_cores(
 
     groups = {thread: units(cpus) for thread, cpus in allowed.items()}
     named: set[int] = set()
-    for group in sorted(set(map(frozenset, groups.values())), key=lambda g: (len(g), min(g, default=0))):
+    for group in sorted(
+        set(map(frozenset, groups.values())), key=lambda g: (len(g), min(g, default=0))
+    ):
         inside = [thread for thread in busy if groups[thread] <= group and thread not in named]
         if _peak_demand([busy[thread] for thread in inside]) <= len(group) + _TELLING_EXCESS:
             continue

@@ -51,7 +51,9 @@ def numbered_lines(path: Path, what: str, most: int) -> Iterator[tuple[int, str]
     lines = enumerate(map(str.strip, read_text(path, what).split("\n")), 1)
     found = [(number, line) for number, line in lines if line and not line.startswith("#")]
     if len(found) > most:
-        raise TausampleError(f"{path} has over {most:,} lines, the limit for a {what}.", "Shorten it.")
+        raise TausampleError(
+            f"{path} has over {most:,} lines, the limit for a {what}.", "Shorten it."
+        )
     for number, line in found:
         if len(line) > _LONGEST_LINE:
             raise TausampleError(

@@ -8,6 +8,7 @@ import sys
 import tempfile
 
 import atheris
+
 from fuzz.targets import ROOT, TARGETS
 
 

@@ -101,7 +101,8 @@ def later_requests():
             *(Account(Ledger(), 0, _POLICY, 0), probe_places.confirm),
         )
         cleanup.callback(recording.close)
-        recording.serve(protocol.Adopt(), [keep(open(os.pidfd_open(child.pid), "rb", 0)).fileno()])
-        recording.serve(protocol.Drain(), [])
-        recording.serve(protocol.AddFile(), [keep(open(_PROGRAM, "rb")).fileno()])
+        with open(os.pidfd_open(child.pid), "rb", 0) as pidfd, open(_PROGRAM, "rb") as file:
+            recording.serve(protocol.Adopt(), [pidfd.fileno()])
+            recording.serve(protocol.Drain(), [])
+            recording.serve(protocol.AddFile(), [file.fileno()])
         yield functools.partial(_serve, recording, child.pid)

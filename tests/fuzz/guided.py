@@ -11,10 +11,10 @@ import traceback
 from pathlib import Path
 
 import atheris
-from fuzz import mutations
-from fuzz.targets import LARGEST_INPUT, ROOT, TARGETS, accepts
 
 import tausample
+from fuzz import mutations
+from fuzz.targets import LARGEST_INPUT, ROOT, TARGETS, accepts
 from tausample.symbolize.unwind import native
 
 # Only what parses and loads guides the search.

@@ -10,6 +10,7 @@ import zlib
 import msgspec
 import numpy as np
 
+from tausample.errors import TausampleError
 from tausample.recording import chunks
 
 INTEGERS = (
@@ -95,7 +96,8 @@ def _change_a_table(named, chance):
     table = named[name := chance.choice(list(named))]
     if not table:
         return
-    column = table[key := chance.choice(list(table))] = table[key].copy()
+    key = chance.choice(list(table))
+    column = table[key] = table[key].copy()
     way = chance.randrange(12)
     if way == 0:
         table.pop(key) if chance.random() < 0.7 else named.pop(name)
@@ -121,22 +123,22 @@ def sealed(kind, payload):
 
 def with_text(kind, text):
     """A chunk that no writer would make."""
-    text = (text if isinstance(text, str) else json.dumps(text)).encode()
+    text = text.encode()
     return sealed(kind, len(text).to_bytes(4, "little") + text)
 
 
 def _of_chunk(chunk, chance):
     try:
-        if chance.random() > 0.06:
-            document, named = chunk.decode()
-            if named and chance.random() < (0.8 if len(json.dumps(document)) < 99 else 0.3):
-                _change_a_table(named, chance)
-            else:
-                _change_a_value(document, chance)
-            return chunks.encode(chunk.kind, document, **named)
-    except Exception:  # an earlier mutation has left nothing to take apart
-        pass
-    return sealed(chunk.kind, of_bytes(zlib.decompress(chunk.raw[_FRAMING.size :]), chance))
+        document, named = chunk.decode(chunks.Allowance(None))
+    except (TausampleError, *chunks.MALFORMED):  # an earlier mutation's doing
+        return b""
+    if chance.random() < 0.06:
+        return sealed(chunk.kind, of_bytes(zlib.decompress(chunk.raw[_FRAMING.size :]), chance))
+    if named and chance.random() < (0.8 if len(json.dumps(document)) < 99 else 0.3):
+        _change_a_table(named, chance)
+    else:
+        _change_a_value(document, chance)
+    return chunks.encode(chunk.kind, document, **named)
 
 
 def of_chunks(data, chance):
@@ -146,7 +148,7 @@ def of_chunks(data, chance):
     if not found or way == 0:
         return of_bytes(data, chance)
     raws = [chunk.raw for chunk in found]
-    (at,) = chance.choices(range(len(raws)), list(map(len, raws)))
+    (at,) = chance.choices(range(len(raws)), [len(each) ** 0.5 for each in raws])
     if way == 1:
         del raws[at]
     elif way == 2:

@@ -7,9 +7,8 @@ import shutil
 import zlib
 from pathlib import Path
 
-from fuzz import seed_recording
-
 import tausample as library
+from fuzz import seed_recording
 from tausample.cli.main import tausample as commands
 
 _VIEWS = ("flat", "tree", "callers", "source", "time", "kernel", "mpi", "matrix", "io", "memory")

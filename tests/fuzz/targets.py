@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fuzz import daemon_requests, mutations, profiles, seed_recording, texts, unwind_data
-
 from tausample.errors import TausampleError
 
 ROOT = Path(__file__).resolve().parents[2]
