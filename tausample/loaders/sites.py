@@ -59,7 +59,7 @@ def _sites(
     sites: list[Site] = []
     path = encodable(path)
     for kind, function, source, line, start in scopes or [names.NAMELESS]:
-        if kind == "inlined" and (source or "").endswith("/TAU.h"):
+        if kind == "inlined" and sites and (source or "").endswith("/TAU.h"):
             continue  # our header's wrapper around a call into the runtime
         if kind != "loop":
             group = "kernel" if module_kind == "kernel" else _GROUPS[kind]

@@ -3,7 +3,6 @@
 A ValueError makes the chunk count as damaged. The bounds of single fields are in the schema.
 """
 
-import dataclasses
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -33,6 +32,11 @@ class _Presentation(TypedDict, total=False):
     resolution: Literal["line", "function", "file"]
     addresses: bool
     call_sites: bool
+
+
+class _Span(msgspec.Struct):
+    start: schema.Time
+    end: schema.Time
 
 
 def require(is_sound: object) -> None:
@@ -65,14 +69,14 @@ def header(document: dict[str, Any]) -> schema.Header:
 def status(document: dict[str, Any]) -> schema.Status:
     found = msgspec.convert(document, schema.Status)
     if found.trace is not None:
-        found.trace = dataclasses.asdict(msgspec.convert(found.trace, schema.TraceStatus))
+        found.trace = vars(schema.TraceStatus()) | vars(msgspec.convert(found.trace, schema.TraceStatus))
     return found
 
 
 def span(document: dict[str, Any]) -> tuple[int, int]:
-    start, end = (msgspec.convert(document[name], schema.Time) for name in ("start", "end"))
-    require(start <= end)
-    return start, end
+    found = msgspec.convert(document, _Span)
+    require(found.start <= found.end)
+    return found.start, found.end
 
 
 def drop_absurd_rows(piece: schema.Slice) -> bool:

@@ -7,7 +7,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
 import numpy as np
@@ -31,17 +31,18 @@ _MOST_IN_VAIN = 32
 MALFORMED = ValueError, LookupError, TypeError, AttributeError, RecursionError
 _MARKER = b"\x89TSC"
 _FRAMING = struct.Struct("<4s4sII")
-_Layout = list[tuple[str, Count, list[tuple[str, Literal["u1", "u2", "u4", "u8", "i8", "f8"]]]]]
+_ColumnType = Literal["u1", "u2", "u4", "u8", "i8", "f8"]
+_TYPES = {name: np.dtype("<" + name) for name in get_args(_ColumnType)}
 _MANY_ROWS = 1000
 
 
-def _column(planes: Array, kind: str) -> Array:
+def _column(planes: Array, kind: np.dtype[Any]) -> Array:
     if planes.shape[1] < _MANY_ROWS:
-        return np.frombuffer(planes.T.tobytes(), "<" + kind)
+        return np.frombuffer(planes.T.tobytes(), kind)
     values = np.zeros(planes.shape[::-1], np.uint8)
     for index in np.flatnonzero(planes.max(axis=1)).tolist():  # most planes are all zeros
         values[:, index] = planes[index]
-    return values.view("<" + kind)[:, 0]
+    return values.view(kind)[:, 0]
 
 
 class Allowance:
@@ -62,6 +63,10 @@ class Allowance:
         self._left -= size
 
 
+class _Layout(msgspec.Struct):
+    tables: list[tuple[str, Count, list[tuple[str, _ColumnType]]]]
+
+
 class _Payload:
     """Unpacks only what is asked for."""
 
@@ -72,12 +77,14 @@ class _Payload:
         if allowance:
             allowance.earn(len(raw))
         text = self.take(self._announced(int.from_bytes(self.take(4), "little")))
-        self.document: dict[str, Any] = json.loads(text.decode())
-        if b"\\ud" in text or b"\\uD" in text:
-            self.document = checks.with_encodable_texts(self.document)
-        self.layout = msgspec.convert(self.document.pop("tables"), _Layout)
+        try:
+            self.document: dict[str, Any] = msgspec.json.decode(text)
+        except msgspec.DecodeError:  # it takes no stand-ins for undecodable bytes
+            self.document = checks.with_encodable_texts(json.loads(text))
+        self.layout = msgspec.convert(self.document, _Layout).tables
+        del self.document["tables"]
         self.table_bytes = self._announced(
-            sum(rows * int(kind[1]) for _, rows, columns in self.layout for _, kind in columns)
+            sum(rows * _TYPES[kind].itemsize for _, rows, columns in self.layout for _, kind in columns)
         )
 
     def _announced(self, size: int) -> int:
@@ -113,9 +120,9 @@ class Chunk(NamedTuple):
         for name, rows, columns in payload.layout:
             decoded[name] = {}
             for column, kind in columns:
-                size = int(kind[1])
-                planes = np.frombuffer(data, np.uint8, rows * size, offset).reshape(size, rows)
-                decoded[name][column] = _column(planes, kind)
+                size = _TYPES[kind].itemsize
+                planes = np.ndarray((size, rows), np.uint8, data, offset)
+                decoded[name][column] = _column(planes, _TYPES[kind])
                 offset += rows * size
         return payload.document, decoded
 

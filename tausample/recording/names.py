@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from tausample.recording import checks, chunks, schema
+from tausample.recording import chunks, schema
 from tausample.scopes import KINDS, Scope
 from tausample.tables import Table
 
@@ -33,11 +33,15 @@ def decode(document: dict[str, Any], scopes: Table) -> dict[int, list[Scope]]:
     columns = (scopes[name].tolist() for name in schema.SCOPES if name != "frame")
     known: dict[tuple[int, ...], Scope] = {}  # many instructions share a line
     for frame, row in zip(scopes["frame"].tolist(), zip(*columns, strict=True), strict=True):
-        if row not in known:
+        if (scope := known.get(row)) is None:
             kind, function, file, line, start = row
-            known[row] = Scope(
+            scope = known[row] = Scope(
                 KINDS[kind], strings[function], strings[file], line, None if start < 0 else start
             )
-        names.setdefault(frame, []).append(known[row])
-    checks.require(all(each[0].kind == "function" for each in names.values()))
+        if frame in names:
+            names[frame].append(scope)
+        elif scope.kind != "loop":
+            names[frame] = [scope]
+        else:
+            raise ValueError("a loop lies in no function")
     return names

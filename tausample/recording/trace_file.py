@@ -82,6 +82,11 @@ def _tables_of(chunk: chunks.Chunk) -> dict[str, Table]:
     return named
 
 
+class _Heading(msgspec.Struct):
+    thread: schema.Id
+    start: schema.Time
+
+
 class _Extent(NamedTuple):
     start: int
     end: int
@@ -136,9 +141,7 @@ class TraceFile:
                         self._extents[key].append(each)
                     uncommitted = []
                 elif chunk.kind in (CALLS, EVENTS):
-                    document = chunk.document(allowance)
-                    msgspec.convert(document["start"], schema.Time)
-                    thread = msgspec.convert(document["thread"], schema.Id)
+                    thread = msgspec.convert(chunk.document(allowance), _Heading).thread
                     uncommitted.append(((thread, chunk.kind), extent))
                 self.damaged_bytes += offset - reached
                 reached = extent.end
