@@ -69,7 +69,9 @@ def header(document: dict[str, Any]) -> schema.Header:
 def status(document: dict[str, Any]) -> schema.Status:
     found = msgspec.convert(document, schema.Status)
     if found.trace is not None:
-        found.trace = vars(schema.TraceStatus()) | vars(msgspec.convert(found.trace, schema.TraceStatus))
+        found.trace = vars(schema.TraceStatus()) | vars(
+            msgspec.convert(found.trace, schema.TraceStatus)
+        )
     return found
 
 

@@ -84,7 +84,11 @@ class _Payload:
         self.layout = msgspec.convert(self.document, _Layout).tables
         del self.document["tables"]
         self.table_bytes = self._announced(
-            sum(rows * _TYPES[kind].itemsize for _, rows, columns in self.layout for _, kind in columns)
+            sum(
+                rows * _TYPES[kind].itemsize
+                for _, rows, columns in self.layout
+                for _, kind in columns
+            )
         )
 
     def _announced(self, size: int) -> int:

@@ -35,7 +35,8 @@ def decode_slice(document: dict[str, Any], parts: dict[str, Table]) -> schema.Sl
         for name, columns in schema.SLICE_TABLES.items()
         if name in parts
     }
-    return schema.Slice(*checks.span(document), **known)
+    start, end = checks.span(document)
+    return schema.Slice(start, end, **known)
 
 
 @dataclass
@@ -84,7 +85,8 @@ class CollectorFile:
     def skim(self, chunk: chunks.Chunk, allowance: chunks.Allowance) -> None:
         """Leaves the slices without rows, and the frames' names empty."""
         if chunk.kind == chunks.SLICE:
-            self.slices.append(schema.Slice(*checks.span(chunk.document(allowance)), **_NO_ROWS))
+            start, end = checks.span(chunk.document(allowance))
+            self.slices.append(schema.Slice(start, end, **_NO_ROWS))
         elif chunk.kind == chunks.NAMES:
             frames = chunk.decode(allowance)[1]["scopes"]["frame"]
             self.names |= dict.fromkeys(frames.tolist(), _NO_SCOPES)
