@@ -57,9 +57,15 @@ def opening(data):
             assert set(vetting.cpus_for(message.cpus, [os.getpid()])) <= set(message.cpus)
 
 
-def later_seeds():
+def _probe_at_entry():
     with open(_PROGRAM, "rb") as file:
-        probe = np.array([(ElfFile(file.fileno()).entry, 0, 0)], layouts.PROBE).tobytes()
+        elf = ElfFile(file.fileno())
+    code = next(each for each in elf.loads if each.is_code)
+    return np.array([(elf.entry - code.address + code.offset, 0, 0)], layouts.PROBE).tobytes()
+
+
+def later_seeds():
+    probe = _probe_at_entry()
     site, rule = bytes(layouts.SITE.itemsize), bytes(layouts.RULE.itemsize)
     messages = [
         *(protocol.Configure(1 << 40, False, False), protocol.Drain(), protocol.ReadCounts(1)),
@@ -90,19 +96,23 @@ def later_requests():
     with contextlib.ExitStack() as cleanup:
         keep = cleanup.enter_context
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
-        child = keep(subprocess.Popen([_PROGRAM], cwd="/", **pipes, **user))
+        client, child = (keep(subprocess.Popen([_PROGRAM], cwd="/", **pipes, **user)) for _ in "12")
         child.stdin.write(b"."), child.stdout.read(1)  # it has finished its exec
         request = Request(
             10**8, None, (Counter("faults", 1, 2),), True, tracks_io=True, traces=True
         )
+        account = Account(Ledger(), 0, _POLICY, 0)
+        account.row["uid"], account.row["is_taken"] = _USER, 1
         recording = Recording(
             protocol.Open(1, sorted(os.sched_getaffinity(0)), request),
-            *(child.pid, peers.Peer(child.pid, _USER, _USER), 0, _POLICY),
-            *(Account(Ledger(), 0, _POLICY, 0), probe_places.confirm),
+            *(child.pid, peers.Peer(client.pid, _USER, _USER), 0, _POLICY),
+            *(account, probe_places.confirm),
         )
         cleanup.callback(recording.close)
         with open(os.pidfd_open(child.pid), "rb", 0) as pidfd, open(_PROGRAM, "rb") as file:
             recording.serve(protocol.Adopt(), [pidfd.fileno()])
             recording.serve(protocol.Drain(), [])
             recording.serve(protocol.AddFile(), [file.fileno()])
+        attach = protocol.Attach(child.pid, child.pid, 0, _probe_at_entry())
+        assert recording.serve(attach, []) == []  # so mutated ones get that far too
         yield functools.partial(_serve, recording, child.pid)
