@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import msgspec
+
 from tausample.recording import chunks, schema
 from tausample.scopes import KINDS, Scope
 from tausample.tables import Table
@@ -26,15 +28,20 @@ def encode(names: dict[int, list[Scope]], problems: dict[int, list[str]]) -> byt
 
 
 def decode(document: dict[str, Any], scopes: Table) -> dict[int, list[Scope]]:
-    strings = document["strings"]
+    strings = msgspec.convert(document["strings"], list[str | None])
     names: dict[int, list[Scope]] = {}
     columns = (scopes[name].tolist() for name in schema.SCOPES if name != "frame")
     known: dict[tuple[int, ...], Scope] = {}  # many instructions share a line
     for frame, row in zip(scopes["frame"].tolist(), zip(*columns, strict=True), strict=True):
-        if row not in known:
+        if (scope := known.get(row)) is None:
             kind, function, file, line, start = row
-            known[row] = Scope(
+            scope = known[row] = Scope(
                 KINDS[kind], strings[function], strings[file], line, None if start < 0 else start
             )
-        names.setdefault(frame, []).append(known[row])
+        if frame in names:
+            names[frame].append(scope)
+        elif scope.kind != "loop":
+            names[frame] = [scope]
+        else:
+            raise ValueError("a loop lies in no function")
     return names

@@ -54,6 +54,7 @@ from tausample.tables import Array
 LONGEST_SLICE = 1_500_000_000
 NAMING_INTERVAL = 180_000_000_000
 _MAX_NOTES = 100
+_TOO_MANY_NOTES = f"Warnings after the first {_MAX_NOTES} are left out."
 _NO_TIME_FOR_NAMES = (
     "After SIGTERM there was no time to store all names. Reports find the rest while the binaries "
     "are there, and `tausample symbolize` stores them."
@@ -169,8 +170,9 @@ class Collector:
         self._pauses.restart(begin)
 
     def note(self, text: str) -> None:
-        if text not in self.status.notes and len(self.status.notes) < _MAX_NOTES:
-            self.status.notes.append(text)
+        notes = self.status.notes
+        if text not in notes and _TOO_MANY_NOTES not in notes:
+            notes.append(text if len(notes) < _MAX_NOTES else _TOO_MANY_NOTES)
 
     @property
     def slice_end(self) -> int:
