@@ -1,24 +1,21 @@
 """Turns a backend's batches into a recording's slices."""
 
-import contextlib
 import dataclasses
-import os
 import signal
 import socket
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from tausample import __version__
 from tausample.bpf import events, layouts
-from tausample.printable import listed
 from tausample.recording import schema, trace_file
-from tausample.recording.writer import SHORTEST_SLICE, Writer
+from tausample.recording.writer import SHORTEST_SLICE
 from tausample.runtime.ticks import Ticks
-from tausample.sampler import clocks, libraries, output, procfs, ranks, tau_settings
+from tausample.sampler import clocks, closing_notes, output, procfs, ranks
 from tausample.sampler.address_space import AddressSpace
 from tausample.sampler.affinity import Affinity
 from tausample.sampler.backend import Backend
@@ -42,12 +39,11 @@ from tausample.sampler.probes import Probes
 from tausample.sampler.processes import Process, Processes
 from tausample.sampler.runtime_timers import RuntimeTimers
 from tausample.sampler.samples import Samples
-from tausample.sampler.spool import Spool
 from tausample.sampler.stacks import Stacks
+from tausample.sampler.storage import Storage
 from tausample.sampler.timer_tree import TimerTree
 from tausample.sampler.tracing import Tracing
 from tausample.sampler.unwinding import Unwinding
-from tausample.sampler.user import as_calling_user
 from tausample.sampler.waits import Waits
 from tausample.tables import Array
 
@@ -81,7 +77,6 @@ class Collector:
     ) -> None:
         show_progress = (lambda *_: None) if joined else say.progress  # not from every node
         self.backend, self._say, self._show_progress = backend, say, show_progress
-        self._has_told_of_disk = False
         self.options, self._ticks = options, Ticks()
         self.status = schema.Status(notes=[*options.warnings, *plan.kernel.warnings][:_MAX_NOTES])
         self.origin = self._slice_start = self._named_at = self._drained_at = time.monotonic_ns()
@@ -106,8 +101,8 @@ class Collector:
         )
         clocks.describe(header, directory)
         path = directory / output.file_name(pid)
-        self._spool = Spool(options.spool, path, header, options.traces) if options.spool else None
-        self._writer = Writer(self._spool.path if self._spool else path, header, as_calling_user)
+        self.storage = Storage(options, path, header, self.status, say)
+        self._writer = self.storage.writer
         self._affinity = None if options.collector_cpus else Affinity(header.cores)
         self.deadline, self._is_joined = Deadline(), joined
         self.processes = Processes(self._writer, self.origin, variables)
@@ -324,7 +319,7 @@ class Collector:
         self.status.estimated_counters = self.backend.estimated_counters
         self.status.timer_notes = self._tree.warnings() + self.in_process.warnings()
         self._writer.write_status(self.status)
-        self._make_room()
+        self.storage.make_room(self._trace)
         if now - self._named_at > NAMING_INTERVAL:
             self.start_naming()
         self._naming.advance()
@@ -347,23 +342,6 @@ class Collector:
             if _DEBUGGED in self.status.notes:
                 self._say.say(f"warning: {_DEBUGGED}")
 
-    def _make_room(self) -> None:
-        """When the disk is full, the profile goes before the trace."""
-        failure, writer = self._writer.failure, self._writer
-        if failure and self._trace and (traced := self._trace.give_way(str(failure.strerror))):
-            self.status.trace = dataclasses.asdict(traced)
-            writer.write_status(self.status)
-        if writer.failure and not (self._has_told_of_disk or self.status.ended):
-            self._has_told_of_disk = True
-            self._say.say(
-                f"warning: cannot write to {writer.path}: {writer.failure.strerror}. "
-                "Recording goes on in memory; nothing is lost if room is made in time."
-            )
-
-    @property
-    def is_out_of_room(self) -> bool:
-        return self._writer.is_too_far_behind
-
     def _close_unused_files(self) -> None:
         files = self.processes.files
         if not files.are_many or self.options.tracks_memory:  # a leak may lie in any of them
@@ -383,19 +361,6 @@ class Collector:
         self._naming.advance()
         return not self._naming.is_busy
 
-    def copy_spool(self) -> bool:
-        """In case we are killed. A failure shows at the last copy."""
-        if self._spool:
-            with contextlib.suppress(OSError):
-                self._spool.copy(self._writer.unwritten)
-                return True
-        return False
-
-    def empty_spool(self) -> None:
-        spool, self._spool = self._spool, None
-        if spool:
-            spool.deliver()
-
     def stop(self, why: str) -> None:
         """Saves everything but the names, and then lets go of the kernel."""
         self.backend.stop()
@@ -405,84 +370,29 @@ class Collector:
         if self.links:
             self.links.uncover_all()
 
-    def _note_unused_settings(self) -> None:
-        environments = (record.environment for record in self.processes.records())
-        inner = {
-            name
-            for environment in environments
-            for name, value in environment.items()
-            if tau_settings.is_setting(name)
-            and value not in (os.environ.get(name), self.options.metadata.get(name))
-        }
-        if inner:
-            self.note(
-                f"{listed(sorted(inner))}: set only inside the program, and so ignored. "
-                "Set TAU's variables for tausample itself."
+    def _closing_notes(self, saw_the_program: bool) -> Iterator[str]:
+        options, processes, links = self.options, self.processes, self.links
+        if saw_the_program:
+            yield from closing_notes.on_what_matched_nothing(
+                options, processes, links, self._is_joined
             )
-
-    def _note_untimed_libraries(self) -> None:
-        if self._can_probe_libraries or (self.links and self.links.probes.times_libraries):
-            return
-        if self.backend.name == "perf":
-            why = "Without privilege, use `run` and a shared library, or `tausample wrap`."
-        elif self.backend.uprobes and not self.backend.uprobes.has_multi:
-            why = "This kernel lacks uprobe_multi: name a few, as in --probe MPI_Allreduce."
-        else:
-            why = "They are linked into the program: add --no-preload, or name it in the command."
-        programs = {record.executable for record in self.processes.records()}
-        files = (f for f in self.processes.files if f.path in programs or not self._is_preloaded)
-        if file := libraries.first_untimed(files, self._is_preloaded):
-            self.note(f"The MPI or OpenSHMEM calls of {file.path} were not timed. {why}")
-
-    def _note_what_matched_nothing(self) -> None:
-        records = self.processes.records()
-        texts = self.links.probes.warnings() if self.links else []
-        variable, chosen = self.options.rank_variable, self.options.select_file
-        if variable and all(record.rank_variable != variable for record in records):
-            texts.append(f"No process had a rank in {variable}.")
-        texts += chosen.on_unused_entries() if chosen else ()
-        # Another node or step may run another program, in which it does match.
-        programs = sorted({os.path.basename(r.executable) for r in records if r.parent is None})
-        for text in texts:
-            self.note(f"In {listed(programs)}: {text}" if self._is_joined else text)
-
-    def _settle_unwritten(self) -> None:
-        writer = self._writer
-        writer.catch_up()
-        self._make_room()
-        if not writer.failure:
-            return
-        if self.copy_spool() and self._spool:
-            writer.give_up(None)
-            self._spool.remove()
-            self._spool = None
-            return
-        self.status.notes.insert(
-            0,
-            f"Cannot write to {writer.path.parent}: {writer.failure.strerror}. The recording lacks "
-            f"the end of its {(self._slice_start - self.origin) / 1e9:.1f} s; the program went on. "
-            "Make room, or give -o or --spool another place.",
-        )
-        self.status.counters.pop("cpu_time", None)  # of the whole run
-        writer.give_up(self.status)
+        yield from closing_notes.on_unused_settings(options, processes)
+        if not (self._can_probe_libraries or (links and links.probes.times_libraries)):
+            yield from closing_notes.on_untimed_libraries(
+                self.backend, processes, self._is_preloaded
+            )
 
     def finish(self, saw_the_program: bool = True) -> None:
         """A launcher's collector may have seen none of it."""
         try:
-            if saw_the_program:
-                self._note_what_matched_nothing()
-            self._note_unused_settings()
-            self._note_untimed_libraries()
+            for text in self._closing_notes(saw_the_program):
+                self.note(text)
             self._writer.write_status(self.status)
-            self.copy_spool()
+            self.storage.copy_spool()
             if not self._naming.finish(
                 self._show_progress, lambda: self.deadline.is_past_for_naming
             ):
                 self.note(_NO_TIME_FOR_NAMES)
                 self._writer.write_status(self.status)
         finally:
-            self._settle_unwritten()
-            self._writer.close()
-            if self._trace:
-                self._trace.close()
-            self.empty_spool()
+            self.storage.close(self._trace, self._slice_start - self.origin)

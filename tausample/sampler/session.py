@@ -91,7 +91,7 @@ class Loop:
                     ", and its last slice may lack timers and waits; the program went on."
                 )
                 return "the daemon was lost"
-            if collector.is_out_of_room:
+            if collector.storage.is_out_of_room:
                 return "there was no room to write"
             if deadline and now >= deadline:
                 return "the duration passed"
@@ -156,7 +156,7 @@ def open_collector(
             yield collector
         finally:
             with contextlib.suppress(TausampleError):  # the stub says where the file is
-                collector.empty_spool()
+                collector.storage.empty_spool()
 
 
 def _reason_to_stop(received: signal.Signals, outlasts_sigterm: bool) -> str | None:
@@ -269,7 +269,7 @@ def probe_held(collector: Collector, process: Process, path: str) -> MappedFile 
 
 def note_survivors(collector: Collector) -> None:
     left = sum(not each.has_left for each in collector.processes.by_pid.values())
-    if left and not (collector.backend.failure or collector.is_out_of_room):
+    if left and not (collector.backend.failure or collector.storage.is_out_of_room):
         collector.note(f"It left {counted(left, 'process', 'processes')} running.")
 
 

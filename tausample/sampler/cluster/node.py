@@ -146,7 +146,7 @@ class _StandIn:
             collector.write_slice()
             collector.start_naming()
         if (self._is_saving and collector.advance_naming()) or waited > _LONGEST_HOLD_SECONDS:
-            collector.copy_spool()
+            collector.storage.copy_spool()
             self._failed_at = None
             self._line.shutdown(socket.SHUT_RDWR)
 
