@@ -34,7 +34,7 @@ demo: demo-packages $(NATIVE)
 
 test: test-packages .venv/developing $(NATIVE)
 	$(BIN)/python -m compileall -q tausample
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup $(PYTEST_FLAGS)
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadgroup $(PYTEST_FLAGS)
 
 kernels: kernel-packages
 	$(PYTHON) tests/kernels/guest.py

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import fcntl
 import itertools
+import mmap
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -50,19 +51,26 @@ def _encode_definitions(
     return chunks.encode(chunks.DEFINITIONS, document, **parts)
 
 
+def _chunks_in(path: Path) -> Iterator[chunks.Chunk]:
+    """The file is mapped: a copy of it would grow the heap for good."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+        yield from (chunk for _, chunk in chunks.intact(data, len(chunks.PREAMBLE)))
+
+
 def _merged(path: Path, duration: int) -> Iterator[bytes]:
     """The file's chunks, with its slices merged onto a grid that doubles as the run grows."""
     width = SHORTEST_SLICE << (duration // (SHORTEST_SLICE * KEPT_SLICES)).bit_length()
-    source = chunks.ChunkFile(path)
     status = b""
     yield chunks.PREAMBLE
-    for chunk in source:
+    for chunk in _chunks_in(path):
         if chunk.kind == chunks.STATUS:
             status = chunk.raw
         elif chunk.kind != chunks.SLICE:
             yield chunk.raw
     slices = (
-        reader.decode_slice(*chunk.decode()) for chunk in source if chunk.kind == chunks.SLICE
+        reader.decode_slice(*chunk.decode())
+        for chunk in _chunks_in(path)
+        if chunk.kind == chunks.SLICE
     )
     for _, group in itertools.groupby(slices, lambda each: (each.start + each.end) // 2 // width):
         pieces = list(group)
