@@ -1,5 +1,6 @@
 """The container: a versioned run of checksummed chunks, each JSON and columns."""
 
+import errno
 import json
 import mmap
 import os
@@ -166,6 +167,17 @@ def intact(data: bytes | mmap.mmap, offset: int) -> Iterator[tuple[int, Chunk]]:
             continue
         yield offset, Chunk(kind, raw)
         offset = end
+
+
+def one_by_one(path: Path) -> Iterator[Chunk]:
+    """For the file's writer, whose heap a copy of it would grow. Damage is an OSError."""
+    with path.open("rb") as file:
+        file.seek(len(PREAMBLE))
+        while framing := file.read(_FRAMING.size):
+            raw = framing + file.read(int.from_bytes(framing[8:12], "little"))
+            if (found := next(intact(raw, 0), None)) is None or found[0]:
+                raise OSError(errno.EIO, "it is damaged")
+            yield found[1]
 
 
 class Extent(NamedTuple):

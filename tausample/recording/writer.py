@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import fcntl
 import itertools
-import mmap
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -51,18 +50,12 @@ def _encode_definitions(
     return chunks.encode(chunks.DEFINITIONS, document, **parts)
 
 
-def _chunks_in(path: Path) -> Iterator[chunks.Chunk]:
-    """The file is mapped: a copy of it would grow the heap for good."""
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
-        yield from (chunk for _, chunk in chunks.intact(data, len(chunks.PREAMBLE)))
-
-
 def _merged(path: Path, duration: int) -> Iterator[bytes]:
     """The file's chunks, with its slices merged onto a grid that doubles as the run grows."""
     width = SHORTEST_SLICE << (duration // (SHORTEST_SLICE * KEPT_SLICES)).bit_length()
     status = b""
     yield chunks.PREAMBLE
-    for chunk in _chunks_in(path):
+    for chunk in chunks.one_by_one(path):
         if chunk.kind == chunks.STATUS:
             status = chunk.raw
         elif chunk.kind != chunks.SLICE:
