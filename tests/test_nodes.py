@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import pwd
 import re
 import shlex
 import shutil
@@ -203,7 +204,10 @@ def test_behind_srun_a_users_job_is_reported_as_it_runs_and_finished_by_sigterm(
     folder,
     start,
 ):
-    srun = [*slurm.prefix, "prlimit", "--memlock=0", *as_ordinary_user(), "srun", "--mpi=pmi2"]
+    # It has only its user's allowance of locked memory, so that is not the other tests' user.
+    uid = pwd.getpwnam("daemon").pw_uid
+    user = [word.replace(str(NOBODY), str(uid)) for word in as_ordinary_user()]
+    srun = [*slurm.prefix, "prlimit", "--memlock=0", *user, "srun", "--mpi=pmi2"]
     job = start(*srun, "-n4", "-J", "long", *SAMPLING, "--memory", programs["mpich"], "wait")
     pids = [read_until(job.stdout, "ready").split()[-1] for _ in range(4)]
     parents = [Path(f"/proc/{pid}/stat").read_text().split()[3] for pid in pids]
@@ -223,7 +227,7 @@ def test_behind_srun_a_users_job_is_reported_as_it_runs_and_finished_by_sigterm(
     slurm.run("scancel", "-n", "long")
     assert job.communicate()[1].count("recorded 4 ranks") == 1
     assert_is_finished(path, files=1)
-    assert Recording(path).info["backend"] == "perf" and path.stat().st_uid == NOBODY
+    assert Recording(path).info["backend"] == "perf" and path.stat().st_uid == uid
     assert "ranks.c" in tausample("report", path, "--view", "memory").stdout
 
 

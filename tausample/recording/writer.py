@@ -62,7 +62,7 @@ def _merged(path: Path, duration: int) -> Iterator[bytes]:
             yield chunk.raw
     slices = (
         reader.decode_slice(*chunk.decode())
-        for chunk in _chunks_in(path)
+        for chunk in chunks.one_by_one(path)
         if chunk.kind == chunks.SLICE
     )
     for _, group in itertools.groupby(slices, lambda each: (each.start + each.end) // 2 // width):

@@ -346,6 +346,14 @@ class PerfBackend:
                 environment = procfs.read(f"/proc/{tid}/environ")
                 yield events.Executed(time, thread.id, 0, thread.name, arguments, environment)
 
+    def _has_ended_unheard(self, thread: PerfThread) -> bool:
+        """Its exit record can be lost or never made: one born at attach may lack an event."""
+        was_missing, thread.is_missing = (
+            thread.is_missing,
+            not os.path.exists(f"/proc/{thread.tid}"),
+        )
+        return thread.is_missing and (was_missing or bool(self._counters["mapping_records_lost"]))
+
     def drain(self) -> events.Batch:
         now = self._take_in()
         self._ready += self._describe_new_programs(now)
@@ -354,11 +362,8 @@ class PerfBackend:
         if self._is_stopped or now - self._clocks_read_at > interval:
             self._clocks_read_at = now
             for thread in list(self._threads.values()):
-                # Its exit record may have been among those lost.
-                is_gone = self._counters["mapping_records_lost"] and not os.path.exists(
-                    f"/proc/{thread.tid}"
-                )
-                self._ready += self._account(thread, now, ended=bool(is_gone))
+                is_gone = self._has_ended_unheard(thread)
+                self._ready += self._account(thread, now, ended=is_gone)
                 if is_gone:
                     self._ready += self._endings.end_thread(thread, now)
                     del self._threads[thread.tid]

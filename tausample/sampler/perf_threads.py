@@ -35,6 +35,7 @@ class PerfThread:
     state: State = State.RUNNING
     state_since: int = 0
     is_wait_counted: bool = False
+    is_missing: bool = False  # from /proc, at the last look
     preempted_time: int = 0  # the part of the kernel's own figure that is accounted for
 
     def note_cpus(self, cpus: Array) -> None:
