@@ -5,16 +5,25 @@ import re
 _ABI_TAG = re.compile(r"\[abi:\w+]")
 _CPP_FUNCTION = re.compile(r"\S+\(|.*(::|>\()")
 _TEMPLATE_ARGUMENTS = re.compile(r"(?<!operator)(?<!operator<)<[^<>]*>")
+# An OpenMP construct's timer and its body are named after a function, but are not that function.
+_WITH_OPENMP = re.compile(r"(OpenMP_\w+ |)(.*?)(\._omp_fn(?:\.\d+)?|)", re.DOTALL)
+
+
+def _with_openmp_apart(name: str) -> tuple[str, ...]:
+    match = _WITH_OPENMP.fullmatch(name)
+    assert match
+    return match.groups()
 
 
 def spellings(function: str) -> list[str]:
     """From the whole name down to `ns::f`, with no parameters, tags or template arguments."""
+    construct, function, body = _with_openmp_apart(function)
     forms = [function, without_parameters(function)]
     forms.append(_ABI_TAG.sub("", forms[-1]))
     bare, replaced = forms[-1], 1
     while replaced:
         bare, replaced = _TEMPLATE_ARGUMENTS.subn("", bare)
-    return list(dict.fromkeys([*forms, bare]))
+    return [construct + form + body for form in dict.fromkeys([*forms, bare])]
 
 
 def without_parameters(function: str) -> str:
@@ -30,7 +39,9 @@ def without_parameters(function: str) -> str:
 
 def in_brief(name: str) -> str:
     """Only a C++ function is shortened: a name that a program gave may have any form."""
-    return without_parameters(name) if _CPP_FUNCTION.match(name) else name
+    construct, function, body = _with_openmp_apart(name)
+    is_cpp = _CPP_FUNCTION.match(function)
+    return construct + without_parameters(function) + body if is_cpp else name
 
 
 def _without_result_type(function: str) -> str:

@@ -6,6 +6,8 @@ import shutil
 import pytest
 from support import MPIRUN, Recording, is_whole, line_of, probes, read_until, tausample
 
+from tausample.cpp_names import in_brief, spellings
+
 
 @pytest.fixture
 def timed(build):
@@ -97,6 +99,25 @@ def test_cpp_names_match_with_and_without_parameters(bpf, timed):
     }
     recording = bpf.run(timed, "overloads", options=probes("timed:*::advance(double)"))
     assert recording.calls().total() == 1
+
+
+def test_a_cpp_function_is_told_from_its_openmp_regions(bpf, build):
+    recording = bpf.run(build("outlined.cpp", "-fopenmp"), options=probes("mesh::sweep"))
+    calls = recording.info["timer_calls"]
+    assert [each for each in calls.items() if "sweep" in each[0]] == [("mesh::sweep(int)", 3)]
+    assert next(iter(calls)) == "mesh::sweep(int)"
+
+
+@pytest.mark.parametrize(
+    "name, brief",
+    [
+        ("OpenMP_Task sweep(Grid&, int)", "OpenMP_Task sweep"),
+        ("OpenMP_Task void mesh::sweep<int>(int)", "OpenMP_Task mesh::sweep<int>"),
+        ("mesh::sweep(int) const._omp_fn.0", "mesh::sweep._omp_fn.0"),
+    ],
+)
+def test_openmp_names_lose_only_their_parameters(name, brief):
+    assert in_brief(name) == brief == spellings(name)[1]
 
 
 def test_fortran_names_match_as_written(bpf, build):

@@ -135,7 +135,10 @@ def _by_timer(summary: Summary, layout: Layout) -> Iterator[str]:
     for timer, times in sorted(
         zip(totals["key"].tolist(), _splits(totals), strict=True), key=lambda each: -sum(each[1])
     ):
-        name = site_name(sites[timer], whole_paths=False)
+        site = sites[timer]
+        if layout.width and site.function:
+            site = site._replace(function=in_brief(site.function))
+        name = site_name(site, whole_paths=False)
         top = (
             f"{n} {milliseconds(time / summary.rank_count)}"
             for n, time in events[sites[timer]].most_common(3)

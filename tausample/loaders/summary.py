@@ -51,13 +51,15 @@ def _sample_facts(files: Sequence[CollectorFile], totals: Totals) -> dict[str, A
 
 
 def _timer_facts(files: Sequence[CollectorFile], totals: Totals) -> dict[str, Any]:
-    """The timers that took longest come first."""
+    """The functions that were probed come first, and then the timers that took longest."""
     timers = [timer for file in files for timer in file.timers.values()]
     asked = (t for t in timers if t.group != "kernel" and not t.is_of_library)
     calls = {t.name or "[unnamed]": 0 for t in asked} | totals.timer_calls
+    probed = {t.name for t in timers if t.group == "function" and t.provider == "uprobe"}
+    order = sorted(calls, key=lambda n: (not (n in probed and calls[n]), -totals.timer_times[n]))
     throttled = [each.name for each in timers if each.throttled is not None]
     return {
-        "timer_calls": dict(sorted(calls.items(), key=lambda each: -totals.timer_times[each[0]])),
+        "timer_calls": {name: calls[name] for name in order},
         "kernel_calls": dict((+totals.kernel_calls).most_common()),
         "event_counts": dict(totals.events.most_common()),
         "throttled": list(dict.fromkeys([*throttled, *totals.throttled_events])),
