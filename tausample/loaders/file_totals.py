@@ -96,7 +96,9 @@ def _add_lives(
         totals.amounts.update(lives=life, paused=pause)
         blocked, preempted = (times[thread.id] for times in off_cpu)
         running = max(life - pause - blocked - preempted, 0)
-        is_busy = running > IDLE_SHARE * (running + blocked + preempted)
+        # In a short attach, the moments before waits are measured would pass for work.
+        worked = running if thread.cpu_time is None else min(running, thread.cpu_time)
+        is_busy = worked > IDLE_SHARE * (running + blocked + preempted)
         parts = {"threads": 1, "running": running, "blocked": blocked, "preempted": preempted}
         for name, amount in parts.items():
             totals.waits[is_busy, name] += amount
