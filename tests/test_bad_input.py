@@ -1,5 +1,6 @@
 """Each mistake gets one message with its cause, and leaves nothing behind."""
 
+import errno
 import os
 import subprocess
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 from support import MPIRUN, TAUSAMPLE, as_ordinary_user, cannot_run_here, read_until, tausample
 
 import tausample as library
+from tausample.sampler.program import LaunchError
 
 
 def refused(*arguments, status, **options):
@@ -57,6 +59,10 @@ def refused(*arguments, status, **options):
         ("export . --format xls -o out", 2, "folded"),
         ("report . --ranks 3-1", 2, "0-3,7"),
         ("reprot", 2, "reprot"),
+        ("echo ran", 2, "`tausample run -- echo ran`"),
+        ("record echo -n ran", 2, "`tausample run -- echo -n ran`"),
+        ("stacks 1234", 2, "--pid 1234"),
+        ("report . -n -1", 2, "0 or more"),
     ],
 )
 def test_mistakes(bpf, arguments, status, words):
@@ -80,6 +86,18 @@ def test_mistakes(bpf, arguments, status, words):
 )
 def test_selections_of_nothing(hybrid, folder, option, words):
     assert words in refused("report", hybrid, *option.split(), status=2)
+
+
+def test_a_programs_name_leads_to_its_recordings(folder):
+    for name in ("app.tausample", "app-2.tausample", "other.tausample"):
+        Path(name).mkdir()
+    with pytest.raises(library.TausampleError, match=r"mean app-2.tausample, app.tausample\?"):
+        library.load("app")
+
+
+@pytest.mark.parametrize("word, cure", [("A=1", "`env`"), ("echo ran", "without quotes")])
+def test_shell_syntax_in_place_of_a_program(word, cure):
+    assert cure in str(LaunchError(word, errno.ENOENT))
 
 
 def test_python_gets_the_same_error(folder):

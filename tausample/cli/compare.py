@@ -110,7 +110,7 @@ def _check_repeats(side: Sequence[Path]) -> None:
     "--scaling",
     type=click.Choice(["strong", "weak"]),
     help="Make a scaling study; weak if the work grows with the ranks. "
-    "[default: strong, for three runs or more]",
+    " [default: strong, for three runs or more]",
 )
 @click.option(
     *("-o", "--output"),
@@ -120,7 +120,7 @@ def _check_repeats(side: Sequence[Path]) -> None:
 )
 @click.option(
     *("-n", "--limit"),
-    type=click.IntRange(0),
+    type=options.Count(),
     default=20,
     show_default=True,
     metavar="N",

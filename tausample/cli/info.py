@@ -35,7 +35,8 @@ def _tau_lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if len(timers) > _MOST_TIMERS:
         yield "", f"and {len(timers) - _MOST_TIMERS:,} more"
     if facts["event_counts"]:
-        yield "events", listed([f"{name}: {n:,}" for name, n in facts["event_counts"].items()], 3)
+        counts = facts["event_counts"].items()
+        yield "events", listed([f"{name}: {counted(n, 'value')}" for name, n in counts], 3)
     if facts["throttled"]:
         yield "throttled", f"{listed(facts['throttled'])}: later calls are not counted"
     yield from (("warning", text) for text in facts["warnings"])

@@ -3,6 +3,8 @@
 import importlib
 import io
 import os
+import shlex
+import shutil
 import signal
 import sys
 from typing import NoReturn
@@ -14,19 +16,8 @@ from tausample.cli.console import Console
 from tausample.errors import TausampleError
 
 _COMMANDS = (
-    *(
-        "check",
-        "compare",
-        "config",
-        "daemon",
-        "events",
-        "export",
-        "info",
-        "record",
-        "report",
-        "run",
-    ),
-    *("stacks", "status", "symbolize", "view", "wrap"),
+    *("check", "compare", "config", "daemon", "events", "export", "info", "record", "report"),
+    *("run", "stacks", "status", "symbolize", "view", "wrap"),
 )
 
 
@@ -42,6 +33,16 @@ class _Commands(click.Group):
             return None
         command: click.Command = importlib.import_module(f"tausample.cli.{cmd_name}").command
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _COMMANDS and not ctx.resilient_parsing and shutil.which(args[0]):
+            ctx.fail(
+                f"No such command '{args[0]}'. "
+                f"To profile that program, write `tausample run -- {shlex.join(args)}`."
+            )
+        return super().resolve_command(ctx, args)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

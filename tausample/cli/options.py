@@ -18,19 +18,31 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Number(click.FloatRange):
-    """click's range lets NaN through."""
+class Number(click.types.FloatParamType):
+    """click's range lets NaN through, and clutters the help with its bounds."""
 
     name = "number"
+
+    def __init__(self, least: float, min_open: bool = False) -> None:
+        self._least, self._is_open = least, min_open
 
     def convert(self, value: Any, param: Any, ctx: Any) -> float:
         number: float = super().convert(value, param, ctx)
         if not math.isfinite(number):
             self.fail(f"{value} is not a number.", param, ctx)
+        if self._is_open and number <= self._least:
+            self.fail(f"give more than {self._least:g}.", param, ctx)
+        if number < self._least:
+            self.fail(f"give {self._least:g} or more.", param, ctx)
         return number
 
-    def _describe_range(self) -> str:
-        return "more than 0" if self.min_open else f"{self.min:g} or more"
+
+class Count(click.types.IntParamType):
+    def convert(self, value: Any, param: Any, ctx: Any) -> int:
+        count: int = super().convert(value, param, ctx)
+        if count < 0:
+            self.fail("give 0 or more.", param, ctx)
+        return count
 
 
 def _ranges(context: click.Context, option: click.Parameter, text: str | None) -> Ranges | None:

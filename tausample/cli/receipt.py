@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from tausample import message_names
+from tausample import heap_events, message_names
 from tausample.cli import death_lines
 from tausample.cpp_names import in_brief
 from tausample.exporters.names import function_name
@@ -100,7 +100,8 @@ def _timer_lines(facts: dict[str, Any]) -> Iterator[Line]:
         yield "messages", f"{sent:,} sent; see --view mpi and --view matrix"
     others = [name for name in events if not message_names.is_about_messages(name)]
     if others := [name for name in others if not name.startswith("TAU_SIGNAL")]:
-        yield "events", listed([f"{name}: {events[name]:,}" for name in others], 3)
+        counts = listed([f"{name}: {counted(events[name], 'value')}" for name in others], 3)
+        yield "events", counts + "; see --view memory" * (heap_events.ALLOCATE in events)
     if throttled := facts["throttled"]:
         names = listed(list(map(_short, throttled)))
         yield "throttled", f"{names}: later calls are not counted; --no-throttle keeps them"
@@ -123,7 +124,7 @@ def _kernel_lines(facts: dict[str, Any]) -> Iterator[Line]:
         idle = waits["idle_threads"]
         yield "wall time", text + f", without {counted(idle, 'idle thread')}" * bool(idle)
     if reused := facts["counters"].get("waits_not_walked"):
-        yield "waits", f"{reused:,} in quick succession share the stack of an earlier one"
+        yield "waits", f"{reused:,} in quick succession got the stack of an earlier one"
     if io := facts["io"]:
         read = f"{io['bytes_read']:,} bytes in {counted(io['reads'], 'read')}"
         written = f"{io['bytes_written']:,} in {counted(io['writes'], 'write')}"

@@ -8,10 +8,10 @@ import click
 from tausample.cli import help_sections, options
 from tausample.cli.console import Console
 from tausample.cli.recording_options import recording_options, to_options
-from tausample.cli.targets import chosen_target, target_options
+from tausample.cli.targets import TARGET_SETTINGS, chosen_target, target_options
 
 
-@click.command("record", cls=help_sections.Command)
+@click.command("record", cls=help_sections.Command, context_settings=TARGET_SETTINGS)
 @target_options
 @click.option(
     "--duration", type=options.Number(0, min_open=True), metavar="SECONDS", help="Stop after this."

@@ -3,6 +3,7 @@
 import importlib
 import itertools
 import os
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,19 @@ if TYPE_CHECKING:
 
 # Each is the function `view` of the module exporters.text_NAME.
 _OF_ONE_TOPIC = ("mpi", "matrix", "io", "memory")
+_VIEWS = {
+    "flat": "timers, samples, waits and events, the costliest first",
+    "tree": "timers from the top down, with the stacks inside each",
+    "callers": "who called the hot functions, or the one that --of names",
+    "source": "the hot functions' text, with each line's time",
+    "time": "the split of wall time, and the hot spots, over the run",
+    "kernel": "user, kernel, blocked and preempted time, by timer and rank",
+    "mpi": "calls, call sites, and who waits for whom",
+    "matrix": "bytes and messages between ranks",
+    "io": "bytes and bandwidth by file, from a run with --io",
+    "memory": "the heap's peak, allocations and leaks, from a run with --memory",
+}
+_LIST = "\n".join(f"  {name:<8} {purpose}" for name, purpose in _VIEWS.items())
 
 
 def _heading(data: "Measurements", whole: "Measurements", summary: "Summary") -> list[str]:
@@ -67,6 +81,12 @@ def _callers(summary: "Summary", layout: "Layout", name: str | None) -> Iterator
     return callers_view(summary, layout, subjects)
 
 
+def _orders_beginning(context: click.Context, option: click.Parameter, begun: str) -> list[str]:
+    from tausample.exporters.text import ORDERS
+
+    return [order for order in ORDERS if order.startswith(begun)]
+
+
 def _order(sort: str | None, data: "Measurements") -> str:
     from tausample.exporters.text import ORDERS
 
@@ -77,13 +97,15 @@ def _order(sort: str | None, data: "Measurements") -> str:
     return known.get(sort or data.sampled_on or "", "exclusive")
 
 
-@click.command("report")
+@click.command("report", epilog=f"\b\nViews:\n{_LIST}")
 @options.source_argument
 @click.option(
     "--view",
-    type=click.Choice(["flat", "tree", "callers", "source", "time", "kernel", *_OF_ONE_TOPIC]),
+    type=click.Choice(list(_VIEWS)),
     default="flat",
+    metavar="VIEW",
     show_default=True,
+    help="One of those below.",
 )
 @click.option(
     "--style",
@@ -105,6 +127,7 @@ def _order(sort: str | None, data: "Measurements") -> str:
 @click.option(
     "--sort",
     metavar="ORDER",
+    shell_complete=_orders_beginning,
     help="The flat view's order: exclusive, a metric, inclusive or calls. The last two add "
     "callers.  [default: exclusive]",
 )
@@ -112,11 +135,11 @@ def _order(sort: str | None, data: "Measurements") -> str:
     *("--derive", "expressions"),
     multiple=True,
     metavar="EXPRESSION",
-    help="Add a column, such as 'rate=page-faults/TIME'. Repeats.",
+    help="Add a column, such as 'IPC=instructions/cycles'. Repeats.",
 )
 @click.option(
     *("-n", "--limit"),
-    type=click.IntRange(0),
+    type=options.Count(),
     default=30,
     show_default=True,
     metavar="N",
@@ -148,7 +171,7 @@ def command(
     source_dirs: tuple[Path, ...],
     **selected: Any,
 ) -> None:
-    """Show where the time went.
+    """Show where the time went. SOURCE is a recording, or TAU's profiles.
 
     \b
       tausample report app.tausample --view tree --under solve
@@ -184,7 +207,10 @@ def command(
         min_percent / 100,
         columns,
     )
-    heading = [text.fitted(line, layout.width) for line in _heading(data, whole, summary)]
+    heading = _heading(data, whole, summary)
+    if width := layout.width:
+        wrapped = (textwrap.wrap(line, width, subsequent_indent="  ") for line in heading)
+        heading = [text.fitted(line, width) for lines in wrapped for line in lines]
     if view == "source":
         body = source_view(summary, layout, source_dirs, whole.built)
     elif view == "callers":

@@ -7,11 +7,11 @@ from pathlib import Path
 import click
 
 from tausample.cli.console import Console
-from tausample.cli.targets import chosen_target, target_options
+from tausample.cli.targets import TARGET_SETTINGS, chosen_target, target_options
 from tausample.errors import TausampleError
 
 
-@click.command("stacks")
+@click.command("stacks", context_settings=TARGET_SETTINGS)
 @target_options
 @click.option("--json", "as_json", is_flag=True, help="For scripts, with each thread's own stack.")
 def command(pid: int | None, job: int | None, cgroup: Path | None, as_json: bool) -> None:

@@ -1,5 +1,6 @@
 """The options with which `record` and `stacks` name running processes."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,9 @@ from tausample.cli.options import F, together
 
 if TYPE_CHECKING:
     from tausample.sampler.groups import Group
+
+# Words that are no option reach `chosen_target`, which knows what was meant.
+TARGET_SETTINGS = {"allow_extra_args": True, "allow_interspersed_args": False}
 
 
 def _job_number(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
@@ -44,6 +48,14 @@ def target_options(function: F) -> F:
 
 
 def chosen_target(pid: int | None, job: int | None, cgroup: Path | None) -> "int | Group":
+    if words := click.get_current_context().args:
+        if pid or job or cgroup:
+            cure = ""
+        elif words[0].isdecimal():
+            cure = f"For a process, write --pid {words[0]}."
+        else:
+            cure = f"To start a program, write `tausample run -- {shlex.join(words)}`."
+        raise click.UsageError(f"Unexpected argument '{words[0]}'. {cure}".strip())
     if [pid, job, cgroup].count(None) != 2:
         raise click.UsageError("Give one of --pid, --job and --cgroup.")
     from tausample.sampler import cgroups, jobs

@@ -14,6 +14,7 @@ import numpy as np
 
 from tausample import tables
 from tausample.errors import TausampleError
+from tausample.printable import listed
 from tausample.recording import checks, chunks, names, schema
 from tausample.scopes import Scope
 from tausample.tables import Table
@@ -162,16 +163,26 @@ def read_file(
     return file
 
 
+def _what_to_give(path: Path) -> str:
+    """For the program's name in place of its recording's, or the folder that holds recordings."""
+    if path.is_dir():
+        folder, start = path, ""
+    else:
+        folder, start = path.parent, path.name.partition(".tausample")[0]
+    near = sorted(str(each) for each in folder.glob("*.tausample") if each.name.startswith(start))
+    return _NOT_A_RECORDING + f" Did you mean {listed(near, 3)}?" * bool(near)
+
+
 def sizes_of_files(source: str | os.PathLike[str]) -> dict[Path, int]:
     """`source` is a recording's directory, or one file from it."""
     path = Path(source)
     with _explained(path):
         if not path.exists():
-            raise TausampleError(f"{path} does not exist.", _NOT_A_RECORDING)
+            raise TausampleError(f"{path} does not exist.", _what_to_give(path))
         paths = sorted(path.iterdir()) if path.is_dir() else [path]
         sizes = {each: each.stat().st_size for each in paths if _is_collector_file(each)}
     if not sizes:
-        raise TausampleError(f"{path} is not a tausample recording.", _NOT_A_RECORDING)
+        raise TausampleError(f"{path} is not a tausample recording.", _what_to_give(path))
     return sizes
 
 

@@ -27,10 +27,18 @@ FORWARDED = {
 }
 
 
+def _how_to_name(program: str) -> str:
+    if program.partition("=")[0].isidentifier() and "=" in program:
+        return "Set variables in front of tausample, or begin the command with `env`."
+    if " " in program:
+        return "Give the command without quotes around it, or through `sh -c`."
+    return "Check its spelling and PATH."
+
+
 class LaunchError(TausampleError):
     def __init__(self, program: str, code: int) -> None:
         if code == errno.ENOENT and not os.path.exists(program):
-            cause, cure = "command not found", "Check its spelling and PATH."
+            cause, cure = "command not found", _how_to_name(program)
         elif code == errno.ENOENT and "/" not in program:
             cause, cure = "command not found", f"For the one in this directory, write ./{program}."
         elif code == errno.ENOENT:

@@ -270,7 +270,7 @@ def probe_held(collector: Collector, process: Process, path: str) -> MappedFile 
 def note_survivors(collector: Collector) -> None:
     left = sum(not each.has_left for each in collector.processes.by_pid.values())
     if left and not (collector.backend.failure or collector.storage.is_out_of_room):
-        collector.note(f"It left {counted(left, 'process', 'processes')} running.")
+        collector.note(f"The program left {counted(left, 'process', 'processes')} running.")
 
 
 def _probe_before_start(program: HeldProgram, collector: Collector) -> Callable[[Process], None]:
