@@ -17,10 +17,12 @@ from support import PROGRAMS, ROOT, line_of, tausample
 
 from benchmarks.page_load import multiplied
 from tausample.exporters.names import row_name
+from tausample.exporters.page.nodes import short_name
 from tausample.exporters.page.viewer import page
 from tausample.exporters.text import milliseconds
 from tausample.loaders.sources import read_measurements
 from tausample.profile import selection, views
+from tausample.profile.tree import TIMER, Site
 
 VIEW_KEYS = "1234567890"
 ATTACK = """</script><!--<img src=x onerror="document.title='owned'"><a href=//x>&amp;%{x}</a>"""
@@ -573,6 +575,11 @@ def test_only_timers_as_in_taus_profiles(show, hybrid, folder):
         assert cure in tab.text(".empty")
     tab.press("9")
     assert [point[:3] for point in tab.points()] == [(2, 1, 0), (1, 3, 3)]
+
+
+def test_a_short_openmp_name_has_the_construct_and_the_function():
+    site = Site(TIMER, "openmp", "OpenMP_Sync_Region_Barrier_Implicit mesh::sweep(int)")
+    assert short_name(site) == "Barrier mesh::sweep"
 
 
 def test_nothing_at_all(show, markup, folder):

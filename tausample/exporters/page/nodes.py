@@ -17,6 +17,7 @@ from tausample.tables import Array
 
 _LONGEST_NAME = 60
 _LONGEST_PARSED = 10_000
+_CONSTRUCT = re.compile(r"^OpenMP_(?:Sync_Region_|Work_)?([A-Za-z]+)\w* ")
 _INNERMOST_ARGUMENTS = re.compile(r"(?<!operator)(?<!operator<)<[^<>]*>")
 
 
@@ -45,6 +46,8 @@ def short_name(site: Site) -> str:
     name, replaced = in_brief(function_name(site)[:_LONGEST_PARSED]), 1
     while replaced and len(name) > _LONGEST_NAME and "::" in name:
         name, replaced = _INNERMOST_ARGUMENTS.subn("\0", name)
+    if site.group == "openmp":  # or a narrow cell would show nothing of the function
+        name = _CONSTRUCT.sub(r"\1 ", name)
     return name.replace("\0", "<…>") + "()" * (site.group in CALLS)
 
 

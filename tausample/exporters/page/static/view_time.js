@@ -14,6 +14,12 @@ function selectSeconds(from, to) {
   later(() => update({ range: isPart ? [chosen[0], chosen.at(-1)] : null }));
 }
 
+/** The least of 1, 2 or 5 times a power of ten. With few bars, Plotly would label each one's start. */
+function roundStep(least) {
+  const power = 10 ** Math.floor(Math.log10(least));
+  return [1, 2, 5, 10].map((factor) => factor * power).find((step) => step >= least);
+}
+
 function runOverTime(stackBy, height) {
   const { slices } = profile;
   const series = seriesOf(stackBy);
@@ -52,7 +58,8 @@ function runOverTime(stackBy, height) {
     xaxis: axis("", {
       range: [slices[0][0], slices.at(-1)[1]],
       ticksuffix: " s",
-      tickmode: "auto",
+      tick0: 0,
+      dtick: roundStep((slices.at(-1)[1] - slices[0][0]) / 10),
       showgrid: false,
     }),
     yaxis: axis(series.metric ? `${profile.metrics[series.metric]} a second` : "", {
