@@ -1,4 +1,4 @@
-"""LAMMPS at 1 kHz for 10 and for 100 seconds: the collector's CPU and memory, and the size."""
+"""LAMMPS at 1 kHz for 10 to 400 seconds: the collector's CPU and memory, and the size."""
 
 from benchmarks import common, watching
 
@@ -23,6 +23,5 @@ def measure() -> common.Rows:
     cpu = "CPU seconds up to 3 s", "Share of a core, to half time", "after it"
     return [
         ["Run", *cpu, "Peak MB", "its own heap", "Samples", "Bytes", "a sample"],
-        _row(10),
-        _row(100),
+        *map(_row, (10, 100, 400)),
     ]

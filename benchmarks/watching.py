@@ -64,10 +64,12 @@ class Watched:
         time.sleep(max(self._began + seconds - time.monotonic(), 0))
         tasks = Path(f"/proc/{self._collector}/task").glob("*/schedstat")
         programs = _programs(self._collector)
+        status = Path(f"/proc/{self._collector}/stat").read_text().rpartition(")")[2].split()
+        of_children = sum(map(int, status[13:15])) / os.sysconf("SC_CLK_TCK")
         (sampling,) = (each for each in programs if each["prog_type"] == _PERF_EVENT_PROGRAM)
         return Costs(
             time.monotonic(),
-            sum(int(each.read_text().split()[0]) for each in tasks) / 1e9,
+            sum(int(each.read_text().split()[0]) for each in tasks) / 1e9 + of_children,
             int(sampling["run_time_ns"]) / 1e9,
             sum(int(each["run_time_ns"]) for each in programs if each is not sampling) / 1e9,
             int(sampling["run_cnt"]),

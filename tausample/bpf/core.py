@@ -84,6 +84,14 @@ def _map_sizes(cpu_count: int, request: Request, has_owner: bool) -> dict[str, i
     }
 
 
+def _in_time_order(*parts: Array) -> Array:
+    """As plain bytes, since numpy copies records field by field."""
+    kind = parts[0].dtype
+    whole = np.concatenate([part.view(f"V{kind.itemsize}") for part in parts])
+    ordered: Array = whole.take(np.argsort(whole.view(kind)["time"], kind="stable")).view(kind)
+    return ordered
+
+
 def _explain(error: OSError) -> TausampleError:
     if isinstance(error, libbpf.LibraryMissingError):
         return TausampleError(
@@ -181,7 +189,9 @@ class Core:
         )
         state["counter_count"], state["tracks_heap"] = len(request.counters), request.tracks_heap
         self._samples, self._events, self._markers, self._traced = (
-            self._cleanup.enter_context(contextlib.closing(Ring(programs.map(name))))
+            self._cleanup.enter_context(
+                contextlib.closing(Ring(programs.map(name), name != "ts_events"))
+            )
             for name in ("ts_samples", "ts_events", "ts_markers", "ts_trace_ring")
         )
         self.slots_fd = programs.map("ts_slots").fd
@@ -287,14 +297,13 @@ class Core:
         samples = self._samples.take_fixed(self._later_samples.dtype)
         self._queue.waiting += filter(None, map(self._decoder.decode, self._events.take()))
         samples["kernel_chain"] = self._kernel_chains.numbers_of(samples["kernel_chain"])
-        samples = np.concatenate([self._later_samples, samples])
+        samples = _in_time_order(self._later_samples, samples)
         for ring in self._mapping_rings:
             self._read_mappings(ring)
         lost = sum(ring.count_lost() for ring in self._mapping_rings)
         if lost > self._perf_losses["mapping_records_lost"]:
             self._perf_losses["mapping_records_lost"] = lost
             self._queue.waiting.append(events.MappingsMissed(now))
-        samples = samples[np.argsort(samples["time"], kind="stable")]
         due = int(samples["time"].searchsorted(np.uint64(now), "right"))
         self._later_samples = samples[due:]
         batch = events.Batch(

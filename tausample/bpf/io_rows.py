@@ -66,7 +66,7 @@ class LocalIoRows:
         self._state = programs.map("ts_io_state").view(STATE)
         self._rows = programs.map("ts_io_rows").view(ROW)
         self._index, self._free = programs.map("ts_io_index"), programs.map("ts_free_io_rows")
-        self._names = Ring(programs.map("ts_io_names"))
+        self._names = Ring(programs.map("ts_io_names"), has_fixed_size=False)
         self._before = np.zeros(MAX_IO_ROWS, ROW)
         self._unlisted: Array = np.zeros(0, np.int64)
         self.names = dict(io_names.FIXED)

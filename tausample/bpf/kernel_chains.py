@@ -42,8 +42,8 @@ class KernelChains:
         return self._by_hash.get(chain_hash, 0)
 
     def numbers_of(self, hashes: Array) -> Array:
-        distinct, places = np.unique(hashes, return_inverse=True)
-        numbers: Array = np.array(list(map(self.number_of, distinct.tolist())), np.uint64)[places]
+        numbers, rows = np.zeros(len(hashes), np.uint64), np.flatnonzero(hashes)
+        numbers[rows] = list(map(self.number_of, hashes[rows].tolist()))
         return numbers
 
     def take_new(self) -> dict[int, list[KernelFunction]]:

@@ -82,7 +82,8 @@ def library() -> ctypes.CDLL:
     for name, (result, *arguments) in _SIGNATURES.items():
         function = getattr(loaded, name)
         function.restype, function.argtypes = result, arguments
-    loaded.libbpf_set_print(_printer)
+    # It is called for thousands of debugging lines too, and each would wait for Python's lock.
+    loaded.libbpf_set_print(_printer if os.environ.get("TAUSAMPLE_DEBUG") else _Printer())
     return loaded
 
 

@@ -15,15 +15,15 @@ _BUSY = 1 << 31
 
 
 class Ring:
-    """The programs never discard a record, and the data is mapped twice, so none wraps."""
+    """The programs never discard a record."""
 
-    def __init__(self, ring: Map) -> None:
+    def __init__(self, ring: Map, has_fixed_size: bool) -> None:
+        """For records of one size the data is mapped twice, so that they are one array."""
         self.fd = ring.fd
         self._size = ring.entries
         self._consumer_page = mmap.mmap(ring.fd, mmap.PAGESIZE)
-        self._pages = mmap.mmap(
-            ring.fd, mmap.PAGESIZE + 2 * self._size, prot=mmap.PROT_READ, offset=mmap.PAGESIZE
-        )
+        size = mmap.PAGESIZE + (1 + has_fixed_size) * self._size
+        self._pages = mmap.mmap(ring.fd, size, prot=mmap.PROT_READ, offset=mmap.PAGESIZE)
         # numpy loads and stores a whole word at once, which struct does not promise.
         self._consumer = np.frombuffer(self._consumer_page, np.uint64, 1)
         self._producer = np.frombuffer(self._pages, np.uint64, 1)
@@ -33,13 +33,13 @@ class Ring:
 
     def take_fixed(self, dtype: np.dtype[Any]) -> Array:
         """Empties a ring whose records are all one `dtype`."""
-        framed = np.dtype([("size", "u4"), ("page", "u4"), ("record", dtype)])
+        framed = np.dtype([("size", "u4"), ("page", "u4"), ("record", f"V{dtype.itemsize}")])
         start = int(self._consumer[0])
         count = (int(self._producer[0]) - start) // framed.itemsize
         records = np.frombuffer(self._pages, framed, count, self._offset(start))
         while (records["size"] >= _BUSY).any():  # another CPU is microseconds from done
             os.sched_yield()
-        taken = records["record"].copy()
+        taken = records["record"].copy().view(dtype)
         self._consumer[0] = start + count * framed.itemsize
         return taken
 
@@ -53,7 +53,8 @@ class Ring:
             if size >= _BUSY:
                 os.sched_yield()
                 continue
-            taken.append(self._pages[offset + _HEADER_BYTES : offset + _HEADER_BYTES + size])
+            record = self._pages[offset + _HEADER_BYTES : offset + _HEADER_BYTES + size]
+            taken.append(record + self._pages[mmap.PAGESIZE : mmap.PAGESIZE + size - len(record)])
             position += _HEADER_BYTES + (size + 7) // 8 * 8
         self._consumer[0] = position
         return taken

@@ -1,5 +1,6 @@
 """libtausample, the part that runs inside the profiled program."""
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -43,6 +44,7 @@ def wrapper_library(name: str) -> str:
     return f"{LIBRARY.stem}_wrap_{name}{LIBRARY.suffix}"
 
 
+@functools.lru_cache(1024)
 def is_ours(path: str) -> bool:
     return path.rpartition("/")[2].startswith(LIBRARY.stem) and path.endswith(LIBRARY.suffix)
 

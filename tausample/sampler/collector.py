@@ -15,7 +15,7 @@ from tausample.bpf import events, layouts
 from tausample.recording import schema, trace_file
 from tausample.recording.writer import SHORTEST_SLICE
 from tausample.runtime.ticks import Ticks
-from tausample.sampler import clocks, closing_notes, output, procfs, ranks
+from tausample.sampler import clocks, closing_notes, output, own_heap, procfs, ranks
 from tausample.sampler.address_space import AddressSpace
 from tausample.sampler.affinity import Affinity
 from tausample.sampler.backend import Backend
@@ -183,6 +183,8 @@ class Collector:
     def take_batch(self) -> None:
         batch = self.backend.drain()
         self._drained_at = batch.time
+        if len(batch.samples) > own_heap.MANY_SAMPLES:
+            own_heap.keep_for_many_samples()
         self.in_process.read_logs()
         self._unfiled = batch.samples
         self._samples.learn_chains(batch)

@@ -14,7 +14,7 @@ from pathlib import Path
 from tausample.daemon.channel import credentials
 from tausample.errors import TausampleError
 from tausample.printable import counted
-from tausample.sampler import affinity, closed_world
+from tausample.sampler import affinity, closed_world, own_heap
 from tausample.sampler.backend import open_backend
 from tausample.sampler.cluster.roll import Roll
 from tausample.sampler.collector import Collector
@@ -133,6 +133,7 @@ def open_collector(
         affinity.confine(options.collector_cpus)
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    own_heap.keep_small()
     signal.signal(signal.SIGIO, lambda *_: None)  # for leases; it only has to wake the loop
     with ThreadPoolExecutor(1) as beside:
         beside.submit(x86_64.disassembler)  # now, and not while samples wait for a guess
