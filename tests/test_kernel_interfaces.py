@@ -7,6 +7,7 @@ import os
 import resource
 import signal
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import pytest
 from support import Recording, cannot_run_here, read_until, tausample
 
 from tausample import cpusets
+from tausample.bpf import core as bpf_core
 from tausample.bpf import counters, events, libbpf, perf_events, syscalls, tracefs, x86_64
 from tausample.bpf.core import Core
 from tausample.bpf.kernel_symbols import KernelSymbols
@@ -107,6 +109,31 @@ def test_others_still_see_a_tracepoint_that_we_count(core):
         for _ in range(10):
             os.getppid()
         assert int.from_bytes(counter.read(8), "little") == 10
+
+
+THREAD_A_LINE = """
+import sys, threading
+for _ in sys.stdin:
+    thread = threading.Thread(target=int)
+    thread.start()
+    thread.join()
+    print(thread.native_id, flush=True)
+"""
+
+
+def test_events_that_wrap_around_their_ring_stay_whole(has_bpf, start, monkeypatch):
+    sizes = bpf_core._map_sizes
+    monkeypatch.setattr(bpf_core, "_map_sizes", lambda *all: sizes(*all) | {"ts_events": 4096})
+    target, made, seen = start(sys.executable, "-c", THREAD_A_LINE), [], []
+    with contextlib.closing(Core(CPUS, Request(None))) as core:
+        core.adopt(target.pid)
+        for _ in range(500):
+            print(file=target.stdin, flush=True)
+            made.append((target.pid, int(target.stdout.readline())))
+            seen += core.drain().events
+        seen += core.drain().events
+    started = [each for each in seen if isinstance(each, events.ThreadStarted)]
+    assert [(each.pid, each.tid) for each in started if not each.existed] == made
 
 
 def test_samples_lost_at_the_end_are_not_taken_for_kernel_time(perf, build, start):
