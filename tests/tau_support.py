@@ -44,13 +44,19 @@ def paths_of(profile):
     return paths
 
 
-def values_of(profile):
-    """By thread's place, metric and path: calls, subcalls, exclusive and inclusive (in µs)."""
-    paths, found = paths_of(profile), {}
+def keyed_rows(profile):
+    """With their thread's place, metric and path. Addresses with no name share a key."""
+    paths = paths_of(profile)
     for row in profile.values.join(profile.threads, on="thread").itertuples():
+        yield ((row.rank, row.process, row.number), row.metric, paths[row.node][1:]), row
+
+
+def values_of(profile):
+    """Calls, subcalls, exclusive and inclusive (in µs), by key."""
+    found = {}
+    for key, row in keyed_rows(profile):
         scale = 1e6 if row.metric == "TIME" else 1
         values = (row.calls, row.subcalls, row.exclusive * scale, row.inclusive * scale)
-        key = (row.rank, row.process, row.number), row.metric, paths[row.node][1:]
         before = found.get(key, (0, 0, 0, 0))
         found[key] = tuple(round(a + b, 3) for a, b in zip(before, values, strict=True))
     return found

@@ -3,8 +3,8 @@
 import os
 import select
 
-# A test run started in the background would otherwise pass on that it ignores Ctrl-C.
-ON_THE_TERMINAL = ("env", "--default-signal=INT", "setsid", "--ctty")
+# A test run in the background or under nohup would otherwise pass on that it ignores these.
+ON_THE_TERMINAL = ("env", "--default-signal=INT,HUP", "setsid", "--ctty")
 
 
 def read_terminal(fd, until):

@@ -4,6 +4,7 @@ import gzip
 import json
 import re
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from tau_support import (
     assert_same_profile,
     events_of,
     flat_rows,
+    keyed_rows,
     values_of,
     write_profile,
 )
@@ -335,11 +337,12 @@ def test_a_recording_survives_export_and_load(hybrid, format_name):
     recorded, loaded = Recording(hybrid).profile, library.load("out")
     before, after = values_of(recorded), values_of(loaded)
     assert before.keys() == after.keys()
+    rows = Counter(key for key, _ in keyed_rows(recorded))  # each is rounded to a microsecond
     for key, (calls, subcalls, exclusive, inclusive) in before.items():
         # A wait's time can reach its stack without its count, and no row is written with 0 calls.
         if not key[2] or not key[2][-1].startswith(("blocked ", "preempted ")):
             assert after[key][:2] == (calls, subcalls), key
-        assert after[key][2] == pytest.approx(exclusive, abs=1), key
+        assert after[key][2] == pytest.approx(exclusive, abs=0.501 * rows[key]), key
         assert after[key][3] == pytest.approx(inclusive, abs=0.5 * len(before)), key
     assert events_of(loaded).to_numpy() == pytest.approx(events_of(recorded).to_numpy(), abs=1e-3)
     columns = ["rank", "process", "number", "host", "pid", "tid", "name", "executable"]
