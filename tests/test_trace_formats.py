@@ -110,6 +110,20 @@ def test_timers_samples_and_waits_add_up_to_the_profile(request, folder, program
     assert read.owners == sorted(read.owners) and "No arrow" not in read.said
 
 
+def test_an_interrupt_lies_in_the_system_call_that_it_is_counted_under(has_bpf, folder):
+    script = "import os\nfor _ in range(50_000): os.getppid()"
+    recording = record(folder / "calls", "--kernel", "--", sys.executable, "-ISc", script)
+    spans, table = exported(recording, "perfetto").spans, recording.table
+    calls = np.array([(s.start, s.end) for s in spans if s.name == "[KERNEL] sys_getppid"])
+    ticks = np.array([s.start for s in spans if s.name == "[KERNEL] irq_local_timer"])
+    starts, ends = np.sort(calls, axis=0).T
+    inside = (starts.searchsorted(ticks) - ends.searchsorted(ticks)).sum()
+    nodes = recording.profile.nodes
+    below = nodes[nodes["parent"].isin(nodes.index[nodes["function"] == "sys_getppid"])]
+    counted = table[table["node"].isin(below.index) & (table["function"] == "irq_local_timer")]
+    assert len(calls) == 50_000 and inside == counted["calls"].sum() > 0
+
+
 @each_format
 def test_each_arrow_joins_the_ends_of_one_message(mpi, folder, form):
     read = exported(mpi, form)

@@ -73,6 +73,17 @@ INLINE u32 count_kernel_call(struct member *member, u32 timer, struct moment now
 	return index;
 }
 
+/*
+ * An interrupt that came after `now` was read and before the stack changed is counted in the row
+ * `then_open`. The edge moves to its end, so that the times agree with that.
+ */
+INLINE struct moment after_interrupts(const struct member *member, u32 then_open, struct moment now)
+{
+	struct moment end = {ONCE(member->closed_time), ONCE(member->closed_measured), now.counts};
+
+	return end.time > now.time && ONCE(member->closed_in) == then_open ? end : now;
+}
+
 INLINE void open_kernel_timer(struct member *member, u32 timer, struct moment now)
 {
 	u32 index = count_kernel_call(member, timer, now);
@@ -81,17 +92,18 @@ INLINE void open_kernel_timer(struct member *member, u32 timer, struct moment no
 	if (!index || !row || row->elapsed & 1)
 		return;
 	ONCE(row->outer_row) = member->kernel_row;
-	row->entry_sp = now.measured;
-	ONCE(row->elapsed) = row->elapsed - 2 * now.measured + 1;
-	trace_entry(member, row, now);
 	update_counts(member, now);
 	count_row(index, member, -1);
 	set_kernel_row(member, index);
+	now = after_interrupts(member, row->outer_row, now);
+	row->entry_sp = now.measured;
+	ONCE(row->elapsed) = row->elapsed - 2 * now.measured + 1;
+	trace_entry(member, row, now);
 }
 
 struct kernel_closing {
 	struct member *member;
-	u64 now, time;
+	struct moment now;
 	u32 last; /* a timer, or NO_TIMER for all */
 };
 
@@ -107,8 +119,13 @@ static long close_kernel_row(u32 iteration, struct kernel_closing *closing)
 	int is_stale = CLASS_OF(row) == TS_CLASS_FAULT && row->timer != closing->last;
 
 	set_kernel_row(member, row->outer_row);
-	ONCE(row->elapsed) = row->elapsed + 2 * (is_stale ? row->entry_sp : closing->now) - 1;
-	trace_exit(member, row, closing->time - (is_stale ? closing->now - row->entry_sp : 0));
+	struct moment now = closing->now = after_interrupts(member, index, closing->now);
+
+	ONCE(member->closed_in) = row->outer_row;
+	ONCE(member->closed_measured) = now.measured;
+	ONCE(member->closed_time) = now.time;
+	ONCE(row->elapsed) = row->elapsed + 2 * (is_stale ? row->entry_sp : now.measured) - 1;
+	trace_exit(member, row, now.time - (is_stale ? now.measured - row->entry_sp : 0));
 	count_row(index, member, 1);
 	return row->timer == closing->last;
 }
@@ -116,7 +133,7 @@ static long close_kernel_row(u32 iteration, struct kernel_closing *closing)
 /* Closes `timer` if it is open, along with any inside it whose ends were missed. */
 INLINE void close_kernel_timers(struct member *member, u32 timer, struct moment now)
 {
-	struct kernel_closing closing = {member, now.measured, now.time, timer};
+	struct kernel_closing closing = {member, now, timer};
 	u32 index = member->kernel_row;
 
 	for (u32 level = 0; timer != NO_TIMER && index && level < MOST_KERNEL_LEVELS; level++) {

@@ -15,6 +15,9 @@ struct member {
 	u32 last_link;
 	u64 last_probed; /* the address that it handled */
 	u64 memory;	 /* its mm_struct; the task has another in the middle of an exec */
+	/* When the latest kernel timer ended, and the row that it lay in. */
+	u64 closed_time, closed_measured;
+	u32 closed_in;
 };
 
 MAP(ts_state, ARRAY, u32, struct ts_state, 1, BPF_F_MMAPABLE);
