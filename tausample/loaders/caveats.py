@@ -63,8 +63,8 @@ _LOSSES = {
 }
 _ABORTS, _MOST_ABORTS = ("MPI_Abort", "shmem_global_exit"), 3
 _MOST_ALIKE = 3
-# Below this many periods, or share of the CPU time, a shortfall can be chance.
-_TELLING_PERIODS, _TELLING_SHARE = 30, 0.15
+# Below any of these a shortfall can be chance, or one stall of a virtual CPU.
+_TELLING_PERIODS, _TELLING_SHARE, _TELLING_SECONDS = 30, 0.15, 0.1
 
 
 def probed_since(files: Sequence[CollectorFile]) -> dict[str, int]:
@@ -117,8 +117,8 @@ def _unexplained(file: CollectorFile, sampled: int) -> tuple[float, float] | Non
         return None
     paused = file.status.counters.get("samples_paused", 0) * header.period
     missing = cpu - (sampled + paused) / 1e9
-    is_telling = missing > max(_TELLING_SHARE * cpu, _TELLING_PERIODS * header.period / 1e9)
-    return (missing, cpu) if is_telling else None
+    least = max(_TELLING_SHARE * cpu, _TELLING_PERIODS * header.period / 1e9, _TELLING_SECONDS)
+    return (missing, cpu) if missing > least else None
 
 
 def _of_damage(files: Sequence[CollectorFile]) -> Iterator[str]:
