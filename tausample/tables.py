@@ -21,7 +21,7 @@ def length(table: Table) -> int:
 
 def take(table: Table, rows: Array) -> Table:
     if rows.dtype == bool and len(rows) == length(table):
-        rows = np.flatnonzero(rows)  # once, and not for each column
+        rows = rows.nonzero()[0]  # once, and not for each column
     return {name: column[rows] for name, column in table.items()}
 
 

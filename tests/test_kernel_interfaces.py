@@ -136,6 +136,36 @@ def test_events_that_wrap_around_their_ring_stay_whole(has_bpf, start, monkeypat
     assert [(each.pid, each.tid) for each in started if not each.existed] == made
 
 
+MAPPING_A_LINE = """
+import mmap, sys
+for _ in sys.stdin:
+    with open(sys.executable, "rb") as file:
+        mmap.mmap(file.fileno(), 4096, prot=mmap.PROT_READ | mmap.PROT_EXEC)
+    print(flush=True)
+"""
+
+
+@pytest.mark.alone  # others' mappings could fill the rings, which is news
+def test_only_a_members_mapping_is_worth_a_batch(has_bpf, start):
+    member, outsider = (start(sys.executable, "-c", MAPPING_A_LINE) for _ in range(2))
+
+    def is_news(target):
+        core.drain()
+        print(file=target.stdin, flush=True)
+        target.stdout.readline()
+        return core.has_news()
+
+    with contextlib.closing(Core(CPUS, Request(None))) as core:
+        is_news(member), is_news(outsider)  # past their start-up
+        core.adopt(member.pid)
+        # What comes during a drain waits for the next, and that is news too.
+        assert sum(is_news(outsider) for _ in range(20)) < 10
+        for _ in range(20):
+            assert is_news(member)
+            mapped = [each for each in core.drain().events if isinstance(each, events.Mapped)]
+            assert [each.pid for each in mapped] == [member.pid]
+
+
 def test_samples_lost_at_the_end_are_not_taken_for_kernel_time(perf, build, start):
     target = start(*perf.prefix, build("simple.c"), "wait")
     read_until(target.stdout, "ready")

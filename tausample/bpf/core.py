@@ -44,6 +44,7 @@ _MOST_MEMOS, _MOST_CALLERS = 1 << 17, 1 << 13
 # Each CPU sets this many of an LRU map's entries aside, and the map evicts once all are set aside.
 _LRU_ENTRIES_OF_A_CPU = 128
 _BUFFERED_SECONDS = 8
+_MOST_HELD_CHAINS = 4096  # between batches
 _HIGH_RATE = 4000  # samples a second on a CPU, where the rate is not ours to choose
 PRIVILEGE_CURE = (
     "Run as root (sudo tausample ...) or with CAP_BPF and CAP_PERFMON, "
@@ -289,21 +290,29 @@ class Core:
     def has_members(self) -> bool:
         return bool(self._state["threads_ended"][0] != self._state["threads_started"][0])
 
+    def has_news(self) -> bool:
+        """Whether a wake-up is worth a batch, for the mappings of every process cause one."""
+        waiting, rings = self._queue.waiting, (self._samples, self._markers, self._traced)
+        is_behind = len(self._decoder.chains) > _MOST_HELD_CHAINS
+        if waiting or is_behind or any(ring.is_filling for ring in rings):
+            return True
+        self._read_mappings(time.monotonic_ns())
+        self._read_events()  # second, so that it has the fork of any new member that has mapped
+        if not all(map(self.members.is_outsiders, waiting)):
+            return True
+        waiting.clear()
+        return False
+
     def drain(self) -> events.Batch:
         # Before the time is taken, so that the batch has the threads and stacks that they name.
         traced = self._traced.take_fixed(layouts.TRACED) if self._request.traces else None
         now = time.monotonic_ns()
         # Samples first: a chain is in its ring before any sample that refers to it.
         samples = self._samples.take_fixed(self._later_samples.dtype)
-        self._queue.waiting += filter(None, map(self._decoder.decode, self._events.take()))
+        self._read_events()
         samples["kernel_chain"] = self._kernel_chains.numbers_of(samples["kernel_chain"])
         samples = _in_time_order(self._later_samples, samples)
-        for ring in self._mapping_rings:
-            self._read_mappings(ring)
-        lost = sum(ring.count_lost() for ring in self._mapping_rings)
-        if lost > self._perf_losses["mapping_records_lost"]:
-            self._perf_losses["mapping_records_lost"] = lost
-            self._queue.waiting.append(events.MappingsMissed(now))
+        self._read_mappings(now)
         due = int(samples["time"].searchsorted(np.uint64(now), "right"))
         self._later_samples = samples[due:]
         batch = events.Batch(
@@ -318,7 +327,18 @@ class Core:
         self._decoder.chains = {}
         return batch
 
-    def _read_mappings(self, ring: PerfRing) -> None:
+    def _read_events(self) -> None:
+        self._queue.waiting += filter(None, map(self._decoder.decode, self._events.take()))
+
+    def _read_mappings(self, now: int) -> None:
+        for ring in self._mapping_rings:
+            self._read_mappings_of(ring)
+        lost = sum(ring.count_lost() for ring in self._mapping_rings)
+        if lost > self._perf_losses["mapping_records_lost"]:
+            self._perf_losses["mapping_records_lost"] = lost
+            self._queue.waiting.append(events.MappingsMissed(now))
+
+    def _read_mappings_of(self, ring: PerfRing) -> None:
         for kind, misc, body in ring.take():
             if kind == Record.MMAP2:
                 self._queue.waiting.append(perf_events.parse_mapping(body))

@@ -39,6 +39,10 @@ class Membership:
         """No exec can give it privilege."""
         return bool(self._slots.processes["sealed_pid"][self._slot_of(pid)] == pid)
 
+    def is_outsiders(self, event: events.Event) -> bool:
+        """As of the last events that were followed."""
+        return isinstance(event, _OfMappings) and event.pid not in self._thread_counts
+
     def follow(self, due: list[events.Event]) -> list[events.Event]:
         earlier: list[events.Event] = [e for each in self._withheld.values() for e in each]
         self._withheld = {}

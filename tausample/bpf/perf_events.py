@@ -207,6 +207,8 @@ class PerfRing:
 
     def take_bytes(self) -> bytes:
         head, tail = self._head_and_tail.tolist()
+        if head == tail:
+            return b""
         start = mmap.PAGESIZE + tail % self._size
         data = self._pages[start : start + head - tail]
         data += self._pages[mmap.PAGESIZE : mmap.PAGESIZE + head - tail - len(data)]

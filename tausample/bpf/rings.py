@@ -31,6 +31,11 @@ class Ring:
     def _offset(self, position: int) -> int:
         return mmap.PAGESIZE + position % self._size
 
+    @property
+    def is_filling(self) -> bool:
+        """It is so well before the programs wake the collector for it."""
+        return int(self._producer[0]) - int(self._consumer[0]) > self._size // 8
+
     def take_fixed(self, dtype: np.dtype[Any]) -> Array:
         """Empties a ring whose records are all one `dtype`."""
         framed = np.dtype([("size", "u4"), ("page", "u4"), ("record", f"V{dtype.itemsize}")])

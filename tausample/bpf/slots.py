@@ -66,6 +66,8 @@ class Slots:
 
     def recycle(self) -> None:
         """After the last reading of the rows of `ended_threads`."""
+        if not self.ended_threads:
+            return
         self._not_walked += int(self._threads["waits_not_walked"][self._ended_slots].sum())
         self._threads.view(np.uint8).reshape(MAX_SLOTS, -1)[self._ended_slots] = 0
         if len(self.processes) > 1:

@@ -21,9 +21,13 @@ class TimerRows:
         names = ("is_new", "calls", "hits", "time", "unreturned", *self._counters)
         self._before = np.zeros(len(self._rows), [(name, "i8") for name in names])
         self._thread_counts: dict[int, Array] = {}
+        self._nothing = self._read()
 
     def read_growth(self) -> Table:
         """The rows that are new or have grown since the last read. Open timers count up to now."""
+        return self._read() if self._counters or self._state["last_timer_row"][0] else self._nothing
+
+    def _read(self) -> Table:
         # A row's thread is written last, so the rows that have one are whole.
         used = np.flatnonzero(
             self._rows["thread"][: int(self._state["last_timer_row"][0]) + 1] != 0

@@ -29,9 +29,12 @@ class WaitRows:
             totals = rows[name]
             rows[name] = totals - self._before[name][used]
             self._before[name][used] = totals
-        is_last = (rows.pop("is_done") != 0) | np.isin(rows["thread"], self._slots.ended_threads)
-        self._recycle(used[is_last])
-        has_grown = (rows["count"] != 0) | (rows["blocked"] != 0) | (rows["runnable"] != 0)
+        is_last = rows.pop("is_done") != 0
+        if self._slots.ended_threads:
+            is_last |= np.isin(rows["thread"], self._slots.ended_threads)
+        if len(finished := used[is_last]):
+            self._recycle(finished)
+        has_grown = (rows["count"] | rows["blocked"] | rows["runnable"]) != 0
         return tables.take(rows | {"is_last": is_last}, has_grown | is_last)
 
     def _recycle(self, indices: Array) -> None:

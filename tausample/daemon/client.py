@@ -168,6 +168,9 @@ class RemoteCore:
     def stop_tracing(self) -> None:
         self._line.tell(protocol.StopTracing())
 
+    def has_news(self) -> bool:
+        return self._line.ask(protocol.HasNews(), bool, True)
+
     def drain(self) -> events.Batch:
         drained: protocol.Drained | None = self._line.ask(protocol.Drain(), protocol.Drained, None)
         if drained is None:

@@ -49,6 +49,10 @@ class Adopt(Message):
     """With a pidfd."""
 
 
+class HasNews(Message):
+    pass
+
+
 class Drain(Message):
     pass
 
@@ -149,7 +153,16 @@ class MeasureHits(Message):
 
 Opening = Status | Open
 OfRecording = (
-    Configure | Adopt | Drain | ReadTotals | ReadIo | ReadCounts | ReadLosses | Stop | Close
+    Configure
+    | Adopt
+    | HasNews
+    | Drain
+    | ReadTotals
+    | ReadIo
+    | ReadCounts
+    | ReadLosses
+    | Stop
+    | Close
 )
 OfTracing = SetTraced | StopTracing
 OfUnwinding = LoadTable | Hint | Publish | DropImage

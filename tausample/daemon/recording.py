@@ -91,6 +91,8 @@ class Recording:
                 core.configure_timers(begin, starts_paused, by_call_site)
             case protocol.Adopt():
                 self._adopt(fds[0])
+            case protocol.HasNews():
+                return core.has_news()
             case protocol.Drain():
                 batch = self._without_addresses(core.drain())
                 self._account.row["processes"] = len(core.members)

@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import operator
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from tausample.sampler.files import MappedFile
 from tausample.tables import Array
 
 _editions = itertools.count(1)
+_START, _END = operator.attrgetter("start"), operator.attrgetter("end")
 
 
 class Mapping(NamedTuple):
@@ -30,7 +32,7 @@ class Mapping(NamedTuple):
 
 
 def find(mappings: Sequence[Mapping], address: int) -> Mapping | None:
-    index = bisect.bisect_right(mappings, address, key=lambda mapping: mapping.start) - 1
+    index = bisect.bisect_right(mappings, address, key=_START) - 1
     return mappings[index] if index >= 0 and address < mappings[index].end else None
 
 
@@ -48,8 +50,8 @@ class AddressSpace:
         self.sound_generations: set[int] = set()
 
     def _overlapping(self, new: Mapping) -> slice:
-        first = bisect.bisect_right(self.mappings, new.start, key=lambda mapping: mapping.end)
-        last = bisect.bisect_left(self.mappings, new.end, key=lambda mapping: mapping.start)
+        first = bisect.bisect_right(self.mappings, new.start, key=_END)
+        last = bisect.bisect_left(self.mappings, new.end, key=_START)
         return slice(first, last)
 
     def is_replaced_by(self, new: Mapping) -> bool:

@@ -57,6 +57,9 @@ class Backend(Protocol):
 
     def stop_tracing(self) -> None: ...
 
+    def has_news(self) -> bool:
+        """False after a wake-up that needs no batch."""
+
     def drain(self) -> Batch: ...
 
     def read_totals(self) -> tuple[Table, Table]: ...

@@ -19,6 +19,7 @@ from tausample.sampler.timer_tree import TimerTree
 from tausample.tables import Array, Table
 
 _SELF = -3
+_REPORTS = {int(report): report for report in Report}
 _PLAIN = {
     Report.SENT: [names.SENT],
     Report.FETCHED: [names.RECEIVED],
@@ -120,14 +121,19 @@ class CallReports:
             self._gathered.append(rows)
             return
         reports = (rows["subject"] >> 32).astype(np.int64)
-        is_known = reports < len(Report)  # the program can write anything
-        rows, reports = tables.take(rows, is_known), reports[is_known]
-        self._count_losses(rows, reports)
-        self._place_in_grids(tables.take(rows, reports == Report.COORDINATE))
+        present = set(reports.tolist())
+        if not present <= _REPORTS.keys():  # the program can write anything
+            self.add(tables.take(rows, reports < len(Report)), tick)
+            return
+        self._count_losses(rows, reports, present)
+        if Report.COORDINATE in present:
+            self._place_in_grids(tables.take(rows, reports == Report.COORDINATE))
         events = list(map(self._events_of, rows["subject"].tolist()))
-        units = np.array([_unit(report, tick) for report in Report])[reports]
-        rows = moments.in_units(rows, units)
-        rows = tables.take(rows, np.repeat(np.arange(len(events)), list(map(len, events))))
+        units = np.ones(len(_REPORTS))
+        for report in present:
+            units[report] = _unit(_REPORTS[report], tick)
+        rows = moments.in_units(rows, units[reports])
+        rows = tables.take(rows, np.arange(len(events)).repeat(list(map(len, events))))
         self._tree.add_values(rows | {"event": np.array([each for ids in events for each in ids])})
 
     def _events_of(self, subject: int) -> list[int]:
@@ -137,13 +143,14 @@ class CallReports:
             self._events[subject] = [self._tree.event(*name).id for name in named]
         return self._events[subject]
 
-    def _count_losses(self, rows: Table, reports: Array) -> None:
+    def _count_losses(self, rows: Table, reports: Array, present: set[int]) -> None:
         for report, counter in _LOSSES.items():
-            self.losses[counter] += int(rows["count"][reports == report].sum())
-        has_no_peer = np.isin(reports, (Report.SENT, Report.FETCHED)) & (
-            rows["subject"] >> 31 & 1 == 1
-        )
-        self.losses["message_peers_unknown"] += int(rows["count"][has_no_peer].sum())
+            if report in present:
+                self.losses[counter] += int(rows["count"] @ (reports == report))
+        # The peer's sign bit lies just below the report.
+        signs = rows["subject"] >> 31
+        has_no_peer = (signs == Report.SENT << 1 | 1) | (signs == Report.FETCHED << 1 | 1)
+        self.losses["message_peers_unknown"] += int(rows["count"] @ has_no_peer)
 
     def _place_in_grids(self, rows: Table) -> None:
         for thread_id, subject, value in zip(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tausample import __version__
+from tausample import __version__, tables
 from tausample.bpf import events, layouts
 from tausample.recording import schema, trace_file
 from tausample.recording.writer import SHORTEST_SLICE
@@ -172,7 +172,7 @@ class Collector:
     @property
     def slice_end(self) -> int:
         """A short run gets fine slices; a long one is not woken more than it needs."""
-        length = (self._slice_start - self.origin) // 32
+        length = (self._slice_start - self.origin) // 16
         return self._slice_start + min(max(length, SHORTEST_SLICE), LONGEST_SLICE)
 
     @property
@@ -271,8 +271,9 @@ class Collector:
 
     def _read_totals(self) -> None:
         timers, waits = self.backend.read_totals()
-        if timers:
+        if tables.length(timers):
             self._probe_readings.add_timers(timers)
+        if waits:
             self._waits.add_rows(waits, self.status.ended is not None)
 
     def _follow_processes(self) -> None:

@@ -9,12 +9,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tausample import tables
 from tausample.bpf.slots import MAX_SLOTS
 from tausample.printable import listed
 from tausample.recording.writer import Writer
 from tausample.runtime import layouts
-from tausample.runtime.arena import Arena, Reading
+from tausample.runtime.arena import Arena
 from tausample.runtime.layouts import Kind
 from tausample.runtime.ticks import Ticks
 from tausample.sampler import address_space, descriptors, libraries, procfs
@@ -215,22 +214,23 @@ class InProcess:
             self._read_toggles(client)
             return clock.measured_ticks()
 
-        ends = {e: services.processes.end_of(t) or gone_at for e, t in client.threads.items()}
-        ended = [entry for entry, end in ends.items() if end]
+        ends = {
+            entry: end
+            for entry, thread in client.threads.items()
+            if (end := services.processes.end_of(thread) or gone_at)
+        }
+        ended, totals = list(ends), client.arena.totals
         if client.trace:  # first, so that the reading defines all that it names
             client.trace.read(client.threads, ended, is_last)
             client.trace.note_exec(client.threads, gone_at)
-        reading = client.arena.read(
-            {entry: end and clock.measured_ticks(end) for entry, end in ends.items()}, measured_now
+        new = totals.choose(list(client.threads))
+        timers = totals.timers(
+            {e: clock.measured_ticks(at) for e, at in ends.items()}, measured_now
         )
-        self._define(client, reading.new_timers, is_last)
-        self._take(client, reading, client.arena.read_whole_numbers(Kind.REPORT, list(ends)))
+        self._define(client, new, is_last)
+        self._take_numbers(client, timers)
+        self._take_remarks(client)
         self._memory.read(process, client.arena, client.threads, is_last)
-        if services.counter_count and self._slots_fd is not None:
-            ids = {entry: thread.record.id for entry, thread in client.threads.items()}
-            counts = client.arena.read_counts({e: services.counts_of(t) for e, t in ids.items()})
-            threads = np.array([ids[entry] for entry in counts["entry"].tolist()], np.uint32)
-            services.tree.add_totals(counts | {"thread": threads})
         if ended:
             client.arena.release(ended)
             for entry in ended:
@@ -239,7 +239,8 @@ class InProcess:
     def _define(self, client: _Client, new: Table, is_last: bool) -> None:
         services, arena, space = self._services, client.arena, client.process.space
         names = ("row", "kind", "context", "parent", "subject", "name", "call_site")
-        client.undefined += zip(*(new[name].tolist() for name in names), strict=True)
+        if new:
+            client.undefined += zip(*(new[name].tolist() for name in names), strict=True)
         cost, waiting = round(arena.count("call_ticks") * services.ticks.length), []
         for definition in client.undefined:
             row, kind, context, parent, subject, name, call_site = definition
@@ -253,7 +254,7 @@ class InProcess:
             else:
                 timer = services.timers.function(space, subject, cost)
             if timer == HIDDEN and kind == Kind.FLAT:
-                arena.exclude(row, context)
+                arena.totals.exclude(row, context)
             elif timer == HIDDEN:
                 self._memory.hide(client.process, context)
             frame = services.stacks.user_frame(space, call_site - 1) if call_site and timer else 0
@@ -261,22 +262,19 @@ class InProcess:
             client.words.add(context)
         client.undefined = waiting
 
-    def _take(self, client: _Client, reading: Reading, reports: Table) -> None:
-        tree, arena, timers, events = (
-            self._services.tree,
-            client.arena,
-            reading.timers,
-            reading.events,
-        )
-        threads = np.zeros(layouts.MAX_THREADS, np.uint32)
+    def _take_numbers(self, client: _Client, timers: Table) -> None:
+        services, arena, tree = self._services, client.arena, self._services.tree
+        threads = np.zeros(max(client.threads, default=0) + 1, np.uint32)
         threads[list(client.threads)] = [thread.record.id for thread in client.threads.values()]
-        time = np.rint(timers["ticks"] * self._services.ticks.length)
-        tree.add_totals(timers | {"thread": threads[timers["entry"]], "time": time})
-        tree.add_throttled(reading.throttled)
-        if tables.length(reports):
-            reports = reports | {"thread": threads[reports["entry"]]}
-            self._services.reports.add(reports, self._services.ticks.length)
-        if tables.length(events):
+        if timers:
+            time = np.rint(timers["ticks"] * services.ticks.length)
+            tree.add_totals(timers | {"thread": threads[timers["entry"]], "time": time})
+            self.losses["timer_calls_overflowed"] += int(timers["calls"] @ timers["is_overflow"])
+        tree.add_throttled(arena.totals.throttled())
+        if reports := arena.totals.whole_numbers(Kind.REPORT):
+            reports["thread"] = threads[reports["entry"]]
+            services.reports.add(reports, services.ticks.length)
+        if events := arena.totals.events():
             keys = list(zip(events["name"].tolist(), events["kind"].tolist(), strict=True))
             ids = {
                 (name, kind): tree.event(arena.names_at(name)[0], kind == Kind.CONTEXT_EVENT).id
@@ -284,8 +282,12 @@ class InProcess:
             }
             event = np.array([ids[key] for key in keys])
             tree.add_values(events | {"thread": threads[events["entry"]], "event": event})
-        columns = (reading.remarks[name].tolist() for name in ("kind", "parent", "subject", "name"))
-        for kind, parent, subject, name in zip(*columns, strict=True):
+        if counts := arena.totals.counts(lambda entry: services.counts_of(int(threads[entry]))):
+            tree.add_totals(counts | {"thread": threads[counts["entry"]]})
+
+    def _take_remarks(self, client: _Client) -> None:
+        tree, arena = self._services.tree, client.arena
+        for kind, parent, subject, name in arena.totals.remarks():
             if kind == Kind.OVERLAP:
                 tree.add_overlap(parent, subject)
             elif kind == Kind.METADATA:
@@ -293,10 +295,10 @@ class InProcess:
                 self._services.writer.define(client.process.record)
             else:
                 self._remarks[kind][arena.names_at(name)[0]] = None
-        losses = Counter({ours: arena.count(theirs) for theirs, ours in _LOSSES.items()})
-        self.losses += losses - client.losses
-        self.losses["timer_calls_overflowed"] += int(timers["calls"][timers["is_overflow"]].sum())
-        client.losses = losses
+        for theirs, ours in _LOSSES.items():
+            if (count := arena.count(theirs)) > client.losses[ours]:
+                self.losses[ours] += count - client.losses[ours]
+                client.losses[ours] = count
 
     def read_all(self, is_last: bool) -> None:
         if self._clients:

@@ -127,10 +127,7 @@ class Memory:
         self, process: Process, arena: Arena, threads: dict[int, Thread], is_last: bool
     ) -> None:
         """`threads` are by entry."""
-        values, tracked = (
-            arena.read_whole_numbers(Kind.MEMORY, list(threads)),
-            self._tracked.get(process),
-        )
+        values, tracked = arena.totals.whole_numbers(Kind.MEMORY), self._tracked.get(process)
         parts = [*tracked.waiting] if tracked else []
         if values:
             by_entry = np.zeros(MAX_THREADS, np.uint32)

@@ -235,6 +235,9 @@ class PerfBackend:
     def wake_fds(self) -> list[int]:
         return [self._reader.wake_fd]
 
+    def has_news(self) -> bool:
+        return True
+
     @property
     def has_members(self) -> bool:
         return bool(self._threads)

@@ -74,6 +74,13 @@ class Loop:
             if not ready and time.monotonic_ns() < due:
                 continue
             self._wake_ups.poll(0)
+            if (
+                ready == [wake_fd]
+                and time.monotonic_ns() < due
+                and not collector.backend.has_news()
+            ):
+                rested_at = time.monotonic_ns() + _REST
+                continue
             collector.take_batch()
             for fd in ready:
                 if fd != wake_fd and (reason := self._handlers[fd]()):

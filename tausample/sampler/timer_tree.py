@@ -6,6 +6,7 @@ one small number, and the timers that a select file excludes drop out of them.
 
 import time
 from collections import defaultdict
+from collections.abc import Callable
 
 import numpy as np
 
@@ -19,6 +20,39 @@ from tausample.tables import Array, Table
 # beneath a level for each of the opener's callers. Those levels have no timer in the recording.
 HIDDEN, OPENERS_CALLER, WORKER = 0, -1, -2
 _MOST_OVERLAPS = 4
+# With fewer rows than this, numpy's ways to avoid work cost more than the work.
+_FEW_ROWS = 200
+
+
+class _Pending:
+    """The rows of one of a slice's tables, which still have words for contexts."""
+
+    def __init__(self, columns: dict[str, str]) -> None:
+        self._empty = schema.table_of(columns, [])
+        self._parts: list[Table] = []
+
+    def add(self, rows: Table) -> None:
+        """A column that it lacks is all zeros."""
+        if count := tables.length(rows):
+            self._parts.append(
+                {
+                    name: rows[name].astype(like.dtype)
+                    if name in rows
+                    else np.zeros(count, like.dtype)
+                    for name, like in self._empty.items()
+                }
+            )
+
+    def take(self, ids_of: Callable[[Array], Array], is_last: bool) -> tuple[Table, Array]:
+        """Providers are read in turn, so a row whose parent is too new waits for the next slice."""
+        parts, self._parts = self._parts or [self._empty], []
+        table = parts[0] if len(parts) == 1 else tables.concatenate(parts)
+        ids = ids_of(table["context"])
+        if is_last or schema.UNKNOWN_CONTEXT not in ids:
+            return table, ids
+        is_due = (ids != schema.UNKNOWN_CONTEXT) | (ids == table["context"])
+        self.add(tables.take(table, ~is_due))
+        return tables.take(table, is_due), ids[is_due]
 
 
 class TimerTree:
@@ -33,9 +67,8 @@ class TimerTree:
         fixed = (schema.ROOT_CONTEXT, schema.OVERFLOW_CONTEXT, schema.UNKNOWN_CONTEXT)
         self._ids = {word: word for word in fixed}
         self._by_path: dict[tuple[int, int, int], int] = {}
-        self._totals = [schema.table_of(self._columns, [])]
-        self._waits = [schema.table_of(schema.WAITS, [])]
-        self._values = [schema.table_of(schema.EVENTS, [])]
+        self._totals, self._waits = _Pending(self._columns), _Pending(schema.WAITS)
+        self._values = _Pending(schema.EVENTS)
         self._new_overlaps: dict[tuple[int, int], None] = {}
         self._overlaps: dict[tuple[str, str], None] = {}
         self._new_throttled: list[int] = []
@@ -80,14 +113,13 @@ class TimerTree:
             words += self._beneath.pop(word, ())
 
     def add_totals(self, growth: Table) -> None:
-        zeros = growth["thread"] * 0
-        self._totals.append(
-            {n: growth.get(n, zeros).astype(kind) for n, kind in self._columns.items()}
-        )
+        self._totals.add(growth)
 
     def add_values(self, values: Table) -> None:
-        columns = {name: values[name].astype(kind) for name, kind in schema.EVENTS.items()}
-        self._values.append(moments.merge_by(columns, list(schema.EVENT_KEYS)))
+        if tables.length(values) > _FEW_ROWS:
+            columns = {name: values[name].astype(kind) for name, kind in schema.EVENTS.items()}
+            values = moments.merge_by(columns, list(schema.EVENT_KEYS))
+        self._values.add(values)
 
     def add_overlap(self, stopped: int, inner: int) -> None:
         self._new_overlaps[stopped, inner] = None
@@ -143,61 +175,55 @@ class TimerTree:
             context = parent
         return found
 
-    def _lent_to_openers(self, totals: Table, words: Array) -> Table:
+    def _lent_to_openers(self, totals: Table, words: Array, workers: list[int]) -> Table:
         """A worker spends its time in all the timers above its region too, but calls none."""
-        above = {w: self._timed_above(w) for w in set(words.tolist()) if self._is_workers(w)}
-        rows = np.flatnonzero(np.isin(words, np.array(list(above), words.dtype)))
+        above = {word: self._timed_above(word) for word in workers}
+        rows = np.flatnonzero(np.isin(words, np.array(workers, words.dtype)))
         paths = [above[word] for word in words[rows].tolist()]
         lent = tables.take(totals, np.repeat(rows, list(map(len, paths))))
         contexts = np.array([context for path in paths for context in path], np.uint64)
         return lent | {"context": contexts, "calls": lent["calls"] * 0}
 
     def _ids_of(self, words: Array) -> Array:
+        if len(words) <= _FEW_ROWS:
+            return np.array([self._ids.get(w) or self.id_of(w) for w in words.tolist()], np.uint64)
         distinct, places = np.unique(words, return_inverse=True)
         return np.array(list(map(self.id_of, distinct.tolist())), np.uint64)[places]
 
-    def _take(self, parts: list[Table], is_last: bool) -> tuple[Table, Array]:
-        """Providers are read in turn, so a row whose parent is too new waits for the next slice."""
-        table = tables.concatenate(parts)
-        ids = self._ids_of(table["context"])
-        is_due = (ids != schema.UNKNOWN_CONTEXT) | (ids == table["context"]) | is_last
-        parts[:] = [tables.take(table, ~is_due)]
-        return tables.take(table, is_due), ids[is_due]
-
-    def _take_totals(self, is_last: bool) -> Table:
-        totals, ids = self._take(self._totals, is_last)
-        for word, count in zip(
-            *(
-                totals[name][totals["unreturned"] > 0].tolist()
-                for name in ("context", "unreturned")
-            ),
-            strict=True,
-        ):
+    def _count_unreturned(self, words: Array, counts: Array) -> None:
+        for row in (counts > 0).nonzero()[0].tolist():
+            word = int(words[row])
             # A worker may end before the opener has stopped its timers.
             is_seated = self._is_workers(word) or self._is_workers(self._words.get(word, (0,))[0])
             if (timer := self._timer_of(word)) and not (is_seated and timer.group == "openmp"):
-                timer.unreturned += count
+                timer.unreturned += int(counts[row])
                 self._writer.define(timer)
-        words, places = np.unique(totals["context"], return_inverse=True)
-        is_shown = np.array([not w or bool(self._timer_of(w)) for w in words.tolist()], bool)
+
+    def _take_totals(self, is_last: bool) -> Table:
+        totals, ids = self._totals.take(self._ids_of, is_last)
+        words = totals["context"]
+        self._count_unreturned(words, totals["unreturned"])
         totals = {name: totals[name] for name in totals if name != "unreturned"} | {"context": ids}
-        has_grown = np.any(
-            [totals[name] != 0 for name in totals.keys() - schema.TIMER_KEYS], axis=0
-        )
-        lent = self._lent_to_openers(tables.take(totals, has_grown), words[places][has_grown])
-        return tables.concatenate([tables.take(totals, is_shown[places] & has_grown), lent])
+        has_grown = np.any([totals[n] for n in totals if n not in schema.TIMER_KEYS], axis=0)
+        totals, words = tables.take(totals, has_grown), words[has_grown]
+        distinct, shown = set(words.tolist()), totals
+        if hidden := [word for word in distinct if word and not self._timer_of(word)]:
+            shown = tables.take(totals, ~np.isin(words, np.array(hidden, words.dtype)))
+        if workers := list(filter(self._is_workers, distinct)):
+            return tables.concatenate([shown, self._lent_to_openers(totals, words, workers)])
+        return shown
 
     def slice_of(
         self, start: int, end: int, samples: Table, waits: Table, is_last: bool
     ) -> schema.Slice:
         """All that was added since the last one, with ids in place of words."""
-        values, ids = self._take(self._values, is_last)
+        values, ids = self._values.take(self._ids_of, is_last)
         samples = samples | {"context": self._ids_of(samples["context"])}
         piece = schema.Slice(
             start, end, samples, self._take_totals(is_last), values | {"context": ids}
         )
-        self._waits.append(waits)
-        waits, ids = self._take(self._waits, is_last)
+        self._waits.add(waits)
+        waits, ids = self._waits.take(self._ids_of, is_last)
         piece.waits = waits | {"context": ids}
         for timer in filter(None, map(self._timer_of, self._new_throttled)):
             self.mark_throttled(timer)

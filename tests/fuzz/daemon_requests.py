@@ -69,6 +69,7 @@ def later_seeds():
     site, rule = bytes(layouts.SITE.itemsize), bytes(layouts.RULE.itemsize)
     messages = [
         *(protocol.Configure(1 << 40, False, False), protocol.Drain(), protocol.ReadCounts(1)),
+        protocol.HasNews(),
         *(protocol.ReadTotals(), protocol.ReadIo(), protocol.ReadLosses()),
         *(protocol.SetTraced(1, True), protocol.LoadTable(bytes(16), rule)),
         *(protocol.Hint((0, 1), 5, True, rule), protocol.DropImage(1)),
