@@ -88,6 +88,6 @@ def spread(values: Sequence[float], digits: int) -> str:
     return f"{median} ({low} to {high})"
 
 
-def ratios(values: Sequence[float], peers: Sequence[float]) -> str:
+def ratios(values: Sequence[float], peers: Sequence[float], digits: int = 2) -> str:
     """Turn by turn."""
-    return spread([value / peer for value, peer in zip(values, peers, strict=True)], 2)
+    return spread([value / peer for value, peer in zip(values, peers, strict=True)], digits)

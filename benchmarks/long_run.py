@@ -1,4 +1,4 @@
-"""LAMMPS at 1 kHz for 10 to 400 seconds: the collector's CPU and memory, and the size."""
+"""LAMMPS at 1 kHz for 10 to 1,000 seconds: the collector's CPU and memory, and the size."""
 
 from benchmarks import common, watching
 
@@ -13,7 +13,7 @@ def _row(seconds: int) -> list[str]:
     facts = common.our_facts()
     samples, size = facts["samples"]["taken"], facts["bytes"]
     return [
-        *(f"{seconds} s", f"{first.collector:.2f}", *(f"{share:.2%}" for share in shares)),
+        *(f"{seconds:,} s", f"{first.collector:.2f}", *(f"{share:.2%}" for share in shares)),
         *(f"{each:.0f}" for each in memory),
         *(f"{samples:,}", f"{size:,}", f"{size / samples:.1f}"),
     ]
@@ -23,5 +23,5 @@ def measure() -> common.Rows:
     cpu = "CPU seconds up to 3 s", "Share of a core, to half time", "after it"
     return [
         ["Run", *cpu, "Peak MB", "its own heap", "Samples", "Bytes", "a sample"],
-        *map(_row, (10, 100, 400)),
+        *map(_row, (10, 100, 1000)),
     ]

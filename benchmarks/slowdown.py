@@ -6,7 +6,8 @@ import statistics
 
 from benchmarks import common, sample_cost, watching
 
-_RATE, _RANKS, _SECONDS, _STEPS, _TURNS = 293, 2, 20, 1000, 9
+_RATE, _RANKS, _SECONDS = 293, 2, 20
+_TURNS_BY_STEPS = {1000: 9, 10_000: 5}
 
 
 def _parts() -> dict[str, float]:
@@ -33,19 +34,28 @@ def _loop_seconds(command: list[str]) -> float:
     return float(re.findall(r"Loop time of (\S+)", common.record(command, []))[-1])
 
 
-def measure() -> common.Rows:
-    parts, lammps = _parts(), common.lammps(_STEPS)
-    rows = [["Cost", "Share of the ranks' time"]]
-    rows += [[name, f"{share:.2%}"] for name, share in parts.items()]
-    rows.append(["sum", f"{sum(parts.values()):.2%}"])
+def _whole_runs(steps: int, turns: int) -> common.Rows:
+    lammps = common.lammps(steps)
     prefixes = common.profilers(_RATE)
     commands = {"": lammps} | {n: [*prefixes[n], *lammps] for n in ("tausample", "perf dwarf")}
     if shutil.which("tau_exec"):
         tau = common.tau(round(1e6 / _RATE), "TAU_EBS_UNWIND=1")
         commands["TAU"] = [*common.MPIRUN, *tau, *lammps[len(common.MPIRUN) :]]
-    times = common.interleaved(commands, _loop_seconds, _TURNS)
+    times = common.interleaved(commands, _loop_seconds, turns)
     plain = times.pop("")
-    return rows + [
-        [f"whole runs under {name}, times the plain one", common.ratios(each, plain)]
+    return [
+        [f"{steps:,} steps under {name}, times the plain run", common.ratios(each, plain, 3)]
         for name, each in times.items()
+    ]
+
+
+def measure() -> common.Rows:
+    parts = _parts()
+    total, for_others = sum(parts.values()), (_RANKS - 1) * parts["the collector"]
+    return [
+        ["Cost", "Share of the ranks' time"],
+        *([name, f"{share:.2%}"] for name, share in parts.items()),
+        ["sum", f"{total:.2%}"],
+        ["sum, if all ranks wait while the collector holds up one", f"{total + for_others:.2%}"],
+        *(row for each in _TURNS_BY_STEPS.items() for row in _whole_runs(*each)),
     ]

@@ -1,11 +1,14 @@
 """The whole time that profiling `true` takes, and that of --help."""
 
+import compileall
 import shutil
 
 from benchmarks import common
 
 
 def measure() -> common.Rows:
+    # As pip does. Under PYTHONDONTWRITEBYTECODE a checkout would be compiled anew by each run.
+    compileall.compile_dir(common.HERE.parent / "tausample", quiet=1)
     commands = {name: [*prefix, "true"] for name, prefix in common.profilers(293).items()}
     if shutil.which("tau_exec"):
         commands["TAU"] = [*common.tau(3413), "true"]

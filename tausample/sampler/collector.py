@@ -48,7 +48,7 @@ from tausample.sampler.waits import Waits
 from tausample.tables import Array
 
 LONGEST_SLICE = 1_500_000_000
-NAMING_INTERVAL = 180_000_000_000
+NAMING_INTERVAL = 300_000_000_000
 _MAX_NOTES = 100
 _TOO_MANY_NOTES = f"Warnings after the first {_MAX_NOTES} are left out."
 _NO_TIME_FOR_NAMES = (
