@@ -445,7 +445,7 @@ def test_what_the_kernel_skips_shows_as_unexplained_time(bpf, program, start):
     do(target, "call 0")
     recorder = bpf.attach(start, target.pid, "-o", "out", "-F", 10000)
     before = cpu_seconds(target)
-    do(target, "copy 300")
+    do(target, "copy 1000")
     truth = cpu_seconds(target) - before
     end(target)
     assert recorder.wait() == 0
