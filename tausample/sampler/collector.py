@@ -48,7 +48,8 @@ from tausample.sampler.waits import Waits
 from tausample.tables import Array
 
 LONGEST_SLICE = 1_500_000_000
-NAMING_INTERVAL = 300_000_000_000
+# The first comes after half of this. Each takes about half a second of CPU time.
+NAMING_INTERVAL = 600_000_000_000
 _MAX_NOTES = 100
 _TOO_MANY_NOTES = f"Warnings after the first {_MAX_NOTES} are left out."
 _NO_TIME_FOR_NAMES = (
@@ -79,7 +80,8 @@ class Collector:
         self.backend, self._say, self._show_progress = backend, say, show_progress
         self.options, self._ticks = options, Ticks()
         self.status = schema.Status(notes=[*options.warnings, *plan.kernel.warnings][:_MAX_NOTES])
-        self.origin = self._slice_start = self._named_at = self._drained_at = time.monotonic_ns()
+        self.origin = self._slice_start = self._drained_at = time.monotonic_ns()
+        self._naming_due = self.origin + NAMING_INTERVAL // 2
         variables, host = ranks.rank_variables(options.rank_variable), socket.gethostname()
         header = schema.Header(
             *(
@@ -323,7 +325,7 @@ class Collector:
         self.status.timer_notes = self._tree.warnings() + self.in_process.warnings()
         self._writer.write_status(self.status)
         self.storage.make_room(self._trace)
-        if now - self._named_at > NAMING_INTERVAL:
+        if now > self._naming_due:
             self.start_naming()
         self._naming.advance()
         if self.links and not is_last:
@@ -357,7 +359,7 @@ class Collector:
 
     def start_naming(self) -> None:
         self._naming.start()
-        self._named_at = time.monotonic_ns()
+        self._naming_due = time.monotonic_ns() + NAMING_INTERVAL
 
     def advance_naming(self) -> bool:
         """Whether what was started is stored."""

@@ -48,6 +48,10 @@ class Binary:
     def unwind_table(self) -> UnwindTable:
         return build_table(self.files, self.symbols.addresses)
 
+    @functools.cached_property
+    def _stubs(self) -> plt.Stubs:
+        return plt.Stubs(self.elf, self.symbols)
+
     @property
     def problems(self) -> list[str]:
         return list(dict.fromkeys(problem for file in self.files for problem in file.problems))
@@ -56,7 +60,7 @@ class Binary:
         """By symbol, or else by unwind entry. Never a neighbour's."""
         if symbol := self.symbols.covering(address):
             return Function(symbol.name, symbol.address, symbol.address + symbol.size)
-        if stub := plt.stub_at(self.elf, self.symbols, address):
+        if stub := self._stubs.at(address):
             return Function(*stub)
         symbol = self.symbols.last_before(address)
         if symbol and not symbol.size and (sized := self.extent_of(symbol)) and address < sized.end:
