@@ -140,7 +140,7 @@ class RemoteCore:
         self.unwind_maps = _UnwindMaps(line) if request.period else None
         self.uprobes = _Uprobes(line, opened.has_multi) if request.with_probes else None
         self.io = _IoRows(line) if request.tracks_io else None
-        self.has_members = False
+        self.has_members, self._tells_news = False, opened.tells_news
         self._no_samples = np.zeros(0, layouts.sample_with(len(request.counters)))
         self._losses = protocol.Losses({}, [])
 
@@ -169,7 +169,7 @@ class RemoteCore:
         self._line.tell(protocol.StopTracing())
 
     def has_news(self) -> bool:
-        return self._line.ask(protocol.HasNews(), bool, True)
+        return not self._tells_news or self._line.ask(protocol.HasNews(), bool, True)
 
     def drain(self) -> events.Batch:
         drained: protocol.Drained | None = self._line.ask(protocol.Drain(), protocol.Drained, None)

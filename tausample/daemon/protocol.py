@@ -209,6 +209,7 @@ class Opened(Struct):
     kernel_choice: KernelChoice
     has_multi: bool
     traces: bool = False
+    tells_news: bool = False  # an older daemon refuses HasNews
 
 
 class Drained(Struct):

@@ -69,7 +69,10 @@ class Recording:
             request.period and not policy.kernel_frames
         )
         self.opened = protocol.Opened(
-            core.kernel_choice, bool(core.uprobes and core.uprobes.has_multi), request.traces
+            core.kernel_choice,
+            bool(core.uprobes and core.uprobes.has_multi),
+            request.traces,
+            tells_news=True,
         )
 
     def serve(self, message: protocol.Message, fds: list[int]) -> object:
