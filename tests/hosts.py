@@ -44,6 +44,11 @@ class Hosts:
             steps = f"address add {address}/24 dev eth0\nlink set eth0 up\nlink set lo up\n"
             lines = pair * (host == "alpha") + steps
             subprocess.run([*self.on(host), "ip", "-b", "-"], input=lines, text=True, check=True)
+        # The kernel reports a link as running up to a second later, and UCX skips it until then.
+        for host in ADDRESSES:
+            show = [*self.on(host), "ip", "link", "show", "eth0"]
+            while b"state UP" not in subprocess.check_output(show):
+                pass
 
     def stop(self):
         for server in self._servers.values():
