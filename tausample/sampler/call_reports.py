@@ -19,7 +19,6 @@ from tausample.sampler.timer_tree import TimerTree
 from tausample.tables import Array, Table
 
 _SELF = -3
-_REPORTS = {int(report): report for report in Report}
 _PLAIN = {
     Report.SENT: [names.SENT],
     Report.FETCHED: [names.RECEIVED],
@@ -121,17 +120,17 @@ class CallReports:
             self._gathered.append(rows)
             return
         reports = (rows["subject"] >> 32).astype(np.int64)
+        if reports.max(initial=0) >= len(Report):  # the program can write anything
+            is_known = reports < len(Report)
+            rows, reports = tables.take(rows, is_known), reports[is_known]
         present = set(reports.tolist())
-        if not present <= _REPORTS.keys():  # the program can write anything
-            self.add(tables.take(rows, reports < len(Report)), tick)
-            return
         self._count_losses(rows, reports, present)
         if Report.COORDINATE in present:
             self._place_in_grids(tables.take(rows, reports == Report.COORDINATE))
         events = list(map(self._events_of, rows["subject"].tolist()))
-        units = np.ones(len(_REPORTS))
+        units = np.ones(len(Report))
         for report in present:
-            units[report] = _unit(_REPORTS[report], tick)
+            units[report] = _unit(Report(report), tick)
         rows = moments.in_units(rows, units[reports])
         rows = tables.take(rows, np.arange(len(events)).repeat(list(map(len, events))))
         self._tree.add_values(rows | {"event": np.array([each for ids in events for each in ids])})

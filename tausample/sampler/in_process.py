@@ -228,9 +228,11 @@ class InProcess:
             {e: clock.measured_ticks(at) for e, at in ends.items()}, measured_now
         )
         self._define(client, new, is_last)
-        self._take_numbers(client, timers)
+        threads = np.zeros(max(client.threads, default=0) + 1, np.uint32)
+        threads[list(client.threads)] = [thread.record.id for thread in client.threads.values()]
+        self._take_numbers(client, timers, threads)
         self._take_remarks(client)
-        self._memory.read(process, client.arena, client.threads, is_last)
+        self._memory.read(process, client.arena, threads, is_last)
         if ended:
             client.arena.release(ended)
             for entry in ended:
@@ -262,10 +264,9 @@ class InProcess:
             client.words.add(context)
         client.undefined = waiting
 
-    def _take_numbers(self, client: _Client, timers: Table) -> None:
+    def _take_numbers(self, client: _Client, timers: Table, threads: Array) -> None:
+        """`threads` has their ids, by entry."""
         services, arena, tree = self._services, client.arena, self._services.tree
-        threads = np.zeros(max(client.threads, default=0) + 1, np.uint32)
-        threads[list(client.threads)] = [thread.record.id for thread in client.threads.values()]
         if timers:
             time = np.rint(timers["ticks"] * services.ticks.length)
             tree.add_totals(timers | {"thread": threads[timers["entry"]], "time": time})

@@ -11,14 +11,14 @@ from tausample.printable import listed
 from tausample.runtime import heap
 from tausample.runtime.arena import Arena
 from tausample.runtime.heap import Heap, Value
-from tausample.runtime.layouts import MAX_THREADS, Kind
+from tausample.runtime.layouts import Kind
 from tausample.sampler import allocators, procfs
 from tausample.sampler.heap_stacks import HeapStacks
 from tausample.sampler.options import Options
-from tausample.sampler.processes import Process, Thread
+from tausample.sampler.processes import Process
 from tausample.sampler.stacks import Stacks
 from tausample.sampler.timer_tree import TimerTree
-from tausample.tables import Table
+from tausample.tables import Array, Table
 
 _WITH_SITES: dict[int, str] = {Value.ALLOCATE: heap_events.ALLOCATE, Value.FREE: heap_events.FREE}
 _AT_EDGES: dict[int, str] = {
@@ -123,16 +123,12 @@ class Memory:
             tracked.events[subject] = self._tree.event(_WITH_SITES[kind], True, stack).id
         return tracked.events[subject]
 
-    def read(
-        self, process: Process, arena: Arena, threads: dict[int, Thread], is_last: bool
-    ) -> None:
-        """`threads` are by entry."""
+    def read(self, process: Process, arena: Arena, threads: Array, is_last: bool) -> None:
+        """`threads` has their ids, by entry."""
         values, tracked = arena.totals.whole_numbers(Kind.MEMORY), self._tracked.get(process)
         parts = [*tracked.waiting] if tracked else []
         if values:
-            by_entry = np.zeros(MAX_THREADS, np.uint32)
-            by_entry[list(threads)] = [thread.record.id for thread in threads.values()]
-            parts.insert(0, _in_kilobytes(values | {"thread": by_entry[values["entry"]]}))
+            parts.insert(0, _in_kilobytes(values | {"thread": threads[values["entry"]]}))
         if not parts:
             return
         values = tables.concatenate(parts)

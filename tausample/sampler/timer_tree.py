@@ -58,17 +58,15 @@ class _Pending:
 class TimerTree:
     def __init__(self, writer: Writer, origin: int, counter_count: int) -> None:
         self._writer, self._origin = writer, origin
-        self._columns = schema.with_counters(schema.TIMER_TOTALS, counter_count) | {
-            "unreturned": "i8"
-        }
         self.timers: dict[int, schema.Timer] = {}
         self._events: dict[tuple[str, bool, int], schema.Event] = {}
         self._words: dict[int, tuple[int, int, int]] = {}  # parent, timer and call site
         fixed = (schema.ROOT_CONTEXT, schema.OVERFLOW_CONTEXT, schema.UNKNOWN_CONTEXT)
         self._ids = {word: word for word in fixed}
         self._by_path: dict[tuple[int, int, int], int] = {}
-        self._totals, self._waits = _Pending(self._columns), _Pending(schema.WAITS)
-        self._values = _Pending(schema.EVENTS)
+        of_totals = schema.with_counters(schema.TIMER_TOTALS, counter_count)
+        self._totals = _Pending(of_totals | {"unreturned": "i8"})
+        self._waits, self._values = _Pending(schema.WAITS), _Pending(schema.EVENTS)
         self._new_overlaps: dict[tuple[int, int], None] = {}
         self._overlaps: dict[tuple[str, str], None] = {}
         self._new_throttled: list[int] = []
