@@ -44,7 +44,7 @@ class Hosts:
             steps = f"address add {address}/24 dev eth0\nlink set eth0 up\nlink set lo up\n"
             lines = pair * (host == "alpha") + steps
             subprocess.run([*self.on(host), "ip", "-b", "-"], input=lines, text=True, check=True)
-        # The kernel reports a link as running up to a second later, and UCX skips it until then.
+        # The kernel reports a link as running up to a second later, and MPI may skip it so long.
         for host in ADDRESSES:
             show = [*self.on(host), "ip", "link", "show", "eth0"]
             while b"state UP" not in subprocess.check_output(show):
@@ -64,7 +64,8 @@ class Hosts:
         rsh = rsh or self.rsh
         if library == "mpich":
             remote = ["-launcher", "rsh", "-launcher-exec", rsh, "-hosts", "alpha:2,beta:2"]
-            return ["mpirun.mpich", *remote, "-genv", "UCX_TLS", "self,tcp"]
+            # Over UCX's TCP, MPICH's own MPI_Finalize hangs in about one run of seven.
+            return ["mpirun.mpich", *remote, "-genv", "UCX_TLS", "self,posix"]
         settings = {"plm_rsh_agent": rsh, "btl": "self,tcp", "oob_tcp_if_include": "eth0"}
         settings |= {"pml": "ob1", "mpi_yield_when_idle": 1}
         words = [word for pair in settings.items() for word in ("--mca", *pair)]
