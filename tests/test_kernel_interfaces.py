@@ -166,7 +166,7 @@ def test_only_a_members_mapping_is_worth_a_batch(has_bpf, start):
             assert [each.pid for each in mapped] == [member.pid]
 
 
-def test_samples_lost_at_the_end_are_not_taken_for_kernel_time(perf, build, start):
+def test_lost_samples_are_taken_for_neither_kernel_time_nor_short_threads(perf, build, start):
     target = start(*perf.prefix, build("simple.c"), "wait")
     read_until(target.stdout, "ready")
     recorder = perf.attach(start, target.pid, "-o", "stalled", "-F", 2000)
@@ -178,6 +178,7 @@ def test_samples_lost_at_the_end_are_not_taken_for_kernel_time(perf, build, star
     recording = Recording("stalled")
     # The program's 0.15 CPU s are 300 periods, of which a ring holds 32 at most.
     assert recording.info["samples"]["lost"] > 150 > recording.stacks.total()
+    assert recording.warning("Samples lost") and not recording.complaints
 
 
 @contextlib.contextmanager

@@ -115,8 +115,9 @@ def _unexplained(file: CollectorFile, sampled: int) -> tuple[float, float] | Non
     cpu, header = cpu_seconds([file]), file.header
     if not (cpu and header and header.period) or header.sample_source or file.damaged_bytes:
         return None
-    paused = file.status.counters.get("samples_paused", 0) * header.period
-    missing = cpu - (sampled + paused) / 1e9
+    # Lost samples have a warning of their own, with another cure.
+    left_out = sum(file.status.counters.get(n, 0) for n in ("samples_paused", "samples_lost"))
+    missing = cpu - (sampled + left_out * header.period) / 1e9
     least = max(_TELLING_SHARE * cpu, _TELLING_PERIODS * header.period / 1e9, _TELLING_SECONDS)
     return (missing, cpu) if missing > least else None
 
