@@ -3,6 +3,8 @@
 import re
 import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -56,6 +58,18 @@ def test_without_privilege_kernel_time_is_one_row(perf, build):
     assert not (recording.table["group"] == "kernel").any()
     (warning,) = recording.info["warnings"]
     assert re.search("kernel frames.*uprobes.*sudo", warning) and warning in recording.result.stderr
+
+
+def test_a_collector_that_is_held_up_invents_no_kernel_time(perf, build):
+    held_up = (
+        "import time; from tausample.sampler.perf_reader import PerfReader as it; take = it.take; "
+        "it.take = lambda self: (take(self), time.sleep(0.2))[0]; "
+        "from tausample.cli.main import main; main()"
+    )
+    command = "run", "-o", "out", "--", build("simple.c", "-DSECONDS=1")
+    subprocess.run([*perf.prefix, sys.executable, "-c", held_up, *command], check=True)
+    info = Recording("out").info
+    assert 0.5 < info["samples"]["seconds"] < info["cpu_seconds"] + 0.05
 
 
 def test_attaching_follows_old_and_new_threads_and_nothing_else(profiler, build, start):

@@ -281,6 +281,7 @@ class PerfBackend:
             if thread := self._threads.pop(struct.unpack_from("III", body)[2], None):
                 self._ready += self._switches.of_ended(thread, time)
                 self._ready += self._endings.end_thread(thread, time)
+                thread.read_clocks(is_alive=False)
                 self._ready += self._account(thread, time, ended=True)
                 self._counters["threads_dropped"] += _has_been_dropped(thread.tid)
         elif kind == Record.THROTTLE:
@@ -322,7 +323,6 @@ class PerfBackend:
         )
 
     def _account(self, thread: PerfThread, time: int, ended: bool) -> Iterator[events.Event]:
-        thread.read_cpu_time(is_alive=not ended)
         if not ended:
             thread.read_allowed_cpus()
         if self._switch_rings:
@@ -359,11 +359,15 @@ class PerfBackend:
 
     def drain(self) -> events.Batch:
         now = self._take_in()
+        interval = _CLOCK_READ_INTERVAL * (1 + len(self._threads) // 32)
+        if are_clocks_due := self._is_stopped or now - self._clocks_read_at > interval:
+            for thread in self._threads.values():
+                thread.read_clocks(is_alive=True)
+            # Time on the clocks whose records were still unread would be counted twice.
+            now = self._clocks_read_at = self._take_in()
         self._ready += self._describe_new_programs(now)
         self._ready += self._switches.of_all(self._threads)
-        interval = _CLOCK_READ_INTERVAL * (1 + len(self._threads) // 32)
-        if self._is_stopped or now - self._clocks_read_at > interval:
-            self._clocks_read_at = now
+        if are_clocks_due:
             for thread in list(self._threads.values()):
                 is_gone = self._has_ended_unheard(thread)
                 self._ready += self._account(thread, now, ended=is_gone)

@@ -27,6 +27,7 @@ class PerfThread:
     name: bytes
     clock_fd: int | None = None  # only those there at attach have one; it outlasts the thread
     cpu_time: int = 0
+    run_queue_time: int = 0
     periods_accounted: int = 0  # sampled, lost or put down to the kernel
     cpus: set[int] = field(default_factory=set)
     allowed_cpus: set[int] = field(default_factory=set)
@@ -55,8 +56,7 @@ class PerfThread:
 
     def account_waits(self, now: int) -> Iterator[events.Event]:
         """Its open wait so far; and its waiting for a CPU that its switches do not show."""
-        waited = procfs.run_queue_time(self.pid, self.tid) or 0
-        delay = max(waited - self.preempted_time, 0) * (self.state != State.PREEMPTED)
+        delay = max(self.run_queue_time - self.preempted_time, 0) * (self.state != State.PREEMPTED)
         self.preempted_time += delay
         yield events.WakeUpDelay(now, self.id, delay)
         if self.state != State.RUNNING and now > self.state_since:
@@ -66,7 +66,8 @@ class PerfThread:
             self.preempted_time += (now - self.state_since) * (not is_blocked)
             self.state_since, self.is_wait_counted = now, True
 
-    def read_cpu_time(self, is_alive: bool) -> None:
+    def read_clocks(self, is_alive: bool) -> None:
+        self.run_queue_time = procfs.run_queue_time(self.pid, self.tid) or 0
         if self.clock_fd is not None:
             self.cpu_time = int.from_bytes(os.read(self.clock_fd, 8), "little")
         elif is_alive:
