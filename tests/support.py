@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import os
 import re
 import subprocess
@@ -101,8 +102,8 @@ def read_until(stream, text):
 
 
 class Recording:
-    def __init__(self, path, result=None):
-        self.path, self.result = Path(path), result
+    def __init__(self, path, result=None, stolen=0):
+        self.path, self.result, self.stolen = Path(path), result, stolen
 
     @functools.cached_property
     def info(self):
@@ -173,7 +174,13 @@ class Recording:
         """An ordinary user's rings hold few stack copies, so a busy machine may cost some."""
         is_perf = self.info["backend"] == "perf"
         usual = ("No kernel frames", "Samples lost to full buffers") if is_perf else ()
-        return [each for each in self.info["warnings"] if not each.startswith(usual)]
+        warnings = (each for each in self.info["warnings"] if not each.startswith(usual))
+        return [each for each in warnings if not (is_perf and self._tells_of_stolen_time(each))]
+
+    def _tells_of_stolen_time(self, warning):
+        """While the hypervisor stalls a CPU, perf's task clock runs on and no sample is taken."""
+        shortfall = re.match(r"([\d.]+) of .* are in no sample", warning)
+        return shortfall and float(shortfall[1]) <= self.stolen
 
     def warning(self, text):
         (found,) = (each for each in self.info["warnings"] if text in each)
@@ -236,9 +243,10 @@ class Profiler:
         self._count += 1
         path = Path(f"{self.backend}{self._count}").resolve()
         arguments = ("-o", path, *(("-F", rate) if rate else ()), *options, "--", *command)
+        stolen_before = stolen_seconds()
         result = tausample("run", *arguments, **{"prefix": self.prefix, **more})
         assert f"backend    {self.backend}" in result.stderr
-        return Recording(path, result)
+        return Recording(path, result, stolen_seconds() - stolen_before)
 
     def attach(self, start, pid, *options):
         """Returns once recording has begun."""
@@ -252,11 +260,14 @@ def stolen_seconds():
     return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
 
 
-def undisturbed(measure, most_stolen):
-    """Stolen time is on the sampling clock but not on a CPU clock, so such a run shows nothing."""
+def undisturbed(record, most_stolen=math.inf):
+    """A run shows nothing about sums if the machine held up its collector or its program.
+
+    The perf backend's rings then overflow. Stolen time is on the sampling clock, not a CPU clock.
+    """
     for _ in range(10):
-        before = stolen_seconds()
-        result = measure()
-        if stolen_seconds() - before <= most_stolen:
+        recording = record()
+        has_lost = recording.info["backend"] == "perf" and recording.info["samples"]["lost"]
+        if recording.stolen <= most_stolen and not has_lost:
             break
-    return result
+    return recording

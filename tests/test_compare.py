@@ -1,5 +1,6 @@
 """Comparing runs, against profiles and programs whose truth is known."""
 
+import functools
 import re
 from html.parser import HTMLParser
 
@@ -8,7 +9,7 @@ import pytest
 import support
 from browser import Tab, chromium
 from scipy import stats
-from support import ROOT
+from support import ROOT, undisturbed
 from tau_support import APPLICATION, write_profile
 
 import tausample as library
@@ -81,7 +82,8 @@ def test_the_noise_of_repeats_is_students(before):
 
 def test_real_programs(perf, build):
     same, slower = build("versions.c"), build("versions.c", "-DSLOWER")
-    first, second, third = (perf.run(each, rate=1000).path for each in (same, same, slower))
+    runs = (functools.partial(perf.run, each, rate=1000) for each in (same, same, slower))
+    first, second, third = (undisturbed(run).path for run in runs)
     alike = library.compare(first, second)
     assert verdicts(alike)["steady"] == verdicts(alike)["changing"] == "within noise"
     assert alike.setup.empty

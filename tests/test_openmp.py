@@ -16,6 +16,7 @@ from support import (
     name_of,
     read_until,
     tausample,
+    undisturbed,
 )
 
 LIBOMP, LIBGOMP = LIBRARIES / "libomp.so.5", LIBRARIES / "libgomp.so.1"
@@ -98,7 +99,7 @@ def test_counts_are_exact_and_lie_under_the_openers_timers(profiler, regions, co
 
 
 def test_workers_lie_under_the_caller_that_opened_their_region(profiler, regions):
-    recording = profiler.run(regions, "callers", "nested")
+    recording = undisturbed(lambda: profiler.run(regions, "callers", "nested"))
     for caller in ("first", "second"):
         assert paths_to(recording, f"for_{caller}") == {("main", caller, "shared"): 3}
         assert set(recording.contexts_of(f"for_{caller}")) == {IMPLICIT}
@@ -280,12 +281,15 @@ def test_probes_and_counters_of_workers(bpf, regions_by):
 
 
 def test_attached(profiler, regions, start):
-    program = start(*profiler.prefix, regions, "wait", "callers")
-    read_until(program.stdout, "ready")
-    recorder = profiler.attach(start, program.pid, "-o", "attached", "-F", 2000)
-    program.communicate("\n")
-    assert recorder.wait() == 0
-    recording = Recording("attached")
+    def record():
+        program = start(*profiler.prefix, regions, "wait", "callers")
+        read_until(program.stdout, "ready")
+        recorder = profiler.attach(start, program.pid, "-o", program.pid, "-F", 2000)
+        program.communicate("\n")
+        assert recorder.wait() == 0
+        return Recording(str(program.pid))
+
+    recording = undisturbed(record)
     assert paths_to(recording, "spin") == {("main", "solve"): 3}
     # Nothing in a worker's stack tells which of the two callers it works for.
     assert paths_to(recording, "for_first") == {

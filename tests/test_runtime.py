@@ -8,7 +8,17 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import MPIRUN, ROOT, TAUSAMPLE, Recording, line_of, probes, read_until, tausample
+from support import (
+    MPIRUN,
+    ROOT,
+    TAUSAMPLE,
+    Recording,
+    line_of,
+    probes,
+    read_until,
+    tausample,
+    undisturbed,
+)
 
 ROOT_TIMER = ".TAU application"
 
@@ -187,7 +197,8 @@ def test_a_pause_leaves_out_samples_timers_events_and_children(profiler, manual)
 def test_start_paused_leaves_set_up_out(profiler, manual):
     has_uprobes = profiler.backend == "bpf"
     options = ["--start-paused", *probes("manual:main", "probed") * has_uprobes]
-    recording = profiler.run("sh", "-c", f"{manual} late 0; true", options=options)
+    script = f"{manual} late 0; true"
+    recording = undisturbed(lambda: profiler.run("sh", "-c", script, options=options))
     above = ("main",) * has_uprobes + ("whole",)
     assert +recording.calls() == {(*above, "late"): 1} | (
         {(*above, "late", "probed"): 1} if has_uprobes else {}

@@ -154,9 +154,9 @@ def test_call_sites(bpf, manual):
     assert "[CALLSITE] sent [@] [main]" in tausample("report", recording.path).stdout
 
 
-@pytest.mark.alone  # on busy CPUs, the time preempted would come before the samples
 def test_the_callers_view_shows_timers_and_callers_from_the_inside_out(bpf, manual):
-    recording = bpf.run(manual, "pause", options=probes("probed"))
+    # Each chance wait or preemption would add rows of its own.
+    recording = bpf.run(manual, "pause", options=[*probes("probed"), "--no-blocked"])
 
     def view(*options):
         lines = tausample(

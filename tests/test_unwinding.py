@@ -5,7 +5,7 @@ import subprocess
 from collections import Counter
 
 import pytest
-from support import LIBRARIES, Recording, has_run, is_whole, name_of, read_until
+from support import LIBRARIES, Recording, has_run, is_whole, name_of, read_until, undisturbed
 
 from tausample.recording import reader
 from tausample.recording.schema import SampleFlag
@@ -198,7 +198,7 @@ def test_openblas_kernels(profiler, build):
 def test_a_library_as_large_as_llvm_costs_no_sample(profiler, build):
     llvm = max(LIBRARIES.glob("libLLVM-*.so.1"))
     script = f"{build('shares.c')} 0.2 & {build('numerics.c')} {llvm}; wait"
-    recording = profiler.run("sh", "-c", script, rate=None)
+    recording = undisturbed(lambda: profiler.run("sh", "-c", script, rate=None))
     assert recording.info["samples"]["lost"] == 0
     assert_whole_under(recording, "main", "compiler", "LLVMContextCreate", least=0.99)
     assert_whole_under(recording, "main", "four", least=0.99)
@@ -220,7 +220,8 @@ def test_a_reused_address_never_takes_the_old_librarys_name(profiler, build):
 
 def test_processes_that_live_20_ms(profiler, build):
     program = build("simple.c", "-DSECONDS=0.02")
-    recording = profiler.run("sh", "-c", f"for i in $(seq 40); do {program}; done; exec {program}")
+    script = f"for i in $(seq 40); do {program}; done; exec {program}"
+    recording = undisturbed(lambda: profiler.run("sh", "-c", script))
     assert set(chains_to(recording, "inner")) == {(*START, "outer")}
     assert recording.samples["pid"][recording.samples["function"] == "inner"].nunique() == 41
 
