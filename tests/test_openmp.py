@@ -149,6 +149,7 @@ def test_tasks(profiler, regions):
 
 def test_a_workers_last_barrier_ends_with_the_region(profiler, regions, monkeypatch):
     monkeypatch.setenv("OMP_WAIT_POLICY", "active")
+    monkeypatch.setenv("KMP_USE_YIELD", "0")  # or on busy CPUs the worker would not get to spin
     recording = profiler.run(regions, "uneven", rate=1000)
     times = timers(recording).pivot_table("inclusive", "number", "function", "sum")
     waited = times[f"{SYNC}Barrier_Implicit uneven"][1]
