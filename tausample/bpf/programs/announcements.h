@@ -7,17 +7,17 @@
 /* A task's id in the collector's PID namespace. */
 INLINE u32 visible_id(const struct task_struct *task, u32 level)
 {
-	const struct pid *pid = task->thread_pid;
+	const struct pid *pid = KERNEL_READ(task, thread_pid);
 	u32 id = 0;
 
-	if (!pid || pid->level < level)
-		return 0;
-	u64 first = (u64)&pid->numbers[0].nr;
-
-	/* The verifier allows no variable offset from a typed pointer; a copy is a plain number. */
-	bpf_probe_read_kernel(&first, sizeof(first), &first);
-	bpf_probe_read_kernel(&id, sizeof(id), (void *)(first + level * KERNEL_SIZEOF(struct upid)));
+	if (pid && KERNEL_READ(pid, level) >= level)
+		bpf_probe_read_kernel(&id, sizeof(id), (char *)&pid->numbers[0].nr + level * KERNEL_SIZEOF(struct upid));
 	return id;
+}
+
+INLINE u32 visible_pid(const struct task_struct *task, u32 level)
+{
+	return visible_id(KERNEL_READ(task, group_leader), level);
 }
 
 static void announce(u32 kind, const struct task_struct *task, const struct member *member,
@@ -29,9 +29,9 @@ static void announce(u32 kind, const struct task_struct *task, const struct memb
 		return;
 	struct ts_thread_event record = {
 		.event = {kind, member->id, now},
-		.pid = visible_id(task->group_leader, state->pid_level),
+		.pid = visible_pid(task, state->pid_level),
 		.tid = visible_id(task, state->pid_level),
-		.parent_pid = visible_id(task->real_parent->group_leader, state->pid_level),
+		.parent_pid = visible_pid(KERNEL_READ(task, real_parent), state->pid_level),
 		.image = member->image,
 		.slot = member->slot,
 		.process_slot = member->process_slot,

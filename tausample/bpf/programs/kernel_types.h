@@ -110,10 +110,14 @@ struct bpf_iter__task {
 			__builtin_preserve_field_info(base->field, 5);                           \
 	})
 #define FIELD_OFFSET(type, field) __builtin_preserve_field_info(((type *)0)->field, 0)
-/* For a pointer whose type the verifier does not know. Gives 0 if it cannot be read. */
+/*
+ * For a pointer whose type the verifier does not know. Gives 0 if it cannot be read.
+ * It also keeps loading quick: for a plain read of a pointer in a task, the verifier of Linux 6.18
+ * searches all the kernel's types several times, and does so on every path that leads there.
+ */
 #define KERNEL_READ(base, field)                                            \
 	({                                                                  \
-		typeof(base->field) value;                                  \
+		__typeof_unqual__(base->field) value;                       \
 		bpf_probe_read_kernel(&value, sizeof(value), &base->field); \
 		value;                                                      \
 	})

@@ -17,7 +17,7 @@ INLINE void reset_slot(const struct member *member, const struct task_struct *ta
 		return;
 	slot->thread = member->id;
 	slot->image = member->image;
-	slot->tid = visible_id(task, task->thread_pid->level);
+	slot->tid = visible_id(task, KERNEL_READ(KERNEL_READ(task, thread_pid), level));
 	slot->process_slot = member->process_slot;
 	slot->probe_context = slot->runtime_context = slot->kernel_context = TS_ROOT_CONTEXT;
 }
@@ -66,7 +66,7 @@ INLINE void admit(u32 kind, const struct task_struct *task, const struct member 
 	struct ts_process *process = same_process ? NULL : process_of(member);
 
 	if (process) {
-		process->pid = visible_id(task->group_leader, state->pid_level);
+		process->pid = visible_pid(task, state->pid_level);
 		process->sealed_pid = is_sealed(task) ? process->pid : 0;
 	}
 	if (process && task->mm && !task->mm->arg_start) /* adopted in the middle of an exec */
@@ -92,7 +92,7 @@ INLINE void end_member(const struct task_struct *task, struct member *member)
 
 	if (!begin_end(member))
 		return;
-	if (!task->signal->live.counter)
+	if (!KERNEL_READ(KERNEL_READ(task, signal), live.counter))
 		close_process(member, 1);
 	if (task == bpf_get_current_task_btf())
 		update_counts(member, now);
@@ -190,16 +190,17 @@ SECTION("tp_btf/sched_process_exec") int ts_exec(u64 *arguments)
 	if (shared)
 		shared->is_untraced = 0;
 	/* A short process is gone before the collector could read its rank from /proc. */
-	struct text_copy copy = {task->mm->arg_start, task->mm->arg_end, TS_ARGUMENTS, member->id};
+	const struct mm_struct *memory = task->mm;
+	struct text_copy copy = {memory->arg_start, memory->arg_end, TS_ARGUMENTS, member->id};
 
 	bpf_loop(MAX_ARGUMENT_CHUNKS, send_text_chunk, &copy, 0);
-	copy = (struct text_copy){task->mm->env_start, task->mm->env_end, TS_ENVIRONMENT, member->id};
+	copy = (struct text_copy){memory->env_start, memory->env_end, TS_ENVIRONMENT, member->id};
 	bpf_loop(MAX_ENVIRONMENT_CHUNKS, send_text_chunk, &copy, 0);
 	ONCE(member->inherited_image) = 0;
 	ONCE(member->image) = __sync_add_and_fetch(&state->last_image, 1);
 	reset_slot(member, task);
 	announce(TS_EXECUTED, task, member, bpf_ktime_get_ns());
-	ONCE(member->memory) = (u64)task->mm;
+	ONCE(member->memory) = (u64)memory;
 	return 0;
 }
 
@@ -263,7 +264,7 @@ SECTION("iter/task") int ts_adopt(struct bpf_iter__task *iterator)
 	state->pid_level = collector->thread_pid->level;
 	if (ts_owner.is_set)
 		state->user_namespace = kernel_word(&collector->real_cred->user_ns);
-	u32 pid = visible_id(task->group_leader, state->pid_level);
+	u32 pid = visible_pid(task, state->pid_level);
 	int is_leader = pid == visible_id(task, state->pid_level), is_root = is_leader && pid == state->root_pid;
 	int is_refused = ts_owner.is_set && ((member && member->is_barred) || !may_observe(task));
 

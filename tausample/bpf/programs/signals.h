@@ -109,8 +109,10 @@ INLINE int has_overflowed(const struct task_struct *task, u64 address, u64 sp)
 
 	if (sp - address <= PAGE_BYTES)
 		return 1;
+	const struct mm_struct *memory = KERNEL_READ(task, mm);
+
 	/* A large frame takes the stack pointer far past the end. */
-	return above < task->mm->start_stack - sp && above < thread_pointer(task) - sp &&
+	return above < KERNEL_READ(memory, start_stack) - sp && above < thread_pointer(task) - sp &&
 	       bpf_probe_read_user(&word, sizeof(word), sp);
 }
 
@@ -130,7 +132,7 @@ INLINE void describe_signal(struct taken_signal *taken, struct task_struct *task
 		info.detail, info.code, number, 0, number,
 	};
 	taken->count = 1, taken->stack_sent_at = 0;
-	if (number == SIGKILL && task->signal->oom_mm)
+	if (number == SIGKILL && KERNEL_READ(KERNEL_READ(task, signal), oom_mm))
 		taken->record.flags = TS_SIGNAL_OUT_OF_MEMORY;
 	if (number != SIGSEGV || !is_fault(&taken->record))
 		return;
@@ -233,7 +235,7 @@ SECTION("tp_btf/signal_deliver") int ts_signal(u64 *arguments)
 		*taken = *caught;
 		taken->record.status = number;
 	} else if (is_for_other) {
-		const struct member *leader = member_of(task->group_leader);
+		const struct member *leader = member_of(KERNEL_READ(task, group_leader));
 
 		/* The main thread stands for its process, unless it has exited. */
 		if (leader && leader != member && !leader->ended)

@@ -108,13 +108,12 @@ GLOBAL int ts_send_late(u64 main_stack_top, u64 thread_stack_top)
 /* The kernel runs a probed instruction in a page of its own; put the pc back where it belongs. */
 INLINE int undo_probe_step(const struct task_struct *task, struct ts_cursor *cursor)
 {
-	if (!FIELD_EXISTS(task->utask) || !task->utask)
-		return 0;
-	u64 page_slot = task->utask->xol_vaddr;
+	const struct uprobe_task *stepping = FIELD_EXISTS(task->utask) ? KERNEL_READ(task, utask) : NULL;
+	u64 page_slot = stepping ? KERNEL_READ(stepping, xol_vaddr) : 0;
 
 	if (!page_slot || cursor->pc - page_slot > LONGEST_INSTRUCTION)
 		return 0;
-	cursor->pc += task->utask->vaddr - page_slot;
+	cursor->pc += KERNEL_READ(stepping, vaddr) - page_slot;
 	return 1;
 }
 
@@ -141,18 +140,21 @@ INLINE int take_stack_from(const void *saved_registers, struct task_struct *task
 {
 	struct ts_sample *sample = &scratch->late.sample;
 	struct machine_registers *registers = &scratch->registers;
+	const struct mm_struct *memory = KERNEL_READ(task, mm);
 
 	/* In exit, and in exec once the old program is gone, the saved registers mean nothing. */
 	sample->end = TS_END_NO_USER_STACK;
-	if (!task->mm || task->flags & PF_EXITING || (u64)task->mm != member->memory)
+	if (!memory || task->flags & PF_EXITING || (u64)memory != member->memory)
 		return 1;
 	bpf_probe_read_kernel(registers, sizeof(*registers), saved_registers);
 	/* Nor has a thread that is being born any stack yet, or one of io_uring's workers ever. */
 	if (!registers->ip || (task->pid != task->tgid && is_new_from_clone(registers)))
 		return 1;
 	start_cursor(&scratch->late.cursor, registers);
+	u64 first_sp = KERNEL_READ(memory, start_stack);
+
 	/* A new program is about to run its first instruction; it did not make this system call. */
-	scratch->late.cursor.exact |= registers->sp == task->mm->start_stack;
+	scratch->late.cursor.exact |= registers->sp == first_sp;
 	if (sample->kernel_chain)
 		undo_probe_trap(member, &scratch->late.cursor);
 	sample->is_in_probe = undo_probe_step(task, &scratch->late.cursor);
@@ -163,7 +165,7 @@ INLINE int take_stack_from(const void *saved_registers, struct task_struct *task
 	walk_user_stack(scratch, member);
 	sample->end = scratch->end;
 	if (sample->end != TS_END_ROOT && sample->end != TS_END_DEPTH) {
-		if (may_be_late && !ts_send_late(task->mm->start_stack + 8, thread_pointer(task)))
+		if (may_be_late && !ts_send_late(first_sp + 8, thread_pointer(task)))
 			return 0;
 		sample->end = TS_END_NO_ROOM;
 	} else if (scratch->depth > 1) {
