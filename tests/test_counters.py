@@ -170,11 +170,15 @@ def test_energy_survives_the_wrap_of_its_counter(tmp_path):
 
 
 def test_gauges(profiler, kernel_work):
-    events = profiler.run(kernel_work, "pages", PAGES, options=["--gauges"]).profile.events
-    most = events.groupby("name")["max"].max()
+    recording = profiler.run(kernel_work, "pages", PAGES, options=["--gauges"])
+    most, truth = (
+        recording.profile.events.groupby("name")["max"].max(),
+        int(recording.result.stdout),
+    )
+    assert PAGES * 4 < truth < PAGES * 4 + 10_000
     for name in (
         "Memory Footprint (VmRSS) (KB)",
         "Peak Memory Usage Resident Set Size (VmHWM) (KB)",
     ):
-        assert most[name] == pytest.approx(PAGES * 4, rel=0.1)
+        assert most[name] == pytest.approx(truth, rel=0.02)
     assert "System load" in most

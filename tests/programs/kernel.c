@@ -152,9 +152,11 @@ NAMED void touch(volatile char *pages)
 		pages[page * 4096] = 1;
 }
 
+/* Prints its peak of resident memory, in KB. */
 static void pages(void)
 {
 	char *fresh = mmap(NULL, count * 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct rusage usage;
 
 	madvise(fresh, count * 4096, MADV_NOHUGEPAGE);
 	TAU_START("outer");
@@ -163,6 +165,8 @@ static void pages(void)
 	TAU_STOP("touching");
 	TAU_STOP("outer");
 	usleep(300000); /* so that a gauge sees them */
+	getrusage(RUSAGE_SELF, &usage);
+	printf("%ld\n", usage.ru_maxrss);
 }
 
 static void *echo(void *unused)
