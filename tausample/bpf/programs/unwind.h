@@ -18,6 +18,7 @@ INLINE int ts_read(u64 address, u64 *value)
 #define HINTED (1u << 31)
 
 #define WINDOW_BYTES 512
+#define QUICK_FRAMES_A_CALL 4
 
 /* All that the quick walk needs of a rule, unless the shape is OTHER. */
 enum shape { OTHER, ROOT, FROM_SP, FROM_FP };
@@ -211,12 +212,8 @@ INLINE u64 stack_word(struct quick_walk *walk, u64 address)
 }
 
 /* ts_step for the rules that nearly all code has. Nonzero at the root, and at anything unusual. */
-GLOBAL int ts_quick_frame(void)
+INLINE int quick_frame(struct scratch *scratch)
 {
-	struct scratch *scratch = own_scratch();
-
-	if (!scratch)
-		return 1;
 	struct quick_walk *walk = &scratch->quick;
 	u64 address = walk->address;
 	const struct cached_rule *cached = cache_entry(scratch, address);
@@ -251,9 +248,20 @@ GLOBAL int ts_quick_frame(void)
 	return 0;
 }
 
-static long quick_frame(u32 iteration, void *unused)
+/* Where the kernel guards against speculation, a return costs more than a frame does. */
+GLOBAL int ts_quick_frames(void)
 {
-	long over = ts_quick_frame();
+	struct scratch *scratch = own_scratch();
+
+	for (u32 frame = 0; frame < QUICK_FRAMES_A_CALL; frame++)
+		if (!scratch || quick_frame(scratch))
+			return 1;
+	return 0;
+}
+
+static long quick_frames(u32 iteration, void *unused)
+{
+	long over = ts_quick_frames();
 
 	OPAQUE(over);
 	return over & 1;
@@ -283,7 +291,7 @@ INLINE void walk_user_stack(struct scratch *scratch, const struct member *member
 	scratch->quick.sp = scratch->late.cursor.registers[TS_SP];
 	scratch->quick.fp = scratch->late.cursor.registers[TS_FP];
 	scratch->quick.fp_is_in_memory = scratch->quick.window_size = 0;
-	bpf_loop(TS_MAX_FRAMES, quick_frame, NULL, 0);
+	bpf_loop(TS_MAX_FRAMES / QUICK_FRAMES_A_CALL, quick_frames, NULL, 0);
 	if (scratch->end == TS_END_ROOT)
 		return;
 	begin_walk(scratch, member);
