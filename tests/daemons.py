@@ -30,9 +30,10 @@ def as_user(uid, *options):
 
 def descendants(pid):
     found = []
-    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-        with contextlib.suppress(OSError):
-            found += map(int, listing.read_text().split())
+    with contextlib.suppress(OSError):  # it has just ended
+        for tid in os.listdir(f"/proc/{pid}/task"):
+            with contextlib.suppress(OSError):
+                found += map(int, Path(f"/proc/{pid}/task/{tid}/children").read_text().split())
     return found + [each for child in found for each in descendants(child)]
 
 

@@ -33,6 +33,7 @@ def test_system_calls_nest_under_uprobes_too(bpf, kernel_work):
     assert calls["writing", "write_all", "sys_write"] == 500
 
 
+@pytest.mark.alone  # or the timer around the faults is mostly waiting for a CPU
 def test_page_faults_agree_with_perf_stat(bpf, kernel_work):
     command = [kernel_work, "pages", "20000"]
     recording = bpf.run(*command, options=["--kernel"])

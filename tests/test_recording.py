@@ -41,13 +41,15 @@ def test_a_file_cut_anywhere_gives_all_that_came_before(copy):
         assert file.damaged_bytes == size - ends[whole]
 
 
-def test_a_recording_without_its_end_is_named_when_opened(copy, hybrid):
+def test_a_recording_without_its_end_is_named_when_opened(copy):
     data, ends = copy.read_bytes(), boundaries(copy)
     kinds = [chunk.kind for chunk in chunks.ChunkFile(copy)]
     last_slice = len(kinds) - 1 - kinds[::-1].index(chunks.SLICE)
+    # The same samples, with the names that were stored for them.
+    copy.write_bytes(data[: ends[last_slice]] + data[ends[last_slice + 1] :])
+    named = Recording(copy.parent).through("step")
     copy.write_bytes(data[: ends[last_slice] + 5])
-    recording = Recording(copy.parent)
-    assert recording.through("step").keys() == Recording(hybrid).through("step").keys()
+    assert named and Recording(copy.parent).through("step") == named
     assert "damaged or cut short" in tausample("report", copy.parent).stderr
 
 

@@ -113,15 +113,15 @@ def test_timers_samples_and_waits_add_up_to_the_profile(request, folder, program
 def test_an_interrupt_lies_in_the_system_call_that_it_is_counted_under(has_bpf, folder):
     script = "import os\nfor _ in range(50_000): os.getppid()"
     recording = record(folder / "calls", "--kernel", "--", sys.executable, "-ISc", script)
-    spans, table = exported(recording, "perfetto").spans, recording.table
+    spans = exported(recording, "perfetto").spans
     calls = np.array([(s.start, s.end) for s in spans if s.name == "[KERNEL] sys_getppid"])
     ticks = np.array([s.start for s in spans if s.name == "[KERNEL] irq_local_timer"])
     starts, ends = np.sort(calls, axis=0).T
     inside = (starts.searchsorted(ticks) - ends.searchsorted(ticks)).sum()
-    nodes = recording.profile.nodes
-    below = nodes[nodes["parent"].isin(nodes.index[nodes["function"] == "sys_getppid"])]
-    counted = table[table["node"].isin(below.index) & (table["function"] == "irq_local_timer")]
-    assert len(calls) == 50_000 and inside == counted["calls"].sum() > 0
+    # A tick can also interrupt the soft interrupt that an earlier one left.
+    paths = recording.calls().items()
+    counted = sum(n for path, n in paths if "sys_getppid" in path and path[-1] == "irq_local_timer")
+    assert len(calls) == 50_000 and inside == counted > 0
 
 
 @each_format
