@@ -10,25 +10,35 @@ import pytest
 from support import PROGRAMS, ROOT, Profiler, cannot_run_here, tausample
 
 pytest_plugins = ["daemons"]
+held_locks = []
+
+
+def is_alone(item):
+    return item.get_closest_marker("alone") is not None
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """A file's tests share fixtures. Those that run alone go together, to be waited for once."""
-    items.sort(key=lambda item: not item.get_closest_marker("alone"))
+    items.sort(key=lambda item: not is_alone(item))
     for item in items:
-        group = "alone" if item.get_closest_marker("alone") else item.path.stem
+        group = "alone" if is_alone(item) else item.path.stem
         item.add_marker(pytest.mark.xdist_group(group))
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_runtest_protocol(item):
-    """The workers share a lock, and a test that runs alone takes all of it."""
-    with open(ROOT / "Makefile") as turnstile, open(__file__) as machine:
-        fcntl.flock(turnstile, fcntl.LOCK_EX)
-        fcntl.flock(machine, fcntl.LOCK_EX if item.get_closest_marker("alone") else fcntl.LOCK_SH)
-        fcntl.flock(turnstile, fcntl.LOCK_UN)
+def pytest_runtest_protocol(item, nextitem):
+    """The workers share a lock. Tests that run alone take all of it, and pass it to each other."""
+    if not held_locks:
+        held_locks.append(open(__file__))  # noqa: SIM115
+        with open(ROOT / "Makefile") as turnstile:
+            fcntl.flock(turnstile, fcntl.LOCK_EX)
+            fcntl.flock(held_locks[0], fcntl.LOCK_EX if is_alone(item) else fcntl.LOCK_SH)
+    try:
         return (yield)
+    finally:
+        if not (is_alone(item) and nextitem and is_alone(nextitem)):
+            held_locks.pop().close()
 
 
 @pytest.fixture(scope="session")
