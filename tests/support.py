@@ -264,10 +264,14 @@ def undisturbed(record, most_stolen=math.inf):
     """A run shows nothing about sums if the machine held up its collector or its program.
 
     The perf backend's rings then overflow. Stolen time is on the sampling clock, not a CPU clock.
+    A host can steal for minutes on end, so the best of three runs must do: allow for its `stolen`.
     """
+    whole = []
     for _ in range(10):
         recording = record()
-        has_lost = recording.info["backend"] == "perf" and recording.info["samples"]["lost"]
-        if recording.stolen <= most_stolen and not has_lost:
+        if recording.info["backend"] == "perf" and recording.info["samples"]["lost"]:
+            continue
+        whole.append(recording)
+        if recording.stolen <= most_stolen or len(whole) == 3:
             break
-    return recording
+    return min(whole, key=lambda each: each.stolen, default=recording)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import TauProfile, probes, tausample
+from support import TauProfile, probes, tausample, undisturbed
 
 from tausample.bpf import counters, layouts
 from tausample.bpf.perf_events import TYPE_RAW
@@ -83,8 +83,9 @@ def test_each_thread_has_its_own_counts(bpf, kernel_work):
 
 
 def test_sampling_on_a_counter(profiler, kernel_work):
-    recording = profiler.run(
-        kernel_work, "pages", PAGES, options=["--ebs-source", "page-faults"], rate=None
+    options = ["--ebs-source", "page-faults"]
+    recording = undisturbed(
+        lambda: profiler.run(kernel_work, "pages", PAGES, options=options, rate=None)
     )
     assert counts(recording, "page-faults", "sample").loc["touch", "exclusive"] == pytest.approx(
         PAGES, rel=0.02
