@@ -264,7 +264,7 @@ def undisturbed(record, most_stolen=math.inf):
     """A run shows nothing about sums if the machine held up its collector or its program.
 
     The perf backend's rings then overflow. Stolen time is on the sampling clock, not a CPU clock.
-    A host can steal for minutes on end, so the best of three runs must do: allow for its `stolen`.
+    A host can steal for minutes on end, so the least disturbed run may have to do.
     """
     whole = []
     for _ in range(10):
@@ -272,6 +272,6 @@ def undisturbed(record, most_stolen=math.inf):
         if recording.info["backend"] == "perf" and recording.info["samples"]["lost"]:
             continue
         whole.append(recording)
-        if recording.stolen <= most_stolen or len(whole) == 3:
+        if recording.stolen <= most_stolen:
             break
     return min(whole, key=lambda each: each.stolen, default=recording)

@@ -172,10 +172,8 @@ def test_energy_survives_the_wrap_of_its_counter(tmp_path):
 
 def test_gauges(profiler, kernel_work):
     recording = profiler.run(kernel_work, "pages", PAGES, options=["--gauges"])
-    most, truth = (
-        recording.profile.events.groupby("name")["max"].max(),
-        int(recording.result.stdout),
-    )
+    most = recording.profile.events.groupby("name")["max"].max()
+    truth = int(recording.result.stdout)
     assert PAGES * 4 < truth < PAGES * 4 + 10_000
     for name in (
         "Memory Footprint (VmRSS) (KB)",

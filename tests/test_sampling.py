@@ -22,7 +22,7 @@ def test_shares_lines_and_total_match_the_programs_own_clock(profiler, build):
     samples = recording.samples
     total = samples["exclusive"].sum()
     assert recording.info["frequency"] == pytest.approx(293)
-    assert total == pytest.approx(float(recording.result.stdout), rel=0.03, abs=recording.stolen)
+    assert total == pytest.approx(float(recording.result.stdout), rel=0.03)
     for function, mark, share in (("one", "first", 1), ("two", "second", 2), ("four", "third", 4)):
         on_its_line = samples[
             (samples["function"] == function)
@@ -53,8 +53,8 @@ def _frame_addresses(recording):
 def test_without_privilege_kernel_time_is_one_row(perf, build):
     recording = undisturbed(lambda: perf.run(build("zero.c"), rate=1000), most_stolen=0.02)
     times = recording.samples.groupby("function")["exclusive"].sum()
-    assert times["[kernel]"] == pytest.approx(0.6, rel=0.1, abs=recording.stolen)
-    assert times["spin"] == pytest.approx(0.3, rel=0.1, abs=recording.stolen)
+    assert times["[kernel]"] == pytest.approx(0.6, rel=0.1)
+    assert times["spin"] == pytest.approx(0.3, rel=0.1)
     assert not (recording.table["group"] == "kernel").any()
     (warning,) = recording.info["warnings"]
     assert re.search("kernel frames.*uprobes.*sudo", warning) and warning in recording.result.stderr
@@ -178,10 +178,9 @@ def test_short_processes_are_sampled_or_the_shortfall_is_shown(profiler, build):
     script = f"for i in $(seq 300); do {build('simple.c', '-DSECONDS=0.001')}; done; times"
     recording = undisturbed(lambda: profiler.run("bash", "-c", script, rate=None), most_stolen=0.03)
     truth = sum(map(float, re.findall(r"0m([\d.]+)s", recording.result.stdout)))
-    assert recording.info["cpu_seconds"] == pytest.approx(truth, rel=0.2, abs=recording.stolen)
+    assert recording.info["cpu_seconds"] == pytest.approx(truth, rel=0.2)
     if profiler.backend == "bpf":
-        sampled = recording.info["samples"]["seconds"]
-        assert sampled == pytest.approx(truth, rel=0.25, abs=recording.stolen)
+        assert recording.info["samples"]["seconds"] == pytest.approx(truth, rel=0.25)
     else:
         assert "are in no sample" in recording.result.stderr
 

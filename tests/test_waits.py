@@ -41,12 +41,11 @@ def test_every_second_is_cpu_blocked_or_preempted(profiler, kernel_work):
     }
     # The first timer also waits for the collector, outside itself.
     wall -= truth["computing"][0] - recording.times()["computing"]
-    assert sum(total.values()) == pytest.approx(wall, rel=0.02, abs=recording.stolen)
+    assert sum(total.values()) == pytest.approx(wall, rel=0.02)
     expected = {"sample": cpu, "preempted": preempted, "blocked": wall - cpu - preempted}
-    assert total == pytest.approx(expected, rel=0.05, abs=recording.stolen)
+    assert total == pytest.approx(expected, rel=0.05)
     for part in PARTS:
-        timed = recording.times("exclusive")[part]
-        assert sums[part].sum() == pytest.approx(timed, rel=0.05, abs=recording.stolen)
+        assert sums[part].sum() == pytest.approx(recording.times("exclusive")[part], rel=0.05)
     for part, cause in (("sleeping", "sleep"), ("locking", "futex")):
         causes = under(recording, part).query("group == 'cause' and inclusive > 0.4")
         assert list(causes["function"]) == [cause if profiler.backend == "bpf" else "cause unknown"]
@@ -121,8 +120,7 @@ def test_a_storm_rations_walks_and_not_sums(bpf, kernel_work):
     recording = undisturbed(lambda: bpf.run(kernel_work, "storm", 100_000), most_stolen=0.02)
     switches, rows = int(recording.result.stdout.splitlines()[1]), under(recording, "storm")
     assert rows.query("group == 'cause'")["calls"].sum() == pytest.approx(switches, abs=5)
-    timed = recording.times()["storm"]
-    assert rows["exclusive"].sum() == pytest.approx(timed, rel=0.1, abs=recording.stolen)
+    assert rows["exclusive"].sum() == pytest.approx(recording.times()["storm"], rel=0.1)
     assert recording.info["counters"]["waits_not_walked"] > 0
     (leaf,) = under(recording, "sleeping").query("exclusive > 0.4")["node"]
     assert "nap" in [each.function for each in recording.ancestry(leaf)]
