@@ -18,6 +18,7 @@ from tausample.bpf import layouts
 from tausample.bpf.request import Request
 from tausample.daemon import protocol
 from tausample.daemon.channel import Channel
+from tausample.sampler import procfs
 
 FIRST, SECOND, DECODER = 60001, 60002, 60009
 UNIT = ROOT / "site/daemon/tausample.service"
@@ -28,13 +29,8 @@ def as_user(uid, *options):
     return ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups", *options]
 
 
-def descendants(pid):
-    found = []
-    with contextlib.suppress(OSError):  # it has just ended
-        for tid in os.listdir(f"/proc/{pid}/task"):
-            with contextlib.suppress(OSError):
-                found += map(int, Path(f"/proc/{pid}/task/{tid}/children").read_text().split())
-    return found + [each for child in found for each in descendants(child)]
+def descendants(root):
+    return [pid for pid, tid, _ in procfs.thread_tree(root) if pid == tid and pid != root]
 
 
 class Daemon:
