@@ -9,45 +9,72 @@ TEST_PACKAGES := $(DEMO_PACKAGES) binutils clang dwz elfutils g++ gdb gfortran g
 	libopenblas0-pthread libpfm4 libstdc++6-12-dbg libtrilinos-kokkos-dev linux-perf lld llvm mold \
 	musl-tools procps strace systemtap-sdt-dev util-linux \
 	hpcc libhdf5-dev libmpich-dev libomp-dev mpich python3-mpi4py \
-	chromium fonts-dejavu-core golang-go iproute2 otf2-tools slurm-client slurmctld slurmd \
+	cmake libclang-rt-dev python3-h5py python3-numpy valgrind xz-utils \
+	chromium firefox-esr fonts-dejavu-core golang-go iproute2 otf2-tools slurm-client slurmctld slurmd \
 	$(if $(shell command -v node),,nodejs)
 KERNEL_PACKAGES := $(BASE_PACKAGES) busybox-static kmod python3-bpfcc qemu-system-x86
+LINT_PACKAGES := $(BASE_PACKAGES) $(if $(shell command -v npx),,nodejs npm)
 FUZZ_PACKAGES := $(BASE_PACKAGES) clang
 BENCH_PACKAGES := $(TEST_PACKAGES) gromacs heaptrack uftrace
 
-C_SOURCES := $(shell find tausample -name '*.[chs]') $(wildcard tausample/runtime/apis/*.txt)
-NATIVE := tausample/bpf/tausample.bpf.o
+C_SOURCES := $(shell find tausample -name '*.[ch]' -o -name '*.map') \
+	$(wildcard tausample/runtime/apis/*.txt) tausample/runtime/apis/__init__.py
+# build_native.py writes this file last, so a build that has failed part way is done again.
+NATIVE := tausample/bpf/kernel/syscall_names.txt
 
 export OMPI_ALLOW_RUN_AS_ROOT := 1
 export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
 
 .NOTPARALLEL:
-.PHONY: demo test kernels test-kernels lint bench fuzz clean
-.PHONY: base-packages demo-packages test-packages kernel-packages bench-packages fuzz-packages
+.PHONY: demo test-quick test update-golden update-captures test-conda micromamba kernels test-kernels
+.PHONY: docs lint bench fuzz clean base-packages lint-packages demo-packages test-packages kernel-packages
+.PHONY: conda-packages bench-packages fuzz-packages
 
 demo: demo-packages $(NATIVE)
 	mkdir -p build && rm -rf build/heat.tausample
-	mpicc -O2 -g examples/heat.c -o build/heat -lm
+	mpicc -O3 -march=native -ffast-math -g examples/heat.c -o build/heat -lm
 	$(BIN)/tausample run -o build/heat.tausample --probe heat:relax --probe heat:disturb \
 		-- mpirun --oversubscribe -np 2 build/heat
 	$(BIN)/tausample report build/heat.tausample --view tree --collapse libmpi --min-percent 1
+	$(BIN)/tausample report build/heat.tausample
+
+# Needs no root, and installs no system package. See tests/README.md for the tiers.
+test-quick: .venv/developing $(NATIVE)
+	$(BIN)/python -m pytest tests/quick --numprocesses 2 --dist loadgroup $(PYTEST_FLAGS)
 
 test: test-packages .venv/developing $(NATIVE)
 	$(BIN)/python -m compileall -q tausample
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadgroup $(PYTEST_FLAGS)
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadgroup --durations=25 $(PYTEST_FLAGS)
+
+update-golden: .venv/developing $(NATIVE)
+	$(BIN)/python -m pytest tests/quick/golden tests/quick/cli/test_public_surface.py --update-golden
+
+docs: .venv/developing
+	$(BIN)/python tools/command-reference > docs/reference/commands.md
+
+update-captures: base-packages .venv/developing $(NATIVE)
+	PYTHONPATH=tests $(BIN)/python -m support.replay.capturing $(CAPTURES)
+
+test-conda: micromamba conda-packages .venv/developing $(NATIVE)
+	$(BIN)/python -m pytest tests/system/conda/test_*.py $(PYTEST_FLAGS)
+
+micromamba:
+	@command -v micromamba >/dev/null || { echo "make test-conda needs micromamba on the PATH, \
+	to install conda-forge's Pythons. Install it, and run this again." >&2; exit 1; }
 
 kernels: kernel-packages
-	$(PYTHON) tests/kernels/guest.py
+	$(PYTHON) tests/system/kernels/guest.py
 
 test-kernels: kernel-packages .venv/developing $(NATIVE)
-	$(BIN)/python -m pytest tests/kernels/test_guests.py $(PYTEST_FLAGS)
+	$(BIN)/python -m pytest tests/system/kernels/test_guests.py $(PYTEST_FLAGS)
 
-lint: base-packages .venv/developing
+lint: lint-packages .venv/developing
 	$(BIN)/python build_native.py
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	tools/eslint
 
 bench: bench-packages $(NATIVE)
 	$(BIN)/python -m benchmarks $(BENCHMARKS)
@@ -57,8 +84,12 @@ fuzz: fuzz-packages .venv/fuzzing $(NATIVE)
 
 base-packages:
 	@tools/install-packages $(BASE_PACKAGES)
+lint-packages:
+	@tools/install-packages $(LINT_PACKAGES)
 demo-packages:
 	@tools/install-packages $(DEMO_PACKAGES)
+conda-packages:
+	@tools/install-packages $(DEMO_PACKAGES) iproute2 slurm-client slurmctld slurmd
 test-packages:
 	@tools/install-packages $(TEST_PACKAGES)
 kernel-packages:
@@ -82,8 +113,10 @@ fuzz-packages:
 	$(BIN)/pip install --quiet --editable '.[fuzz]'
 	touch $@
 
-$(NATIVE): $(C_SOURCES) build_native.py | .venv/running
+$(NATIVE): $(C_SOURCES) build_native.py build_plotly.py | .venv/running
 	$(BIN)/python build_native.py
 
 clean:
-	rm -rf .venv build dist tausample/*/*.o tausample/*/*/*.o tausample/*/*.so tausample/*/*/*.so
+	rm -rf .venv build dist .*_cache $(NATIVE) tausample/runtime/preload tausample/exporters/viewer/plotly
+	find tausample \( -name '*.o' -o -name '*.so' \) -delete
+	find . -name __pycache__ -prune -exec rm -rf {} +

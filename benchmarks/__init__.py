@@ -1,1 +1,1 @@
-"""Side-by-side measurements against perf. docs/performance.md has the method and the figures."""
+"""Measurements beside perf. docs/reference/performance.md has the method and the figures."""

@@ -1,10 +1,18 @@
-"""python -m benchmarks [NAME...] prints Markdown tables. Run it as root on an idle machine."""
+"""python -m benchmarks [NAME...] prints Markdown tables. Run it as root on an idle machine.
+
+`findings:CASE,CASE` picks some of that benchmark's cases.
+"""
 
 import contextlib
+import functools
 import sys
 import tempfile
+from collections.abc import Callable
 
 from benchmarks import (
+    collector_cost,
+    common,
+    compiler_gains,
     daemon,
     first_report,
     io_cost,
@@ -16,8 +24,10 @@ from benchmarks import (
     messages,
     openmp_cost,
     page_load,
+    perf_replay,
     replay,
     sample_cost,
+    short_job,
     size_and_report,
     slowdown,
     soak,
@@ -28,12 +38,16 @@ from benchmarks import (
     unwind_tables,
     whole_stacks,
 )
+from benchmarks.planted import gains
 
-BENCHMARKS = {
+BENCHMARKS: dict[str, Callable[[], common.Rows]] = {
     "sample-cost": sample_cost.measure,
     "slowdown": slowdown.measure,
+    "short-job": short_job.measure,
     "long-run": long_run.measure,
     "replay": replay.measure,
+    "perf-replay": perf_replay.measure,
+    "collector-cost": collector_cost.measure,
     "first-report": first_report.measure,
     "timed-call": timed_call.measure,
     "traced-call": traced_call.measure,
@@ -51,9 +65,16 @@ BENCHMARKS = {
     "size-and-report": size_and_report.measure,
     "unwind-tables": unwind_tables.measure,
     "whole-stacks": whole_stacks.measure,
-    "soak": soak.measure,
+    "findings": gains.measure,
+    "compiler-gains": compiler_gains.measure,
+    "soak": functools.partial(soak.measure, "bpf"),
+    "soak-perf": functools.partial(soak.measure, "perf"),
 }
 
+for name in sys.argv[1:]:
+    if name.startswith("findings:"):
+        picked = name.removeprefix("findings:").split(",")
+        BENCHMARKS[name] = functools.partial(gains.measure, *picked)
 if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
     sys.exit(f"No benchmark is called {unknown.pop()}. There are: {', '.join(BENCHMARKS)}")
 for name in sys.argv[1:] or BENCHMARKS:

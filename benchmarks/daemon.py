@@ -2,13 +2,14 @@
 
 import ctypes
 import os
+import shutil
 import subprocess
 import time
 from pathlib import Path
 
 from benchmarks import common
 from tausample.bpf import libbpf
-from tausample.sampler import procfs
+from tausample.sampler.system import procfs
 
 _RECORDINGS = 500
 _USER = ["setpriv", "--reuid=60001", "--regid=60001", "--clear-groups"]
@@ -32,7 +33,13 @@ def measure() -> common.Rows:
     os.chmod(".", 0o777)
     socket = Path("socket").resolve()
     command = [*common.TAUSAMPLE, "daemon", "--socket", str(socket)]
-    served = [*_USER, "env", f"TAUSAMPLE_SOCKET={socket}", f"HOME={os.getcwd()}", *common.TAUSAMPLE]
+    shutil.copy("/usr/lib/x86_64-linux-gnu/libc.so.6", ".")  # probes in the system's slow everybody
+    variables = [
+        f"TAUSAMPLE_SOCKET={socket}",
+        f"HOME={os.getcwd()}",
+        f"LD_LIBRARY_PATH={os.getcwd()}",
+    ]
+    served = [*_USER, "env", *variables, *common.TAUSAMPLE]
     served += ["run", "-o", str(common.OUTPUT), "--backend", "bpf", "--probe", "libc:exit", "--"]
     rows = [["Recordings", "Descriptors", "Resident memory", "Workers", "BPF maps on the machine"]]
     with open("log", "w") as log, subprocess.Popen(command, stderr=log) as daemon:

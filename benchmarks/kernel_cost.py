@@ -15,13 +15,26 @@ _PROFILERS = {
     "tausample, perf backend": [*_OURS, "perf", "--"],
     # It needs tracefs mounted, which it gets in a mount namespace of its own.
     "perf trace -s": [
-        *("unshare", "--mount", "sh", "-c"),
+        "unshare",
+        "--mount",
+        "sh",
+        "-c",
         f'mount -t tracefs none /sys/kernel/tracing 2>/dev/null; exec {_PERF_TRACE} "$@"',
         "sh",
     ],
     "perf record --switch-events": [
-        *("perf", "record", "-q", "-N", "-o", str(common.OUTPUT)),
-        *("-e", "cpu-clock", "-F", "293", "--switch-events", "--"),
+        "perf",
+        "record",
+        "-q",
+        "-N",
+        "-o",
+        str(common.OUTPUT),
+        "-e",
+        "cpu-clock",
+        "-F",
+        "293",
+        "--switch-events",
+        "--",
     ],
 }
 _ROUNDS = 9
@@ -52,9 +65,10 @@ def measure() -> common.Rows:
 
     def cell(costs: dict[str, list[float]], name: str) -> str:
         added = statistics.median(costs[name]) - statistics.median(costs["no profiler"])
-        return common.spread(costs[name], 0) + f", {added:+.0f}" * (name != "no profiler")
+        spread = common.spread(costs[name], 0)
+        return spread if name == "no profiler" else f"{spread}, {added:+.0f}"
 
     return [
-        ["Profiler", "System call", "Context switch", "An outsider's system call"],
+        ["Profiler", "System call", "Context switch", "Untraced system call"],
         *([name, *(cell(costs, name) for costs in columns)] for name in _PROFILERS),
     ]

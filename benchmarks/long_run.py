@@ -13,9 +13,13 @@ def _row(seconds: int) -> list[str]:
     facts = common.our_facts()
     samples, size = facts["samples"]["taken"], facts["bytes"]
     return [
-        *(f"{seconds:,} s", f"{first.collector:.2f}", *(f"{share:.2%}" for share in shares)),
+        f"{seconds:,} s",
+        f"{first.collector:.2f}",
+        *(f"{share:.2%}" for share in shares),
         *(f"{each:.0f}" for each in memory),
-        *(f"{samples:,}", f"{size:,}", f"{size / samples:.1f}"),
+        f"{samples:,}",
+        f"{size:,}",
+        f"{size / samples:.1f}",
     ]
 
 

@@ -38,7 +38,7 @@ def _attach_and_detach(options: list[str]) -> tuple[float, float]:
             recorder.send_signal(signal.SIGINT)
             recorder.communicate()
         ended = time.perf_counter()
-    if sum(common.our_facts()["timer_calls"].values()) != _FUNCTIONS * bool(options):
+    if sum(common.our_facts()["timer_calls"].values()) != (_FUNCTIONS if options else 0):
         raise SystemExit("Not every function was counted once.")
     return attached - start, ended - stopped
 

@@ -17,6 +17,9 @@ _RANKS, _RANKS_A_NODE = (1_000, 10_000), 64
 _RUN_SECONDS = 22
 _COMMANDS = (
     ["report"],
+    ["report", "--json"],
+    ["report", "--view", "flat"],
+    ["report", "--view", "calls"],
     ["report", "--view", "tree"],
     ["report", "--view", "mpi"],
     ["info"],

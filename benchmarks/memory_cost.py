@@ -38,7 +38,10 @@ def _rows(loop: str, live: int, threads: int) -> common.Rows:
     heaptrack = statistics.median(costs["heaptrack"])
     return [
         [
-            *(loop, tool, common.spread(each, 0), f"{statistics.median(each) / heaptrack:.2f}"),
+            loop,
+            tool,
+            common.spread(each, 0),
+            f"{statistics.median(each) / heaptrack:.2f}",
             common.spread(whole[shlex.join(_TOOLS[tool])], 1),
         ]
         for tool, each in costs.items()

@@ -12,13 +12,14 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import common
-from tausample import message_names, moments, tables
-from tausample.exporters.page.bins import on_one_axis
-from tausample.exporters.page.viewer import page
+from tausample.catalog import messages
+from tausample.columns import moments, tables
+from tausample.columns.tables import Array, Table
+from tausample.exporters.viewer.bins import on_one_axis
+from tausample.exporters.viewer.page import page
 from tausample.loaders.sources import read_measurements
 from tausample.profile import selection
 from tausample.profile.measurements import EventName, Measurements
-from tausample.tables import Array, Table
 
 if TYPE_CHECKING:
     from playwright.sync_api import Page
@@ -29,7 +30,8 @@ _SLICES = 8  # more would take gigabytes here, and add almost nothing to the pag
 _ROUNDS = 5
 _DRAWN = "main[aria-busy=false]"
 _WATCH_FOR_SUMMARY = """requestAnimationFrame(function watch() {
-    if (document.querySelector(".figures")) setTimeout(() => window.readableAt = performance.now());
+    const note = () => window.readableAt = performance.now();
+    if (document.querySelector(".overview")) setTimeout(note);
     else requestAnimationFrame(watch);
 })"""
 
@@ -82,13 +84,13 @@ def multiplied(data: Measurements, grid: tuple[int, ...]) -> Measurements:
     slowness = 1 + 0.15 * np.sin(np.arange(copies * stride) * 9 / (copies * stride))
     noise = np.random.default_rng(0).lognormal(0, 0.1, tables.length(rows))
     rows["exclusive"] = (rows["exclusive"] * slowness[rows["thread"]] * noise).astype(np.int64)
-    is_by_peer = np.array([message_names.is_by_peer(name.text) for name in data.event_names])
+    is_by_peer = np.array(["peer" in name.type.attributes for name in data.event_names])
     main_threads = threads.index[(threads["number"] == 0) & (threads["process"] == 0)].to_numpy()
     events = [
         copied(tables.take(data.events, ~is_by_peer[data.events["event"]])),
         _with_neighbours(data, grid, main_threads),
     ]
-    peers = [EventName(message_names.SENT_TO.format(r), True, False) for r in range(rank_count)]
+    peers = [EventName(messages.SENT_TO(peer=r), True, False) for r in range(rank_count)]
     return replace(
         data,
         threads=threads,
@@ -148,7 +150,7 @@ def measure() -> common.Rows:
         (f"synthetic: copied to {np.prod(_GRID):,} ranks", multiplied(real, _GRID)),
     ):
         start = time.perf_counter()
-        path.write_text(page(data), "utf-8")
+        path.write_text(page(data).html, "utf-8")
         written = {
             "Rows": f"{tables.length(data.rows):,}",
             "Writing, s": f"{time.perf_counter() - start:.1f}",

@@ -1,7 +1,8 @@
 /*
  * Prints the one-way latency of 8 bytes in nanoseconds, as the median of many batches. Every other
- * batch goes past any wrappers, which dlsym does not see, and its median is printed second.
+ * batch goes past any wrappers, and its median is printed second.
  */
+#define _GNU_SOURCE
 #include <dlfcn.h>
 #include <mpi.h>
 #include <stdio.h>
@@ -28,9 +29,18 @@ static double batch(int rank, typeof(MPI_Send) *send, typeof(MPI_Recv) *receive)
 	return 1e9 * (MPI_Wtime() - start) / (2 * ROUNDS);
 }
 
+/* dlsym gives a wrapper's stub, and dladdr the function behind that. */
+static void *unwrapped(const char *name)
+{
+	Dl_info function;
+
+	dladdr(dlsym(RTLD_DEFAULT, name), &function);
+	return function.dli_saddr;
+}
+
 int main(int argc, char **argv)
 {
-	void *send = dlsym(RTLD_DEFAULT, "MPI_Send"), *receive = dlsym(RTLD_DEFAULT, "MPI_Recv");
+	void *send = unwrapped("MPI_Send"), *receive = unwrapped("MPI_Recv");
 	double usual[BATCHES], direct[BATCHES];
 	int rank;
 

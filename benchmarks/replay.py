@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from benchmarks import common
-from tausample.bpf import events
-from tausample.bpf.core import Core
-from tausample.bpf.layouts import SampleKind
+from tausample.backend import events
+from tausample.backend.records import SampleKind
+from tausample.bpf.backend import BpfBackend
 from tausample.cli.main import main
-from tausample.sampler import procfs
-from tausample.sampler.collector import Collector
-from tausample.tables import Array
+from tausample.columns.tables import Array
+from tausample.sampler.collector.collector import Collector
+from tausample.sampler.system import procfs
 
 _COPIES, _SECONDS, _BEGINS, _ENDS = 255, 20, 2, 18
 _NO_PID = 1 << 23  # above the kernel's highest, so that no process is ever touched
@@ -27,12 +27,12 @@ _RESULT = Path("replayed.json")
 
 
 class _Replay:
-    def __init__(self, collector: Collector, core: Core) -> None:
-        self._collector, self._core, self._samples = collector, core, 0
+    def __init__(self, collector: Collector, backend: BpfBackend) -> None:
+        self._collector, self._backend, self._samples = collector, backend, 0
         self._copies: dict[int, Array] = {}  # their threads, by the rank's
         self._began = time.process_time()
-        self._take = core._samples.take_fixed
-        core._samples.take_fixed = self._take_with_copies  # type: ignore[method-assign]
+        self._take = backend._samples.take_fixed
+        backend._samples.take_fixed = self._take_with_copies  # type: ignore[method-assign]
         self._add_copies()
 
     def _add_copies(self) -> None:
@@ -43,7 +43,7 @@ class _Replay:
             origin = process.record.pid, process.image or 0, b"lmp", 0, False
             for copy in ids.tolist():
                 started = events.ThreadStarted(time.monotonic_ns(), copy, copy, copy, *origin)
-                self._collector._apply(started)
+                self._collector._merge.apply(started)
 
     def _take_with_copies(self, dtype: np.dtype[Any]) -> Array:
         parts = [self._take(dtype)]
@@ -55,7 +55,7 @@ class _Replay:
         return np.concatenate([each.view(f"V{dtype.itemsize}") for each in parts]).view(dtype)
 
     def end(self) -> None:
-        self._core._samples.take_fixed = self._take  # type: ignore[method-assign]
+        self._backend._samples.take_fixed = self._take  # type: ignore[method-assign]
         peak = int(procfs.fields("/proc/self/status")["VmHWM"].split()[0]) / 1024
         _RESULT.write_text(json.dumps([self._samples, time.process_time() - self._began, peak]))
 
@@ -67,7 +67,7 @@ def _run_with_replay() -> None:
     def write_and_replay(collector: Collector) -> None:
         write_slice(collector)
         seconds = (time.monotonic_ns() - collector.origin) / 1e9
-        if seconds > _BEGINS and not replays and isinstance(collector.backend, Core):
+        if seconds > _BEGINS and not replays and isinstance(collector.backend, BpfBackend):
             replays.append(_Replay(collector, collector.backend))
         elif seconds > _ENDS and not _RESULT.exists():
             replays[0].end()

@@ -5,6 +5,7 @@ import shutil
 import statistics
 
 from benchmarks import common, sample_cost, watching
+from tausample.loaders.summary.summary import summarize
 
 _RATE, _RANKS, _SECONDS = 293, 2, 20
 _TURNS_BY_STEPS = {1000: 9, 10_000: 5}
@@ -20,12 +21,12 @@ def _parts() -> dict[str, float]:
         first = watched.at(3)
         costs = watched.at(_SECONDS - 1).since(first)
         watched.finish()
-    facts, whole = common.our_facts(), _RANKS * costs.moment
+    summary, whole = summarize(common.OUTPUT), _RANKS * costs.moment
     return {
         "timer interrupts": costs.samples * bare / 1e6 / whole,
         "samples, in BPF": costs.sampling_in_bpf / whole,
         "waits and the rest of BPF": costs.rest_of_bpf / whole,
-        "MPI timers": facts["probe_seconds"] / facts["cpu_seconds"],
+        "MPI timers": summary.estimated_probe_seconds / (summary.job.cpu_seconds or 1),
         "the collector": costs.collector / whole,
     }
 

@@ -7,7 +7,7 @@ import subprocess
 import time
 
 from benchmarks import common
-from tausample.sampler import procfs
+from tausample.sampler.system import procfs
 
 _READINGS = 10
 _LIBRARIES, _THREADS = 8, 4  # as in soak.c
@@ -36,11 +36,13 @@ def _reading(collector: int) -> list[str]:
     return [*(f"{each:.1f}" for each in megabytes), str(descriptors), f"{size / 1e3:,.0f}"]
 
 
-def measure() -> common.Rows:
+def measure(backend: str) -> common.Rows:
     _build()
     seconds = float(os.environ.get("SOAK_SECONDS", "600"))
-    probes = ["--probe", "soak:probed", "--probe", "child:probed", "--no-throttle"]
-    command = [*common.TAUSAMPLE, "run", "-o", str(common.OUTPUT), *probes, "--", *common.MPIRUN]
+    options = ["-o", str(common.OUTPUT), "--backend", backend, "--no-throttle"]
+    if backend == "bpf":
+        options += "--probe", "soak:probed", "--probe", "child:probed"
+    command = [*common.TAUSAMPLE, "run", *options, "--", *common.MPIRUN]
     rows = [["Seconds", "RSS, MB", "Of it private", "Peak", "Descriptors", "Recording, KB"]]
     start = time.monotonic()
     with subprocess.Popen([*command, "./soak", str(seconds)], stdout=subprocess.PIPE) as run:
@@ -52,7 +54,9 @@ def measure() -> common.Rows:
     if run.returncode:
         raise SystemExit(f"The soak ended with status {run.returncode}.")
     facts, works = common.our_facts(), rounds * (_THREADS + 1)
-    expected = {"round": rounds, "MPI_Allreduce": rounds, "work": works, "probed": works}
+    expected = {"round": rounds, "MPI_Allreduce": rounds, "work": works}
+    if backend == "bpf":
+        expected["probed"] = works
     counted = {name: facts["timer_calls"].get(name) for name in expected}
     if counted != expected or facts["samples"]["lost"]:
         raise SystemExit(f"Counted {counted}, not {expected}; lost {facts['samples']['lost']}.")

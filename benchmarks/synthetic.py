@@ -3,23 +3,25 @@
 import contextlib
 import dataclasses
 import functools
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
-from tausample import tables
-from tausample.crew import Forks
-from tausample.loaders import numbering
+from tausample.catalog.events import EventType
+from tausample.catalog.synthetic import SYNTHETIC
+from tausample.columns import tables
+from tausample.columns.tables import Array, Table
+from tausample.loaders.recording import numbering
+from tausample.loaders.workers import Forks
 from tausample.recording import chunks, names, reader, schema
-from tausample.tables import Array, Table
 
 # More ranks hit more instructions: a node has so many for each that the original sampled.
 _INSTRUCTIONS = 3
 _UNSEEN_STACKS = 0.1  # the share that a node never meets
-_PEER = re.compile(r"(?<=node )\d+")
+_ORDER = ("group", "number", "thread", "context", "stack", "event")  # of rows, as a collector's
 
 
 def _renumbered(stacks: dict[int, tuple[int, int]], chance: np.random.Generator) -> Array:
@@ -38,12 +40,12 @@ class _Node:
     ) -> None:
         self._original, self._number, self._size = original, number, size
         self._chance = np.random.default_rng(number)
-        places, _ = numbering.number_processes([original])
+        places = numbering.number_processes([original]).ids
         known = sorted({place.rank for place in places.values() if not place.is_launcher})
         self._ranks = len(known)
         self._processes: list[schema.Process] = []
-        self._threads: list[schema.Thread] = []
-        self._events: dict[tuple[str, int], schema.Event] = {}
+        self._threads: list[schema.Location] = []
+        self._events: dict[tuple[EventType, int], schema.Event] = {}
         # For each copy: the new id of each original thread (0 if not its own) and event.
         thread_ids, event_ids = [], []
         for rank in (None, *ranks):
@@ -78,9 +80,11 @@ class _Node:
         ids = np.zeros(max(self._original.events, default=0) + 1, np.uint32)
         shift = rank - rank % self._ranks
         for old in self._original.events.values():
-            name = _PEER.sub(lambda peer: str((int(peer[0]) + shift) % self._size), old.name)
-            new = replace(old, id=len(self._events) + 1, name=name)
-            ids[old.id] = self._events.setdefault((name, old.stack), new).id
+            new = replace(old, id=len(self._events) + 1)
+            if "peer" in old.attributes:
+                peer = (int(old.attributes["peer"]) + shift) % self._size
+                new.attributes = old.attributes | {"peer": peer}
+            ids[old.id] = self._events.setdefault((new.type, old.stack), new).id
         return ids
 
     def _vary_stacks(self) -> None:
@@ -91,10 +95,10 @@ class _Node:
         self._variants = np.tile(np.arange(stack + 1), (_INSTRUCTIONS, 1))
         for old in sorted(set(original.whole("samples", "stack")["stack"].tolist()) - {0}):
             caller, leaf = self._stacks[old]
-            module, address, guessed = self._frames[leaf]
+            module, address, guessed, kind = self._frames[leaf]
             for step in range(1, _INSTRUCTIONS):
                 frame, stack = frame + 1, stack + 1
-                self._frames[frame] = module, address + step, guessed
+                self._frames[frame] = module, address + step, guessed, kind
                 self._names[frame] = original.names.get(leaf, [])
                 self._stacks[stack], self._variants[step, old] = (caller, frame), stack
         self._new_stacks = _renumbered(self._stacks, self._chance).astype(np.uint32)
@@ -102,6 +106,9 @@ class _Node:
 
     def _varied(self, name: str, table: Table) -> Table:
         copies, rows = np.nonzero(self._thread_ids[:, table["thread"]])
+        if name == "delays":  # these are for the whole node, under its first rank
+            is_first = np.isin(copies, copies[:1])
+            copies, rows = copies[is_first], rows[is_first]
         table, chance = tables.take(table, rows), self._chance
         table["thread"] = self._thread_ids[copies, table["thread"]]
         factors = self._paces[copies] * chance.uniform(0.97, 1.03, len(rows))
@@ -118,20 +125,24 @@ class _Node:
                 key: np.rint(table[key] * self._paces[copies]) for key in ("sum", "min", "max")
             }
         else:
-            if name == "waits":  # helper threads stay asleep
+            if name == "blocking_calls":
+                table["shortest"] = (table["shortest"] * factors).astype(np.int64)
+            elif name == "collectives":  # every rank of the job takes part
+                table["members"] = np.full_like(table["members"], self._size)
+            elif name == "waits":  # helper threads stay asleep
                 factors[table["cause"] != schema.Cause.PREEMPTED] = 1
             table["time"] = (table["time"] * factors).astype(np.int64)
         if "stack" in table:
-            table = tables.take(table, self._is_seen[table["stack"]] | (table["count"] > 1))
+            table = tables.take(table, self._is_seen[table["stack"]] | (table.get("count", 0) > 1))
             table["stack"] = self._new_stacks[table["stack"]]
-        keys = [key for key in ("thread", "context", "stack", "event") if key in table]
+        keys = [key for key in _ORDER if key in table]
         return tables.grouped(table, keys)[0] if tables.length(table) else table
 
     def _definitions(self) -> bytes:
         original, new = self._original, self._new_stacks.tolist()
         records = {
             "processes": self._processes,
-            "threads": self._threads,
+            "locations": self._threads,
             "modules": list(original.modules.values()),
             "timers": list(original.timers.values()),
             "events": [replace(each, stack=new[each.stack]) for each in self._events.values()],
@@ -159,10 +170,9 @@ class _Node:
             varied = {n: self._varied(n, getattr(piece, n)) for n in schema.SLICE_TABLES}
             yield chunks.encode(chunks.SLICE, {"start": piece.start, "end": piece.end}, **varied)
         yield names.encode(self._names, original.problems)
-        note = (
-            f"This recording is synthetic: its {self._size:,} ranks were made by varying "
-            f"{self._ranks} real ones."
-        )
+        for code in original.hot_code:
+            yield chunks.encode(chunks.CODE, msgspec.to_builtins(code))
+        note = SYNTHETIC(ranks=self._size, real_ranks=self._ranks)
         status = schema.Status(notes=[note], ended=original.status.ended, exit_status=0)
         yield chunks.encode(chunks.STATUS, dataclasses.asdict(status))
 
@@ -177,8 +187,8 @@ def make(source: Path, target: Path, ranks: int, ranks_a_node: int) -> None:
     """`source` is the recording of an MPI job on one node."""
     (original,), nodes = reader.read(source), -(-ranks // ranks_a_node)
     target.mkdir()
-    with contextlib.closing(Forks()) as crew:
-        crew.grow_to(nodes)
+    with contextlib.closing(Forks()) as pool:
+        pool.grow_to(nodes)
         write = functools.partial(_write, original, target, ranks, ranks_a_node)
-        for _ in crew.map(write, range(nodes)):
+        for _ in pool.map(write, range(nodes)):
             pass

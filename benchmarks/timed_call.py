@@ -7,6 +7,7 @@ import statistics
 from benchmarks import common
 
 _CALLS, _CALLS_BY_UPROBE, _BATCHES = 100_000, 2_000, 15
+_FLOOR = "hooks that only read the clock"
 
 
 def _build(name: str, *flags: str) -> str:
@@ -21,15 +22,22 @@ def _commands() -> dict[str, list[str]]:
     by_name = [_build("by_name", "-DBY_NAME", *header), str(_CALLS)]
     ours = [*common.TAUSAMPLE, "run", "-o", str(common.OUTPUT), "--no-throttle", "--backend"]
     probes = [f"--probe=plain:{name}" for name in ("outer", "middle", "inner", "empty")]
+    hooks = ["gcc", "-O2", "-shared", "-fPIC", str(common.HERE / "clock_hooks.c"), "-o", "hooks.so"]
+    common.run(hooks)
     commands = {
         "uftrace, compiler's hooks": ["uftrace", "record", "--no-libcall", "-d", "out", *compiled],
         "tausample, compiler's hooks": [*ours, "bpf", *compiled],
         "tausample, compiler's hooks, perf backend": [*ours, "perf", *compiled],
         "tausample, TAU_PROFILE_START": [*ours, "bpf", *by_hand],
+        "tausample, TAU_PROFILE_START, perf backend": [*ours, "perf", *by_hand],
         "tausample, TAU_START": [*ours, "bpf", *by_name],
         "tausample, uprobes": [*ours, "bpf", *probes, _build("plain"), str(_CALLS_BY_UPROBE)],
         "no profiler, compiler's hooks": compiled,
+        _FLOOR: ["env", "LD_PRELOAD=./hooks.so", *compiled],
     }
+    for backend, calls in (("perf", _CALLS), ("bpf", _CALLS_BY_UPROBE)):
+        counted = [*ours, backend, "--metrics=page-faults", compiled[0], str(calls)]
+        commands[f"tausample, compiler's hooks, page faults, {backend} backend"] = counted
     if shutil.which("tau_exec"):
         tau = ["tau_exec", "-T", "serial", *by_hand]
         paths = ["TAU_CALLPATH=1", "TAU_CALLPATH_DEPTH=100"]
@@ -48,12 +56,19 @@ def _one_call(command: list[str]) -> float:
 
 def measure() -> common.Rows:
     costs = common.interleaved(_commands(), _one_call, 15)
-    uftrace = costs["uftrace, compiler's hooks"]
+    peers = costs[_FLOOR], costs["uftrace, compiler's hooks"]
     return [
-        ["Timer", "Nanoseconds a call", "Times uftrace's, medians", "fastest turns"],
+        [
+            "Timer",
+            "Nanoseconds a call",
+            "Times the bare hooks', medians",
+            "fastest turns",
+            "Times uftrace's, medians",
+            "fastest turns",
+        ],
         *(
             [name, common.spread(each, 0)]
-            + [f"{of(each) / of(uftrace):.2f}" for of in (statistics.median, min)]
+            + [f"{of(each) / of(peer):.2f}" for peer in peers for of in (statistics.median, min)]
             for name, each in costs.items()
         ),
     ]

@@ -9,8 +9,8 @@ from benchmarks import common
 
 _READ_ONLY = """
 from pathlib import Path
-from tausample.cli.options import load_selected
-from tausample.loaders.trace import read_timeline
+from tausample.cli.options.common import load_selected
+from tausample.loaders.trace.loading import read_timeline
 timeline = read_timeline(Path("out"), load_selected(Path("out"), {})[0], None, None)
 for thread in timeline.traced:
     timeline.track(thread)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from benchmarks import common
 from tausample.symbolize.binary import Binary
-from tausample.symbolize.debug_files import DebugSearch
+from tausample.symbolize.debug_files.lookup import DebugSearch
 
 _LIBRARIES = ("libc.so.6", "liblammps.so.0", "libopenblas.so.0", "libLLVM-*.so.1")
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import common
-from tausample.bpf import syscalls
-from tausample.sampler import procfs
+from tausample.linux import syscalls
+from tausample.sampler.system import procfs
 
 _ENABLE_STATS, _PERF_EVENT_PROGRAM = 32, "7"
 

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { WIDTH = 1024, STEPS = 1500 };
+enum { WIDTH = 1024, STEPS = 2500 };
 typedef double Row[WIDTH];
 
 __attribute__((noinline)) void exchange(Row *plate, int rows, int rank, int ranks)
@@ -58,7 +58,7 @@ int main(int argc, char **argv)
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-	int rows = 512 + 128 * (rank % 2); /* uneven on purpose */
+	int rows = 288 + 576 * (rank % 2); /* uneven on purpose */
 	Row *plates[2] = {calloc(rows + 2, sizeof(Row)), calloc(rows + 2, sizeof(Row))};
 
 	for (int row = 0; row < rows + 2; row++)

@@ -2,7 +2,7 @@
 
 
 class TausampleError(Exception):
-    """Something that the user can mend: `cause` says what is wrong, `cure` what to do."""
+    """An error that the user can mend: `cause` says what is wrong, and `cure` what to do."""
 
     def __init__(self, cause: str, cure: str = "") -> None:
         super().__init__(f"{cause} {cure}".strip())

@@ -1,4 +1,4 @@
-"""What an address turned out to be. symbolize makes these and recordings keep them."""
+"""The functions, inlined calls and loops at an address, as symbolization finds them."""
 
 from typing import NamedTuple
 

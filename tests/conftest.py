@@ -1,3 +1,5 @@
+"""The fixtures that all tiers share, and the lock for the tests that must run alone."""
+
 import fcntl
 import os
 import shlex
@@ -7,9 +9,16 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support import PROGRAMS, ROOT, Profiler, cannot_run_here, tausample
+from support import LIBRARIES, PROGRAMS, ROOT, Profiler, cannot_run_here, tausample
 
-pytest_plugins = ["daemons"]
+pytest_plugins = [
+    "support.daemons",
+    "support.golden",
+    "support.mpi_installations",
+    "support.nodes",
+    "support.retry_report",
+]
+pytest.register_assert_rewrite("support.messages", "support.one_figure")
 held_locks = []
 
 
@@ -130,6 +139,14 @@ def perf(folder):
 @pytest.fixture(params=["bpf", "perf"])
 def profiler(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def own_libc(folder):
+    """A prefix for commands. To those, and to their tausample, the copy is the system's library."""
+    (folder / "lib").mkdir()
+    shutil.copy(LIBRARIES / "libc.so.6", folder / "lib")
+    return ["env", f"LD_LIBRARY_PATH={folder / 'lib'}"]
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from tausample.bpf.syscalls import libc
-from tausample.tables import Array
+from tausample.columns.tables import Array
+from tausample.linux.syscalls import libc
 
 OBJECT_PATH = Path(__file__).with_name("tausample.bpf.o")
 
@@ -59,6 +59,7 @@ warnings: deque[str] = deque(maxlen=16)
 
 
 def _keep_warning(level: int, template: bytes, arguments: int) -> int:
+    """libbpf's print callback, which keeps the end of each warning for TAUSAMPLE_DEBUG."""
     if level == 0:
         text = ctypes.create_string_buffer(1 << 24)
         libc.vsnprintf(text, ctypes.c_size_t(len(text)), template, c_void_p(arguments))
@@ -70,11 +71,12 @@ _printer = _Printer(_keep_warning)
 
 
 class LibraryMissingError(OSError):
-    pass
+    """libbpf is not installed."""
 
 
 @functools.cache
 def library() -> ctypes.CDLL:
+    """Returns libbpf, loaded and with its functions' signatures set."""
     try:
         loaded = ctypes.CDLL("libbpf.so.1", use_errno=True)
     except OSError as error:
@@ -82,7 +84,8 @@ def library() -> ctypes.CDLL:
     for name, (result, *arguments) in _SIGNATURES.items():
         function = getattr(loaded, name)
         function.restype, function.argtypes = result, arguments
-    # It is called for thousands of debugging lines too, and each would wait for Python's lock.
+    # libbpf calls the printer for thousands of debugging lines too, and each call would wait for
+    # Python's global lock. So by default there is no printer.
     loaded.libbpf_set_print(_printer if os.environ.get("TAUSAMPLE_DEBUG") else _Printer())
     return loaded
 
@@ -99,6 +102,7 @@ def possible_cpus() -> int:
 
 
 def map_exists(number: int) -> bool:
+    """Returns whether the kernel still has the map with this id."""
     fd = library().bpf_map_get_fd_by_id(number)
     if fd >= 0:
         os.close(fd)
@@ -112,29 +116,34 @@ def _information(fd: int, size: int) -> bytes:
 
 
 def map_id(fd: int) -> int:
+    """Returns the kernel's id of a map, which does not keep the map alive."""
     return int.from_bytes(_information(fd, 8)[4:], "little")
 
 
 class Map:
+    """A loaded BPF map. Its descriptor belongs to the Object."""
+
     def __init__(self, fd: int, entries: int) -> None:
         self.fd = fd
         self.entries = entries
 
     def update(self, key: bytes | None, value: bytes) -> bool:
+        """Sets an element, and returns whether that worked."""
         return bool(library().bpf_map_update_elem(self.fd, key, value, 0) == 0)
 
     def delete(self, key: bytes) -> None:
         library().bpf_map_delete_elem(self.fd, key)
 
     def push(self, index: int) -> None:
+        """Adds an index to a queue of free indices."""
         self.update(None, struct.pack("I", index))
 
     def view(self, dtype: np.dtype[Any]) -> Array:
-        """The whole array, mapped for as long as the result lives."""
+        """Returns the whole array, which stays mapped for as long as the result lives."""
         return np.frombuffer(mmap.mmap(self.fd, self.entries * dtype.itemsize), dtype)
 
     def write(self, index: int, data: bytes, element_size: int) -> None:
-        """Fills array elements through a passing mapping, which keeps the collector small."""
+        """Fills array elements through a temporary mapping, which keeps the collector small."""
         skipped = index * element_size % mmap.ALLOCATIONGRANULARITY
         offset = index * element_size - skipped
         with mmap.mmap(self.fd, skipped + len(data), offset=offset) as window:
@@ -142,7 +151,7 @@ class Map:
 
 
 class Object:
-    """The programs and maps: first opened, then adjusted, then loaded."""
+    """One instance of the compiled programs and their maps: opened, then adjusted, then loaded."""
 
     def __init__(self) -> None:
         self._library = library()
@@ -159,36 +168,45 @@ class Object:
         _checked(self._library.bpf_map__set_max_entries(self._map(name), entries))
 
     def _all(self, kind: str) -> Iterator[tuple[int, str]]:
-        """The handle and name of each "program" or "map"."""
+        """Yields the handle and name of each "program" or each "map"."""
         handle = None
         while handle := getattr(self._library, f"bpf_object__next_{kind}")(self._object, handle):
             yield handle, getattr(self._library, f"bpf_{kind}__name")(handle).decode()
 
-    def set_constants(self, contents: bytes) -> None:
-        handle = self._map(".rodata")
+    def set_constants(self, section: str, contents: bytes) -> None:
+        """Sets the contents of a read-only section, which the verifier then takes as known."""
+        handle = self._map(section)
         _checked(self._library.bpf_map__set_initial_value(handle, contents, len(contents)))
 
-    def most_bytes(self) -> int:
-        """What the maps take when they are full."""
+    def most_bytes(self, only: Container[str] | None = None) -> int:
+        """Returns the memory that the maps take when they are full."""
         total = 0
-        for handle, _ in self._all("map"):
+        for handle, name in self._all("map"):
+            if only is not None and name not in only:
+                continue
             kind, key, value, entries = (
                 getattr(self._library, f"bpf_map__{what}")(handle)
                 for what in ("type", "key_size", "value_size", "max_entries")
             )
-            each = value + (key + _HASH_ENTRY_OVERHEAD) * (kind in _HASHES) + (kind == _RING)
+            each = 1 if kind == _RING else value  # a ring's entries are its bytes
+            if kind in _HASHES:
+                each += key + _HASH_ENTRY_OVERHEAD
             total += each * entries * (possible_cpus() if kind == _PER_CPU_ARRAY else 1)
         return total
 
     def load_only(self, programs: Container[str]) -> None:
+        """Chooses which programs `load` loads."""
         for handle, name in self._all("program"):
             _checked(self._library.bpf_program__set_autoload(handle, name in programs))
 
-    def share_maps_of(self, loaded: "Object") -> None:
+    def share_maps_of(self, loaded: "Object", but: Container[str] = ()) -> None:
+        """Uses another object's maps in place of making new ones, except for those in `but`."""
         for handle, name in self._all("map"):
-            _checked(self._library.bpf_map__reuse_fd(handle, loaded.map(name).fd))
+            if name not in but:
+                _checked(self._library.bpf_map__reuse_fd(handle, loaded.map(name).fd))
 
     def set_target(self, program: str, function: str) -> None:
+        """Sets the kernel function that an fentry program is for."""
         handle = self._program(program)
         _checked(self._library.bpf_program__set_attach_target(handle, 0, function.encode()))
 
@@ -219,6 +237,7 @@ class Object:
         return _checked(self._library.bpf_link__fd(self._links[-1]))
 
     def run_iterator(self, link_fd: int) -> None:
+        """Runs an attached iterator program over all its objects."""
         fd = _checked(self._library.bpf_iter_create(link_fd))
         try:
             os.read(fd, 1)  # the program prints nothing, so this runs it to the end
@@ -226,6 +245,7 @@ class Object:
             os.close(fd)
 
     def recursion_misses(self, program: str) -> int:
+        """Returns how often the kernel skipped a program because it was running already."""
         info = _information(self.program_fd(program), _RECURSION_MISSES_OFFSET + 8)
         return int.from_bytes(info[_RECURSION_MISSES_OFFSET:], "little")
 

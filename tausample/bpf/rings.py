@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from tausample.bpf.libbpf import Map
-from tausample.tables import Array
+from tausample.columns.tables import Array
 
 _HEADER_BYTES = 8
 _BUSY = 1 << 31
 
 
 class Ring:
-    """The programs never discard a record."""
+    """The reading end of a ring buffer. It relies on the programs never discarding a record."""
 
     def __init__(self, ring: Map, has_fixed_size: bool) -> None:
-        """For records of one size the data is mapped twice, so that they are one array."""
+        """For records of one size the data is mapped twice in a row, to form one array."""
         self.fd = ring.fd
         self._size = ring.entries
         self._consumer_page = mmap.mmap(ring.fd, mmap.PAGESIZE)
@@ -33,7 +33,7 @@ class Ring:
 
     @property
     def is_filling(self) -> bool:
-        """It is so well before the programs wake the collector for it."""
+        """Whether the ring is an eighth full, which is well before the programs send a wake-up."""
         return int(self._producer[0]) - int(self._consumer[0]) > self._size // 8
 
     def take_fixed(self, dtype: np.dtype[Any]) -> Array:

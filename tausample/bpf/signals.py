@@ -1,19 +1,9 @@
-"""The structure and constants of programs/signal_records.h. A test compares the two."""
-
-import enum
+"""Decodes the record of a fatal signal. A test compares it with programs/signal_records.h."""
 
 import numpy as np
 
-from tausample.bpf import events, layouts
-
-
-class SignalFlag(enum.IntFlag):
-    IS_CAUGHT = 1
-    IS_FOR_OTHER = 2
-    OVERFLOWED = 4
-    JUMPED = 8
-    OUT_OF_MEMORY = 16
-
+from tausample.backend import events
+from tausample.bpf import layouts
 
 SIGNAL = np.dtype(
     [

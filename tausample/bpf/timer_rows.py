@@ -2,16 +2,18 @@
 
 import numpy as np
 
-from tausample import tables
 from tausample.bpf import layouts, libbpf
 from tausample.bpf.slots import Slots
-from tausample.tables import Array, Table
+from tausample.columns import tables
+from tausample.columns.tables import Array, Table
 
 MAX_ROWS = 1 << 18
-_PLACE = ("thread", "context", "parent", "timer", "return_address", "overlapped")
+_COPIED_COLUMNS = ("thread", "context", "parent", "timer", "overlapped")
 
 
 class TimerRows:
+    """BPF's timer rows, with the totals that they had at the last read."""
+
     def __init__(self, programs: libbpf.Object, state: Array, slots: Slots) -> None:
         self._state, self._slots = state, slots
         self._rows = programs.map("ts_timer_rows").view(layouts.TIMER_ROW)
@@ -23,8 +25,11 @@ class TimerRows:
         self._thread_counts: dict[int, Array] = {}
         self._nothing = self._read()
 
-    def read_growth(self) -> Table:
-        """The rows that are new or have grown since the last read. Open timers count up to now."""
+    def read_deltas(self) -> Table:
+        """Returns the rows that are new or have grown since the last read, as deltas.
+
+        A timer that is still running counts up to now.
+        """
         return self._read() if self._counters or self._state["last_timer_row"][0] else self._nothing
 
     def _read(self) -> Table:
@@ -40,25 +45,26 @@ class TimerRows:
             words = self._counts[used]
             counts = (words >> 1) + (words & 1) * self._slots.counts(slots)
             totals |= dict(zip(self._counters, counts.T, strict=False))
-        growth = {name: values - self._before[name][used] for name, values in totals.items()}
+        deltas = {name: values - self._before[name][used] for name, values in totals.items()}
         for name, values in totals.items():
             self._before[name][used] = values
-        has_grown = np.any([column != 0 for column in growth.values()], axis=0)
-        rows = {name: self._rows[name][used] for name in _PLACE} | growth
+        has_grown = np.any([column != 0 for column in deltas.values()], axis=0)
+        rows = {name: self._rows[name][used] for name in _COPIED_COLUMNS} | deltas
+        rows["return_address"] = self._rows["call_site"][used]
         self._recycle(used[np.isin(rows["thread"], self._slots.ended_threads)])
         rows = tables.take(rows, has_grown)
         return tables.concatenate([rows, self._whole_threads(rows)]) if self._counters else rows
 
     def _whole_threads(self, like: Table) -> Table:
-        """Each thread's own counts, as a row for the root."""
+        """Returns the deltas of each thread's own counters, as rows for the root context."""
         slots = {thread: slot for thread, (slot, _) in self._slots.of_thread.items() if slot}
         counts = self._slots.counts(np.array(list(slots.values()), int))
         before = [self._thread_counts.get(thread, counts[0] * 0) for thread in slots]
         self._thread_counts = dict(zip(slots, counts, strict=True))
-        growth = counts - np.array(before, np.int64).reshape(counts.shape)
+        deltas = counts - np.array(before, np.int64).reshape(counts.shape)
         rows = {name: np.zeros(len(slots), column.dtype) for name, column in like.items()}
         rows["thread"] = np.array(list(slots), like["thread"].dtype)
-        return rows | dict(zip(self._counters, growth.T, strict=False))
+        return rows | dict(zip(self._counters, deltas.T, strict=False))
 
     def _recycle(self, indices: Array) -> None:
         keys = self._rows[indices][["context", "thread"]].astype(layouts.TIMER_KEY)

@@ -2,46 +2,21 @@
 
 import struct
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from tausample.backend.unwind_maps import LoadedTable, WalkableMapping
 from tausample.bpf import layouts, libbpf
-from tausample.tables import Array
+from tausample.columns.tables import Array
 
 MAX_ROWS = 4 << 20
 MAX_RULES = 32768
 _ABOVE_EVERY_ADDRESS = 1 << 62
 
 
-class LoadedTable(NamedTuple):
-    first_row: int
-    row_count: int
-
-
-class WalkableMapping(NamedTuple):
-    start: int
-    end: int
-    table_base: int
-    table: LoadedTable
-
-
-class UnwindMaps(Protocol):
-    """What does not fit here is no loss: those stacks go to the later walk."""
-
-    def load(self, rows: Array, rules: Array) -> LoadedTable | None:
-        """`rows` begin at address 0 and index `rules`."""
-
-    def hint(self, table: LoadedTable, address: int, is_for_stretch: bool, rule: bytes) -> None:
-        """Gives a guessed rule to one address, or to the row that starts there."""
-
-    def publish(self, image: int, generation: int, mappings: Sequence[WalkableMapping]) -> None:
-        """Replaces an image's mappings, which must be sorted, in one step."""
-
-    def drop(self, image: int) -> None: ...
-
-
 class LocalUnwindMaps:
+    """The `UnwindMaps` of BPF programs that this process has loaded."""
+
     def __init__(self, programs: libbpf.Object) -> None:
         self._rows, self._rules = programs.map("ts_rows"), programs.map("ts_rules")
         self._spaces, self._hints = programs.map("ts_spaces"), programs.map("ts_hints")
@@ -50,6 +25,7 @@ class LocalUnwindMaps:
         self._rule_indices = {bytes(layouts.RULE.itemsize): 0}
 
     def _intern(self, rules: Sequence[bytes]) -> list[int]:
+        """Returns each rule's index in BPF's array, storing new ones; 0 if there is no room."""
         known, first = self._rule_indices, len(self._rule_indices)
         new = [rule for rule in dict.fromkeys(rules) if rule not in known][: MAX_RULES - first]
         if new:
@@ -69,7 +45,8 @@ class LocalUnwindMaps:
     def hint(self, table: LoadedTable, address: int, is_for_stretch: bool, rule: bytes) -> None:
         key = np.array((table.first_row, address, is_for_stretch), layouts.HINT_KEY).tobytes()
         (index,) = self._intern([rule])
-        # The kernel skips samples on a CPU while a map system call is under way there.
+        # A rule is not given twice, because the kernel skips samples on a CPU while a map system
+        # call is under way there.
         if self._given_hints.get(key) != index and self._hints.update(key, struct.pack("I", index)):
             self._given_hints[key] = index
 

@@ -1,24 +1,29 @@
-"""Reads the sums of waits, and frees the rows that are done with."""
+"""Reads BPF's sums of waits, and frees the rows that are finished."""
 
 import numpy as np
 
-from tausample import tables
 from tausample.bpf import layouts, libbpf
 from tausample.bpf.slots import Slots
-from tausample.tables import Array, Table
+from tausample.columns import tables
+from tausample.columns.tables import Array, Table
 
 _TOTALS = np.dtype([(name, "i8") for name in ("count", "blocked", "runnable")])
 
 
 class WaitRows:
+    """BPF's wait rows, with the totals that they had at the last read."""
+
     def __init__(self, programs: libbpf.Object, state: Array, slots: Slots) -> None:
         self._state, self._slots = state, slots
         self._rows = programs.map("ts_wait_rows").view(layouts.WAIT_ROW)
         self._index, self._free = programs.map("ts_wait_index"), programs.map("ts_free_waits")
         self._before = np.zeros(len(self._rows), _TOTALS)
 
-    def read_growth(self) -> Table:
-        """Open waits count up to now. A row that `is_last` will not be seen again."""
+    def read_deltas(self) -> Table:
+        """Returns the rows that have grown since the last read, as deltas.
+
+        A wait that is still going on counts up to now. A row with `is_last` will not be seen again.
+        """
         used = np.flatnonzero(self._rows["thread"][: int(self._state["last_wait_row"][0]) + 1] != 0)
         names = ("thread", "context", "ticket", "reason", "is_done", *(_TOTALS.names or ()))
         rows = {name: self._rows[name][used] for name in names}

@@ -1,4 +1,4 @@
-"""The entry point: it finds the command, and turns every failure into one message."""
+"""Finds the command, and turns every failure into one message."""
 
 import importlib
 import io
@@ -7,22 +7,38 @@ import shlex
 import shutil
 import signal
 import sys
+import warnings
 from typing import NoReturn
 
 import click
 
-from tausample import __version__
-from tausample.cli.console import Console
+from tausample import __version__, interrupts
+from tausample.cli.output.console import Console
 from tausample.errors import TausampleError
+from tausample.sampler.system import inherited
 
 _COMMANDS = (
-    *("check", "compare", "config", "daemon", "events", "export", "info", "record", "report"),
-    *("run", "stacks", "status", "symbolize", "view", "wrap"),
+    "check",
+    "compare",
+    "config",
+    "daemon",
+    "events",
+    "export",
+    "info",
+    "record",
+    "report",
+    "run",
+    "stacks",
+    "status",
+    "symbolize",
+    "top",
+    "view",
+    "wrap",
 )
 
 
 class _Commands(click.Group):
-    """Imports only the command that is asked for: every rank of a job may start one."""
+    """The group of subcommands. It imports only the one asked for, as every rank starts one."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
@@ -31,7 +47,8 @@ class _Commands(click.Group):
         if cmd_name not in _COMMANDS:
             self.commands = dict.fromkeys(_COMMANDS, self)  # for click's "Did you mean"
             return None
-        command: click.Command = importlib.import_module(f"tausample.cli.{cmd_name}").command
+        module = importlib.import_module(f"tausample.cli.commands.{cmd_name}")
+        command: click.Command = module.command
         return command
 
     def resolve_command(
@@ -57,7 +74,19 @@ def tausample() -> None:
 
 
 def _as_sentence(text: str) -> str:
-    return " ".join(text.split()) + "." * (not text.endswith((".", "?", "?)")))
+    line = " ".join(text.split())
+    return line if line.endswith((".", "?", "?)")) else f"{line}."
+
+
+def _restore_default_warnings() -> None:
+    """Undoes PYTHONWARNINGS and PYTHONDEVMODE, which are meant for the profiled program.
+
+    From Python 3.12 they would print a warning whenever the collector forks while it has threads.
+    """
+    if sys.warnoptions and not os.environ.get("TAUSAMPLE_DEBUG"):
+        warnings.resetwarnings()
+        for hidden in DeprecationWarning, PendingDeprecationWarning, ImportWarning, ResourceWarning:
+            warnings.simplefilter("ignore", hidden)
 
 
 def _usage_error(error: click.ClickException) -> TausampleError:
@@ -67,12 +96,17 @@ def _usage_error(error: click.ClickException) -> TausampleError:
 
 
 def main() -> NoReturn:
+    """Runs the command line, and exits with the command's status."""
+    inherited.state()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, we could not wait for a child
     # numpy's BLAS threads would compete with the profiled program. It gets the original setting.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    _restore_default_warnings()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     own_failure = 125 if sys.argv[1:2] == ["run"] else 2
     try:
+        interrupts.check()
         arguments = sys.argv[1:] or ["--help"]
         status = tausample.main(arguments, prog_name="tausample", standalone_mode=False) or 0
         if sys.stdout:
@@ -80,12 +114,9 @@ def main() -> NoReturn:
     except BrokenPipeError:
         os._exit(128 + signal.SIGPIPE)
     except (click.Abort, KeyboardInterrupt):
-        # A shell leaves its loop or script only if the command died of the signal.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
-        signal.raise_signal(signal.SIGINT)
-        status = 128 + signal.SIGINT
+        interrupts.die()
     except Exception as error:
+        interrupts.check()  # an import may have turned it into this error
         Console().failure(_usage_error(error) if isinstance(error, click.ClickException) else error)
         status = getattr(error, "status", own_failure)
         if isinstance(error, OSError):  # output that could not be written would be tried again

@@ -1,4 +1,4 @@
-"""Under mpirun or srun, the first rank runs the command and the others are its crew."""
+"""Under mpirun or srun, the first rank runs the command and the others are its worker pool."""
 
 import contextlib
 import functools
@@ -10,10 +10,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tausample.cli.console import Console
-from tausample.crew import Crew, Forks, serve
+from tausample.cli.output.console import Console
+from tausample.loaders.workers import Forks, WorkerPool, serve
 
-# A rank and a size, the most specific first. SLURM_NTASKS is not one: a job's shell has it.
+# Pairs of variables for a rank and a size, the most specific first. SLURM_NTASKS will not do as a
+# size, because a job's shell has it too.
 _VARIABLES = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("PMI_RANK", "PMI_SIZE"),
@@ -25,6 +26,8 @@ _POLL_SECONDS = 0.002  # MPI's own waiting spins, and would take a core from a r
 
 
 class Task(NamedTuple):
+    """This process's rank, and how many copies of the command the launcher has started."""
+
     rank: int
     size: int
 
@@ -38,9 +41,10 @@ def _task_in(environment: Mapping[str, str]) -> Task | None:
 
 
 def _was_started_as(task: Task) -> bool:
-    """Not by a shell or script that is itself the task: the other tasks may never call us.
+    """Whether the launcher started this command itself as `task`.
 
-    A wrapper such as `time`, whose arguments end in ours, is looked through.
+    If the task is a shell or script that runs this command, the other tasks may never run it. A
+    wrapper such as `time`, whose arguments end in this command's, is looked through.
     """
     pid, ours = os.getppid(), list(map(os.fsencode, sys.argv[1:]))
     with contextlib.suppress(OSError):  # slurmstepd is root's
@@ -55,17 +59,19 @@ def _was_started_as(task: Task) -> bool:
 
 
 def own_task() -> Task | None:
-    """If a launcher has started this command several times over."""
+    """Returns this process's task, if a launcher has started this command several times over."""
     task = _task_in(os.environ)
     return task if task and task.size > 1 and _was_started_as(task) else None
 
 
 class _Peer:
+    """A link to another rank, for the worker pool."""
+
     def __init__(self, world: Any, rank: int) -> None:
         self._world, self.rank = world, rank
 
-    def send(self, message: Any) -> None:
-        self._world.send(message, self.rank)
+    def send(self, obj: Any) -> None:
+        self._world.send(obj, self.rank)
 
     def has_sent(self) -> bool:
         return bool(self._world.iprobe(self.rank))
@@ -79,10 +85,12 @@ class _Peer:
         self.send(None)
 
 
-class _Ranks(Crew):
+class _Ranks(WorkerPool):
+    """The worker pool of rank 0, whose workers are all the other ranks."""
+
     def __init__(self, world: Any) -> None:
         super().__init__()
-        self._members = [_Peer(world, rank) for rank in range(1, world.size)]
+        self._workers = [_Peer(world, rank) for rank in range(1, world.size)]
 
     def _ready(self, may_wait: bool) -> Sequence[_Peer]:
         while not (ready := [each for each in self._busy if each.has_sent()]) and may_wait:
@@ -91,19 +99,23 @@ class _Ranks(Crew):
 
     def close(self) -> None:
         self._drop_answers()
-        while self._members:
-            self._members.pop().close()
+        while self._workers:
+            self._workers.pop().close()
 
 
-def _without_mpi(task: Task, cause: str, cure: str) -> None:
+def _without_mpi(task: Task, message: str, hint: str) -> None:
+    """Leaves all the work to the first task, which says why. The others exit."""
     if task.rank:
         sys.exit(0)
-    Console().say(f"{cause}, so one rank of {task.size:,} does all the work. {cure}")
+    Console().say(f"{message}, so one rank of {task.size:,} does all the work. {hint}")
 
 
 @functools.cache
 def _join(task: Task) -> Any:
-    """The MPI module. With none to be had, only the first task returns."""
+    """Initialises MPI and returns mpi4py's module.
+
+    If that fails, only the first task returns, with None.
+    """
     if not os.environ.keys() & _OF_PROCESS_MANAGERS:  # Open MPI would abort
         return _without_mpi(task, "srun set up no MPI", "Give it --mpi, as in --mpi=pmix.")
     try:
@@ -112,18 +124,21 @@ def _join(task: Task) -> Any:
     except ModuleNotFoundError:
         return _without_mpi(task, "mpi4py is not installed", "Install tausample[mpi].")
     except (ImportError, RuntimeError, OSError):
-        cure = "Load the launcher's MPI, or build mpi4py with it."
-        return _without_mpi(task, "mpi4py finds no MPI library", cure)
+        hint = "Load the launcher's MPI, or build mpi4py with it."
+        return _without_mpi(task, "mpi4py finds no MPI library", hint)
     if MPI.COMM_WORLD.size == task.size:
         return MPI
     MPI.Finalize()
-    cure = "Build mpi4py with the launcher's MPI, or give srun the right --mpi."
-    return _without_mpi(task, "mpi4py's MPI does not know this launcher", cure)
+    hint = "Build mpi4py with the launcher's MPI, or give srun the right --mpi."
+    return _without_mpi(task, "mpi4py's MPI does not know this launcher", hint)
 
 
 @contextlib.contextmanager
-def crew() -> Iterator[Crew]:
-    """In an MPI job only the first rank enters the block. The others serve it, and then exit."""
+def worker_pool() -> Iterator[WorkerPool]:
+    """Opens a pool of forked processes or, in an MPI job, of the other ranks.
+
+    In an MPI job only the first rank enters the block. The others serve it, and then exit.
+    """
     task = own_task()
     mpi = _join(task) if task else None
     if mpi is None or mpi.Is_finalized():

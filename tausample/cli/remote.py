@@ -1,17 +1,28 @@
-"""Where a rank on another node comes to, when `tausample run` is in front of its launcher."""
+"""The entry point of a rank on another node, when `tausample run` is in front of its launcher."""
 
 import os
+import signal
 from pathlib import Path
 
-from tausample.cli.console import Console
-from tausample.sampler import program
-from tausample.sampler.cluster import joining
+from tausample.cli.output.console import Console
+from tausample.sampler.session import rank_start
+from tausample.sampler.system import inherited
 
 
-def main(invitation: str, running: str, name: str, *arguments: str) -> None:
+def main(launcher_file: str, running: str, name: str, *arguments: str) -> None:
+    """Executes the rank's program again, recorded if that can be done.
+
+    The arguments are those of `rank_start.run_from_launcher`.
+    """
+    state = inherited.state()
+    state.stop_timers()
+    inherited.reserve_closed_streams()
+    state.restore_signals()  # so that Ctrl-C ends this process as it would the program
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_IGN)
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as in main.py
     try:
-        joining.accept_invitation(Path(invitation), running, name, arguments, Console())
-    finally:  # the caller starts the program without us
-        os.environ.clear()
-        os.environb.update(program.original_environment())
+        rank_start.run_from_launcher(Path(launcher_file), running, name, arguments, Console())
+    except Exception as error:
+        Console().say(f"not recording on {os.uname().nodename}: {error}")
+    state.execute(running, arguments, state.environment)

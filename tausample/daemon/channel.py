@@ -1,4 +1,7 @@
-"""Frames on a Unix socket: a 32-bit length, then that many bytes. Descriptors ride on the first."""
+"""Sends and receives frames on a Unix socket.
+
+A frame is a 32-bit length, and then that many bytes. Descriptors travel with its first byte.
+"""
 
 import os
 import socket
@@ -12,19 +15,21 @@ _CHUNK = 1 << 20
 
 
 class FrameError(Exception):
-    """What arrives is too large or too slow."""
+    """A frame is too large, or arrives too slowly."""
 
 
 def credentials(connection: socket.socket) -> tuple[int, int, int]:
-    """The peer's pid, uid and gid, as the kernel noted them."""
+    """Returns the peer's pid, uid and gid, as the kernel noted them at the connection."""
     layout = struct.Struct("iII")
     return layout.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, layout.size))
 
 
 class Channel:
+    """A connected socket that carries frames."""
+
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
-        self.fds: list[int] = []  # those of the last frame; they close with the next
+        self.fds: list[int] = []  # came with the last frame; closed when the next is received
 
     def send(self, data: bytes, fds: Sequence[int] = (), seconds: float | None = None) -> None:
         frame = memoryview(_LENGTH.pack(len(data)) + data)
@@ -35,7 +40,10 @@ class Channel:
             self.connection.sendall(frame[sent:], socket.MSG_NOSIGNAL)
 
     def receive(self, most_bytes: int, to_begin: float | None, to_finish: float) -> bytearray:
-        """Raises EOFError if the peer has hung up. The times are in seconds."""
+        """Returns the next frame. Raises EOFError if the peer has hung up.
+
+        `to_begin` is the seconds to wait for the frame's first byte, and `to_finish` for the rest.
+        """
         self.close_descriptors()
         try:
             self.connection.settimeout(to_begin)

@@ -1,6 +1,7 @@
 """Has probe offsets confirmed by a process without privilege, because that means parsing ELF.
 
-Each file gets a new process, so that a file which takes one over can vouch for no other.
+Each file gets a new process, so that a malicious file which takes one over cannot vouch for any
+other file.
 """
 
 import contextlib
@@ -14,11 +15,13 @@ from typing import NoReturn
 import numpy as np
 
 from tausample.bpf import layouts
-from tausample.bpf.syscalls import libc
+from tausample.columns.tables import Array
 from tausample.daemon.channel import Channel, FrameError
-from tausample.tables import Array
+from tausample.linux import descriptors
+from tausample.linux.syscalls import libc
 
-# Takes a descriptor, and pairs of an offset and a semaphore's. Says which are safe to probe.
+# The check itself. It takes a file's descriptor, and for each probe the offsets of its instruction
+# and of its semaphore. It returns which of the probes are safe.
 Confirm = Callable[[int, list[tuple[int, int]]], list[bool]]
 
 _SECONDS, _MEMORY = 60, 4 << 30
@@ -26,12 +29,11 @@ _MOST_BYTES = 1 << 24
 _PR_SET_DUMPABLE, _PR_SET_NO_NEW_PRIVS = 4, 38
 
 
-def _give_up_everything(uid: int, kept_fd: int) -> None:
+def _drop_privileges(uid: int, kept_fd: int) -> None:
     null = os.open(os.devnull, os.O_RDWR)
     for fd in range(3):
         os.dup2(null, fd)
-    os.closerange(3, kept_fd)
-    os.closerange(kept_fd + 1, (1 << 31) - 1)
+    descriptors.close_all_but(0, 1, 2, kept_fd)
     os.chdir("/")
     os.setgroups([])
     os.setresgid(uid, uid, uid)
@@ -41,6 +43,7 @@ def _give_up_everything(uid: int, kept_fd: int) -> None:
 
 
 def _answer(file_fd: int, channel: Channel, confirm: Confirm) -> None:
+    """Checks one file's probes, under limits on time and memory."""
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     signal.alarm(_SECONDS)
     resource.setrlimit(resource.RLIMIT_AS, (_MEMORY, _MEMORY))
@@ -51,8 +54,9 @@ def _answer(file_fd: int, channel: Channel, confirm: Confirm) -> None:
 
 
 def _fork_one_for_each(requests: socket.socket, uid: int, confirm: Confirm) -> NoReturn:
+    """The decoder's main loop, which forks a child for each request."""
     try:
-        _give_up_everything(uid, requests.fileno())
+        _drop_privileges(uid, requests.fileno())
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         while fds := socket.recv_fds(requests, 1, 2)[1]:
             if not os.fork():
@@ -66,7 +70,10 @@ def _fork_one_for_each(requests: socket.socket, uid: int, confirm: Confirm) -> N
 
 
 class Decoder:
-    """Make it before any map or kernel address is in this process's memory."""
+    """The unprivileged process that confirms one recording's probes.
+
+    It is a fork, so make it before any BPF map or kernel address is in this process's memory.
+    """
 
     def __init__(self, uid: int, confirm: Confirm) -> None:
         self._requests, theirs = socket.socketpair()
@@ -76,7 +83,10 @@ class Decoder:
         theirs.close()
 
     def confirmed(self, file_fd: int, probes: Array) -> Array:
-        """A mask over an array of layouts.PROBE. A decoder that fails has confirmed nothing."""
+        """Returns a mask of the safe probes in an array of layouts.PROBE.
+
+        A decoder that fails has confirmed nothing.
+        """
         ours, theirs = socket.socketpair()
         verdicts = bytearray()
         with (

@@ -5,21 +5,25 @@ import os
 import time
 
 from tausample.daemon.peers import Peer
-from tausample.printable import printable
+from tausample.text.printable import printable
 
 _LONGEST_LINE = 1000
 _MOST_IN_A_MINUTE = 100
 
 
 def log(text: str, peer: Peer | None = None) -> None:
+    """Writes one line, with the client that it concerns."""
     moment = "" if "JOURNAL_STREAM" in os.environ else time.strftime("%Y-%m-%dT%H:%M:%S%z ")
     who = f"uid {peer.uid}, pid {peer.pid}: " if peer else ""
     with contextlib.suppress(OSError):
         os.write(2, f"{moment}{who}{printable(text[:_LONGEST_LINE])}\n".encode(errors="replace"))
 
 
-class RationedLog:
-    """For lines that a client can cause at will: the journal would drop others' along with them."""
+class RateLimitedLog:
+    """A log for the lines that a client can cause at will.
+
+    Without a limit here, the journal would drop other clients' lines along with them.
+    """
 
     def __init__(self) -> None:
         self._minute_ends, self._count = 0.0, 0
@@ -29,5 +33,6 @@ class RationedLog:
             self._minute_ends, self._count = now + 60, 0
         self._count += 1
         if self._count <= _MOST_IN_A_MINUTE:
-            is_last = self._count == _MOST_IN_A_MINUTE
-            log(text + " (No more like this for up to a minute.)" * is_last, peer)
+            if self._count == _MOST_IN_A_MINUTE:
+                text += " (No more like this for up to a minute.)"
+            log(text, peer)

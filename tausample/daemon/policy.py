@@ -1,4 +1,4 @@
-"""The site's policy file."""
+"""Reads the policy file, in which the administrator says what the daemon allows."""
 
 import contextlib
 import difflib
@@ -12,7 +12,9 @@ from typing import Annotated
 
 import msgspec
 
+from tausample.bpf.uprobes import system_files
 from tausample.errors import TausampleError
+from tausample.text import user_text
 
 DEFAULT_PATH = Path("/etc/tausample/policy.toml")
 _MOST_BYTES = 1 << 16
@@ -25,6 +27,8 @@ Rate = Annotated[int, msgspec.Meta(gt=0, lt=1 << 40)]
 
 
 class Policy(msgspec.Struct, frozen=True):
+    """The settings of the policy file. `tausample daemon --help` explains them."""
+
     groups: tuple[str | GroupId, ...] | None = None  # None for everybody
     kernel_frames: bool = True
     tracepoints: tuple[str, ...] = ()
@@ -36,13 +40,16 @@ class Policy(msgspec.Struct, frozen=True):
     max_probes: Limit = 500_000
     max_map_megabytes: Limit = 4096
     max_registrations_per_second: Rate = 200
+    max_system_library_probes: Limit = system_files.MOST_SITES
 
     def group_ids(self) -> set[int] | None:
+        """Returns the ids of the groups that are served; None if everybody is."""
         if self.groups is None:
             return None
         return {g if isinstance(g, int) else grp.getgrnam(g).gr_gid for g in self.groups}
 
     def decoder_id(self) -> int:
+        """Returns the uid that the decoder runs as."""
         if isinstance(self.decoder_user, int):
             return self.decoder_user
         if self.decoder_user:
@@ -61,13 +68,14 @@ def _text_of(path: Path) -> str:
         raise TausampleError(
             f"Others than root may write to {path}.", f"Run chown root {path}; chmod go-w {path}."
         )
-    is_utf16 = data[:2] in (b"\xff\xfe", b"\xfe\xff")
-    text = data.decode("utf-16" if is_utf16 else "utf-8-sig", "replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
+    return user_text.decode(data, path, "policy file")
 
 
 def _parse(text: str) -> Policy:
-    settings = tomllib.loads(text)
+    try:
+        settings = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"it is not valid TOML: {error}") from error
     for name in settings.keys() - set(Policy.__struct_fields__):
         near = difflib.get_close_matches(name, Policy.__struct_fields__, 1)
         raise ValueError(f"{name} is no setting" + "".join(f" (is {n} meant?)" for n in near))
@@ -82,7 +90,7 @@ def _parse(text: str) -> Policy:
 
 
 def read(given: Path | None) -> Policy:
-    """Only the file at the default path may be missing."""
+    """Returns the policy in a file. Only the file at the default path may be missing."""
     path = given or DEFAULT_PATH
     try:
         return _parse(_text_of(path)) if given or os.path.lexists(path) else Policy()

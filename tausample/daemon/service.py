@@ -1,4 +1,4 @@
-"""The listener. It reads nothing from a client: it checks who calls, and forks a worker."""
+"""The daemon's listener, which checks who calls and forks a worker. It reads no request."""
 
 import contextlib
 import errno
@@ -20,19 +20,20 @@ import msgspec
 import numpy as np
 
 from tausample import __version__
+from tausample.backend.errors import NotServedError
+from tausample.backend.request import Request
 from tausample.bpf import layouts, libbpf
-from tausample.bpf.core import Core
-from tausample.bpf.request import Request
+from tausample.bpf.backend import BpfBackend
 from tausample.bpf.slots import MAX_SLOTS
-from tausample.bpf.syscalls import libc
 from tausample.daemon import peers, policy
 from tausample.daemon.channel import Channel
 from tausample.daemon.decoder import Confirm
-from tausample.daemon.ledger import Account, Ledger
-from tausample.daemon.log import RationedLog, log
+from tausample.daemon.log import RateLimitedLog, log
+from tausample.daemon.quotas import Account, QuotaTable
 from tausample.daemon.worker import Worker, refusal_for
 from tausample.errors import TausampleError
-from tausample.printable import listed
+from tausample.linux.syscalls import libc
+from tausample.text.printable import listed
 
 _SIGNALS = (signal.SIGCHLD, signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
 _SPARE_CONNECTIONS = 8  # beyond a user's recordings
@@ -43,15 +44,17 @@ _LONGEST_PATH = 107
 
 @dataclass
 class _User:
-    """What outlasts a user's connections."""
+    """What the listener remembers about a user between connections."""
 
-    connected_until: float = 0  # as the ledger's paid_until
+    connected_until: float = 0  # limits the rate of connections, as `paid_until` does registrations
     paid_until: float = 0
-    slot_maps: list[int] = field(default_factory=list)  # the one map that a client can keep alive
-    refusals: RationedLog = field(default_factory=RationedLog)
+    # The ids of past recordings' context slots, the only map that a client can keep alive.
+    slot_maps: list[int] = field(default_factory=list)
+    refusals: RateLimitedLog = field(default_factory=RateLimitedLog)
 
 
 def _listen(path: Path) -> socket.socket:
+    """Returns a listening socket that everybody may connect to. It replaces a stale one."""
     listener = socket.socket(socket.AF_UNIX)
     try:
         if len(bytes(path)) > _LONGEST_PATH:
@@ -75,23 +78,30 @@ def _listen(path: Path) -> socket.socket:
 
 
 def _close_at_once(connection: socket.socket) -> None:
-    """A socket that was passed over it and is set to linger would block, but for a signal."""
+    """Closes a connection without blocking.
+
+    A client can pass a lingering socket over it, whose closing blocks until a signal comes.
+    """
     signal.setitimer(signal.ITIMER_REAL, 1e-3, 1e-3)
     connection.close()
     signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 class _Service:
+    """The listener's state: the policy, the quotas and the workers."""
+
     def __init__(self, policy_path: Path | None, confirm: Confirm) -> None:
         self._policy_path, self._confirm = policy_path, confirm
         self._read_policy()
-        self._ledger = Ledger()
+        self._quotas = QuotaTable()
         self._workers: dict[int, int] = {}  # their rows, by pid
         self._users: dict[int, _User] = defaultdict(_User)
         self._own_fds: list[int] = []
 
     def _read_policy(self) -> None:
-        """Names are looked up now, so that no directory service is waited for later."""
+        """Reads the policy, and looks up its names so that no directory service is waited for
+        later.
+        """
         rules = policy.read(self._policy_path)
         groups = rules.group_ids()
         self._policy = msgspec.structs.replace(rules, decoder_user=rules.decoder_id())
@@ -128,33 +138,36 @@ class _Service:
             log("has read the policy again; it holds for new recordings")
 
     def _reap(self) -> None:
+        """Frees the rows of the workers that have ended."""
         while self._workers and (ended := os.waitpid(-1, os.WNOHANG))[0]:
             if (index := self._workers.pop(ended[0], None)) is None:
                 continue  # an orphan, where the daemon is the first process of a container
-            row = self._ledger.rows[index]
+            row = self._quotas.rows[index]
             user = self._users[int(row["uid"])]
             user.paid_until = max(user.paid_until, float(row["paid_until"]))
-            user.slot_maps += [int(row["slots_id"])] * bool(row["slots_id"])
+            if row["slots_id"]:
+                user.slot_maps.append(int(row["slots_id"]))
             if status := os.waitstatus_to_exitcode(ended[1]):
                 log(f"the worker for pid {row['collector']} ended with status {status}")
-            self._ledger.rows[index] = 0
+            self._quotas.rows[index] = 0
 
     def _check(self, connection: socket.socket, peer: peers.Peer) -> None:
+        """Raises TausampleError if the peer may not connect."""
         now, user = time.monotonic(), self._users[peer.uid]
         if peer.uid == self._policy.decoder_user:
             raise TausampleError("The daemon does not serve its decoder's account.")
         groups = self._groups if peer.uid else None
         if groups is not None and not groups & peers.groups_of(connection, peer):
             names = listed(list(map(str, self._policy.groups or ["none"])))
-            raise TausampleError(
+            raise NotServedError(
                 f"The daemon serves only these groups: {names}.", "Ask the administrator."
             )
         is_crowding = (
-            len(self._ledger.of_user(peer.uid)) >= self._policy.max_recordings + _SPARE_CONNECTIONS
+            len(self._quotas.of_user(peer.uid)) >= self._policy.max_recordings + _SPARE_CONNECTIONS
         )
         if is_crowding or user.connected_until > now + _BURST_SECONDS:
             raise TausampleError("You have too many connections to the daemon.", "Try again soon.")
-        if self._ledger.rows["is_taken"].all():
+        if self._quotas.rows["is_taken"].all():
             raise TausampleError("The daemon has all the clients that it can take.", "Try later.")
         user.connected_until = max(user.connected_until, now) + 1 / _CONNECTIONS_A_SECOND
 
@@ -171,28 +184,29 @@ class _Service:
             _close_at_once(connection)
 
     def _start_worker(self, connection: socket.socket, peer: peers.Peer) -> None:
-        user, index = self._users[peer.uid], int(np.argmin(self._ledger.rows["is_taken"]))
+        user, index = self._users[peer.uid], int(np.argmin(self._quotas.rows["is_taken"]))
         user.slot_maps = list(filter(libbpf.map_exists, user.slot_maps))
         kept = len(user.slot_maps) * MAX_SLOTS * layouts.SLOT.itemsize
-        row, parent = self._ledger.rows[index], os.getpid()
+        row, parent = self._quotas.rows[index], os.getpid()
         row["uid"], row["collector"], row["paid_until"] = peer.uid, peer.pid, user.paid_until
         row["is_taken"] = 1
         try:
             pid = os.fork()
         except OSError:
-            self._ledger.rows[index] = 0
+            self._quotas.rows[index] = 0
             raise
         if not pid:
-            self._work(connection, Account(self._ledger, index, self._policy, kept), parent)
+            self._work(connection, Account(self._quotas, index, self._policy, kept), parent)
         self._workers[pid] = index
 
     def _work(self, connection: socket.socket, account: Account, parent: int) -> NoReturn:
+        """Runs in the forked worker, and serves the connection."""
         status = 1
         try:
             signal.set_wakeup_fd(-1)
             for fd in self._own_fds:
                 os.close(fd)
-            self._ledger.keep_from_children()
+            self._quotas.keep_from_children()
             libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             if os.getppid() == parent:
@@ -204,17 +218,17 @@ class _Service:
             os._exit(status)
 
 
-def _try_the_core() -> None:
-    """So that a machine which could serve nobody is found out at once."""
-    Core([min(os.sched_getaffinity(0))], Request(None)).close()
+def _try_bpf() -> None:
+    """Loads the BPF programs once, so that a machine that cannot run them fails at the start."""
+    BpfBackend([min(os.sched_getaffinity(0))], Request(None)).close()
 
 
 def serve(path: Path, policy_path: Path | None, confirm: Confirm) -> None:
-    """Until SIGTERM or SIGINT."""
+    """Runs the daemon until SIGTERM or SIGINT."""
     if os.geteuid():
         raise TausampleError("The daemon needs root.", "Start it with systemd, or sudo.")
     service = _Service(policy_path, confirm)
-    _try_the_core()
+    _try_bpf()
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     os.umask(0o022)

@@ -1,1 +1,4 @@
-"""One module for each output format. Names are built from a site's fields only here."""
+"""The output formats, and the renderers of reports for the terminal and the page.
+
+`cli/commands/export.py` lists the formats. The names of rows are built in `names.py`.
+"""

@@ -1,4 +1,4 @@
-"""A flame graph as one SVG file. It is whole without its script, which adds zooming and search."""
+"""A flame graph as one SVG file. Its script only adds zooming and search."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,15 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
+from tausample.analysis import code_kinds, rank_means
+from tausample.catalog.groups import Group
 from tausample.exporters import files
 from tausample.exporters.names import frame_name
-from tausample.exporters.page import code_kinds
-from tausample.exporters.tau_rows import as_xml
-from tausample.profile import views
+from tausample.exporters.tau.tau_rows import as_xml
 from tausample.profile.measurements import Measurements
 from tausample.profile.tree import CONTEXT, ROOT, SAMPLE, TIMER, WAITS, Site
 
-_WIDTH, _MARGIN, _ROW, _TOP, _BOTTOM, _LETTER = 1200, 10, 17, 62, 30, 7.3
+# Sizes in pixels.
+_WIDTH, _MARGIN, _TOP, _BOTTOM = 1200, 10, 62, 30
+_ROW, _LETTER = 17, 7.3  # the height of a frame, and the width of a character
 _LEAST_SHARE = 1e-4
 _LONGEST_NAME = 1000
 _COLOURS = {  # as in the viewer
@@ -31,18 +33,22 @@ _COLOURS = {  # as in the viewer
 
 @dataclass
 class _Frame:
+    """One box of the graph, with the boxes that stand on it."""
+
     amount: float = 0
     callees: dict[tuple[str, str], "_Frame"] = field(default_factory=dict)  # by name and colour
 
 
 def _key(site: Site, owner: str) -> tuple[str, str]:
+    """Returns a frame's name and colour. Frames merge if they have the same caller and key."""
     if site.kind in WAITS:
-        return f"[{site.kind.upper()}] " * (site.group == "cause") + frame_name(site), site.kind
+        prefix = f"[{site.kind.upper()}] " if site.group == Group.CAUSE else ""
+        return prefix + frame_name(site), site.kind
     return frame_name(site), "timer" if site.kind == TIMER and owner == "user" else owner
 
 
 def _frames(data: Measurements) -> tuple[_Frame, str | None]:
-    """Also the metric that gives the widths, unless that is time."""
+    """Returns the root frame, and the metric that gives the widths, or None if that is time."""
     tree, own = data.tree, data.by_thread()
     names = [metric.name for metric in data.metrics]
     metric = data.sampled_on if data.sampled_on in names else None
@@ -69,7 +75,7 @@ def _frames(data: Measurements) -> tuple[_Frame, str | None]:
 
 
 def _laid_out(root: _Frame) -> Iterator[tuple[int, float, str, str, float]]:
-    """Depth, start, name, colour and amount."""
+    """Yields the depth, start, name, colour and amount of each frame that is wide enough."""
     to_visit = [(0, 0.0, ("all", "timer"), root)]
     while to_visit:
         depth, start, key, frame = to_visit.pop()
@@ -81,12 +87,15 @@ def _laid_out(root: _Frame) -> Iterator[tuple[int, float, str, str, float]]:
 
 
 def _label(name: str, width: float) -> str:
+    """Returns as much of a name as fits in `width` pixels."""
     room = int((width - 6) / _LETTER)
-    return name if len(name) <= room else name[: room - 2] + ".." if room > 3 else ""
+    if len(name) <= room:
+        return name
+    return name[: room - 2] + ".." if room > 3 else ""
 
 
 def _svg(data: Measurements) -> Iterator[str]:
-    root, metric = _frames(views.Summary(data).data)
+    root, metric = _frames(rank_means.Summary(data).data)
     frames, total, room = list(_laid_out(root)), root.amount or 1, _WIDTH - 2 * _MARGIN
     height = _TOP + _ROW * (1 + max(frame[0] for frame in frames)) + _BOTTOM
     programs = dict.fromkeys(path.rpartition("/")[2] for path in data.threads["executable"])

@@ -7,12 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
+from tausample.catalog.groups import Group
+from tausample.columns.tables import Array, Table
 from tausample.exporters import files
 from tausample.exporters.names import frame_name
-from tausample.printable import printable
 from tausample.profile.measurements import Measurements
 from tausample.profile.tree import BLOCKED, CONTEXT, PREEMPTED, ROOT, SAMPLE, TIMER, Site, Tree
-from tausample.tables import Array, Table
+from tausample.text.printable import printable
+
+# The fields of Profile that hold messages with ids.
+_MAPPING, _LOCATION, _FUNCTION = 3, 4, 5
 
 
 def _varint(number: int) -> bytes:
@@ -30,6 +34,7 @@ def _packed(numbers: Iterable[int]) -> bytes:
 
 
 def _message(*fields: tuple[int, int | bytes]) -> bytes:
+    """Encodes a message from pairs of a field number and a value."""
     return b"".join(
         _varint(number << 3 | 2) + _varint(len(value)) + value
         if isinstance(value, bytes)
@@ -39,10 +44,11 @@ def _message(*fields: tuple[int, int | bytes]) -> bytes:
 
 
 class _Tables:
-    """Gives ids, and keeps the fields of the profile that define them."""
+    """The profile's strings, mappings, functions and locations, each defined on first use."""
 
     def __init__(self, tree: Tree) -> None:
-        self._tree, self._counts = tree, dict.fromkeys((3, 4, 5), 0)
+        self._tree = tree
+        self._counts = dict.fromkeys((_MAPPING, _LOCATION, _FUNCTION), 0)
         self._strings = {"": 0}
         self._fields: list[bytes] = []
         self.mapping = functools.cache(self._new_mapping)
@@ -59,27 +65,27 @@ class _Tables:
         return self._counts[field]
 
     def _new_mapping(self, module: str | None) -> int:
-        """It claims functions, files, lines and inlined frames, or pprof would look for those."""
-        return self._define(3, (5, self.string(module)), (7, 1), (8, 1), (9, 1), (10, 1))
+        """Defines a mapping, marked as symbolized so that pprof does not look for its binary."""
+        return self._define(_MAPPING, (5, self.string(module)), (7, 1), (8, 1), (9, 1), (10, 1))
 
     def _new_function(self, name: str, file: str | None) -> int:
-        """Given a system name that is the same, pprof would cut the name's parameters."""
-        return self._define(5, (2, self.string(name)), (4, self.string(file)))
+        """Defines a function. It has no system name, with which pprof would cut its parameters."""
+        return self._define(_FUNCTION, (2, self.string(name)), (4, self.string(file)))
 
     def _new_location(self, sites: tuple[Site, ...]) -> int:
         lines = (
             (4, _message((1, self._function(_name(site), site.file)), (2, site.line)))
             for site in sites
         )
-        return self._define(4, (2, self.mapping(sites[-1].module)), *lines)
+        return self._define(_LOCATION, (2, self.mapping(sites[-1].module)), *lines)
 
     def _new_stack(self, node: int) -> bytes:
-        """From the leaf: a timer's path, or else the frames beneath the context."""
+        """Encodes a node's locations from the leaf: its timers, or its frames below the context."""
         tree, locations, sites = self._tree, [], []
         while node >= ROOT and tree.sites[node].kind != CONTEXT:
             sites.append(tree.sites[node])
             node = tree.parents[node]
-            if sites[-1].group != "inlined" or tree.sites[node].kind == CONTEXT:
+            if sites[-1].group != Group.INLINED or tree.sites[node].kind == CONTEXT:
                 locations.append(self._location(tuple(sites)))
                 sites = []
         return _message((1, _packed(locations)))
@@ -93,11 +99,14 @@ class _Tables:
 
 
 def _name(site: Site) -> str:
-    return f"[{site.function}]" if site.group == "cause" else frame_name(site)
+    return f"[{site.function}]" if site.group == Group.CAUSE else frame_name(site)
 
 
 def _values(data: Measurements, own: Table) -> dict[tuple[str, str], Array]:
-    """By type and unit. Samples lie inside timers, so no type has both."""
+    """Returns the columns of values by type and unit.
+
+    Samples lie inside timers, so no type has the values of both.
+    """
     is_sample, is_timer = (data.tree.is_kind(kind)[own["node"]] for kind in (SAMPLE, TIMER))
     values = {
         ("samples", "count"): own["calls"] * is_sample,
@@ -117,14 +126,14 @@ def _fields(data: Measurements) -> Iterator[bytes]:
     tree, own, ids = data.tree, data.by_thread(), _Tables(data.tree)
     values, timers = _values(data, own), tree.timers().tolist()
     for program in data.threads["executable"].mode()[:1]:
-        ids.mapping(program)  # pprof takes the first for the program
+        ids.mapping(program)  # pprof takes the first mapping for the program
     for kind, unit in values:
         yield _message((1, _message((1, ids.string(kind)), (2, ids.string(unit)))))
     kinds = [kind for kind, _ in values]
     default = next((k for k in (data.sampled_on, "cpu", "wall") if k in kinds), kinds[-1])
     used = data.slices[np.unique(data.rows["slice"])]
     yield _message((10, int(np.ptp(used)) if len(used) else 0), (14, ids.string(default)))
-    # As texts, since pprof drops a numeric label that is 0.
+    # The labels are strings, since pprof drops a numeric label that is 0.
     labels = {
         thread: ids.label("rank", str(rank)) + ids.label("thread", f"{process}.{number}")
         for thread, rank, process, number in data.threads[

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from tausample.analysis.dataframes.profile import Profile
 from tausample.errors import TausampleError
 from tausample.exporters import files
-from tausample.printable import printable
 from tausample.profile.measurements import Measurements
-from tausample.profile.model import Profile
+from tausample.text.printable import printable
 
 _OF_THREADS = ["rank", "process", "number", "host"]
 _TEXTS = ["host", "kind", "group", "function", "file", "module", "metric"]
@@ -19,9 +19,10 @@ _FORMULA = re.compile(r'(^|;)(?=[\s"]*[-+=@\uff0d\uff0b\uff1d\uff20])')
 
 
 def _table(data: Measurements) -> pd.DataFrame:
+    """Returns a row for each thread, node and metric, with the columns that describe them."""
     profile = Profile(data)
     threads, nodes, values = profile.threads[_OF_THREADS], profile.nodes, profile.values
-    # As categories, a text is held and mended once, however many rows have it.
+    # As categories, a text is stored and escaped once, however many rows have it.
     threads, nodes, values = (
         part.astype({name: "category" for name in _TEXTS if name in part})
         for part in (threads, nodes, values)
@@ -31,6 +32,7 @@ def _table(data: Measurements) -> pd.DataFrame:
 
 
 def _as_cell(text: str) -> str:
+    """Escapes a text so that a spreadsheet does not take it for a formula."""
     return _FORMULA.sub(r"\1'", printable(text))
 
 

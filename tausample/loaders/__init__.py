@@ -1,1 +1,1 @@
-"""Turns stored data into a profile or a summary."""
+"""Turns stored data into a profile, a timeline or a run summary."""

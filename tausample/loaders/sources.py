@@ -3,24 +3,30 @@
 import contextlib
 from pathlib import Path
 
-from tausample.crew import Crew
-from tausample.loaders import recording, streaming, tau
+from tausample.loaders import tau
+from tausample.loaders.recording import loading, streaming
+from tausample.loaders.workers import WorkerPool
 from tausample.profile.measurements import Measurements
 from tausample.profile.selection import Selection
 
 
 def read_measurements(
-    source: Path, with_loops: bool = False, crew: Crew | None = None
+    source: Path, with_loops: bool = False, pool: WorkerPool | None = None
 ) -> Measurements:
+    """Loads a recording or TAU's profiles whole. `with_loops` gives loops their own nodes."""
     if tau.holds_profiles(source):
         return tau.read_measurements(source)
-    return recording.read_measurements(source, with_loops, crew)
+    return loading.read_measurements(source, with_loops, pool)
 
 
 def streamed(
-    source: Path, crew: Crew, chosen: Selection, detail: streaming.Detail, with_loops: bool = False
+    source: Path,
+    pool: WorkerPool,
+    chosen: Selection,
+    detail: streaming.Detail,
+    with_loops: bool = False,
 ) -> contextlib.AbstractContextManager[Measurements]:
-    """For code that reaches the rows only through `profile.parts`."""
+    """Opens a source in bounded memory, for code that reaches rows only through `profile.parts`."""
     if tau.holds_profiles(source):
         return contextlib.nullcontext(tau.read_measurements(source))
-    return streaming.opened(source, crew, chosen, detail, with_loops)
+    return streaming.opened(source, pool, chosen, detail, with_loops)

@@ -6,31 +6,34 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tausample.catalog.groups import Group
 from tausample.errors import TausampleError
-from tausample.module_names import names_module
 from tausample.profile.measurements import Measurements
 from tausample.profile.tree import CONTEXT, HELD, SAMPLE, UNWIND, WAITS, Site, Tree
+from tausample.text.module_names import names_module
 
-# It starts every process and thread, so what it calls is no library call to charge to it.
+# The C library starts every process and thread, so a collapsed module is never charged to it.
 _C_LIBRARY = re.compile(r"(libc|libpthread|ld-musl-\w+)[.-]")
 
 
 def _coarse(site: Site, resolution: str) -> Site:
+    """Returns a frame's label without the details that `resolution` leaves out."""
     if resolution == "function":
-        return site if site.group == "loop" else site._replace(line=0, file=None)
+        return site if site.group == Group.LOOP else site._replace(line=0, file=None)
     if resolution == "function_in_file":
-        return site if site.group == "loop" else site._replace(line=0)
+        return site if site.group == Group.LOOP else site._replace(line=0)
     if resolution == "file" and site.file:
-        return Site(site.kind, "file", file=site.file)
-    return Site(site.kind, "module", module=site.module)
+        return Site(site.kind, Group.FILE, file=site.file)
+    return Site(site.kind, Group.MODULE, module=site.module)
 
 
 def at_resolution(data: Measurements, resolution: str) -> Measurements:
+    """Returns the profile with its frames merged by line, function, file or module."""
     if resolution == "line":
         return data
 
-    def place(tree: Tree, parent: int, site: Site) -> int:
-        if site.kind not in (UNWIND, SAMPLE, *WAITS) or site.group in ("note", "cause"):
+    def add(tree: Tree, parent: int, site: Site) -> int:
+        if site.kind not in (UNWIND, SAMPLE, *WAITS) or site.group in (Group.NOTE, Group.CAUSE):
             return tree.child(parent, site)
         site = _coarse(site, resolution)
         # A call within one file or module is no new level.
@@ -39,15 +42,15 @@ def at_resolution(data: Measurements, resolution: str) -> Measurements:
             parent = tree.parents[parent]
         return tree.child(parent, site)
 
-    return data.moved_to(*data.tree.rewritten(place))
+    return data.moved_to(*data.tree.rewritten(add))
 
 
 def with_callers(data: Measurements, count: int) -> Measurements:
-    """Keeps only so many of each sample's innermost callers."""
+    """Returns the profile with only the `count` innermost callers of each sample and wait."""
     tree, moved = data.tree.rewritten(Tree.child)
     for sample in np.flatnonzero(tree.is_kind(SAMPLE, *WAITS)).tolist():
         node, sites = sample, []
-        while tree.sites[node].kind != CONTEXT and tree.sites[node].group != "cause":
+        while tree.sites[node].kind != CONTEXT and tree.sites[node].group != Group.CAUSE:
             sites.append(tree.sites[node])
             node = tree.parents[node]
         for site in reversed(sites[: count + 1]):
@@ -57,14 +60,31 @@ def with_callers(data: Measurements, count: int) -> Measurements:
 
 
 def with_held_as_cause(data: Measurements) -> Measurements:
-    """Where only causes are shown, waiting for the collector would pass for the program's poll."""
+    """Returns the profile with the waits for the collector under a cause of their own.
+
+    Where only causes are shown, those waits would otherwise pass for the program's own polling.
+    """
     if not (held := [node for node, site in enumerate(data.tree.sites) if site == HELD]):
         return data
     tree, moved = data.tree.rewritten(Tree.child)
     timers = tree.timers()
     for node in held:
-        moved[node] = tree.child(tree.context(int(timers[node])), HELD._replace(group="cause"))
+        moved[node] = tree.child(tree.context(int(timers[node])), HELD._replace(group=Group.CAUSE))
     return data.moved_to(tree, moved)
+
+
+def modules_named(tree: Tree, names: Sequence[str], option: str) -> set[str]:
+    """Returns the paths of the modules that a user's `names` mean. `option` is for the error."""
+    present = {site.module for site in tree.sites if site.module}
+    chosen = set()
+    for name in names:
+        if not (matching := {path for path in present if names_module(name, path)}):
+            known = ", ".join(sorted({os.path.basename(path) for path in present})[:12])
+            raise TausampleError(
+                f"{option} '{name}' is no module in this profile.", f"It has {known or 'none'}."
+            )
+        chosen |= matching
+    return chosen
 
 
 def collapsed(data: Measurements, modules: Sequence[str]) -> Measurements:
@@ -75,15 +95,7 @@ def collapsed(data: Measurements, modules: Sequence[str]) -> Measurements:
     if not modules:
         return data
     tree, moved = data.tree.rewritten(Tree.child)
-    present = {site.module for site in tree.sites if site.module}
-    chosen = set()
-    for name in modules:
-        if not (matching := {path for path in present if names_module(name, path)}):
-            known = ", ".join(sorted({os.path.basename(path) for path in present})[:12])
-            raise TausampleError(
-                f"--collapse '{name}' is no module in this profile.", f"It has {known or 'none'}."
-            )
-        chosen |= matching
+    chosen = modules_named(tree, modules, "--collapse")
     programs = set(data.threads["executable"]) - chosen
     callers: list[int | None] = [None]
     callers_kinds = (UNWIND, *WAITS)
@@ -94,7 +106,7 @@ def collapsed(data: Measurements, modules: Sequence[str]) -> Measurements:
         ):
             caller = None
         elif not caller and site.module in chosen and above.kind in callers_kinds and above.module:
-            is_start_up = site.group != "kernel" and _C_LIBRARY.match(
+            is_start_up = site.group != Group.KERNEL and _C_LIBRARY.match(
                 os.path.basename(above.module)
             )
             caller = None if is_start_up or above.module in chosen else parent

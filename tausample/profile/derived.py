@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from tausample.columns.tables import Array
 from tausample.errors import TausampleError
-from tausample.tables import Array
 
 TIME = "TIME"
 _LONGEST = 500
@@ -21,6 +21,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Div: operator.truediv,
     ast.Pow: operator.pow,
 }
+# A ratio's name, the metrics that may be its numerator, and those that may be its denominator.
 _USUAL = (
     ("IPC", "PAPI_TOT_INS instructions", "PAPI_TOT_CYC cycles cpu-cycles"),
     ("branch miss ratio", "PAPI_BR_MSP branch-misses", "PAPI_BR_INS branches branch-instructions"),
@@ -35,14 +36,18 @@ _USUAL = (
 
 
 class Derived:
-    """An expression over `metrics` and TIME, in seconds. It is parsed, and never run as code."""
+    """A derived metric: an expression over recorded metrics and TIME, which is in seconds.
+
+    The expression is parsed, and never run as code.
+    """
 
     def __init__(self, name: str, text: str, metrics: Sequence[str]) -> None:
         self.name, self._names = name, [TIME, *metrics]
-        # Names such as page-faults and msr/tsc/ have operators in them, so they go first.
+        # Names such as page-faults and msr/tsc/ contain operators, so they are replaced by
+        # identifiers before the text is parsed.
         longest_first = sorted(self._names, key=len, reverse=True)
         known = "|".join(
-            rf"(?<![\w.]){re.escape(each)}" + r"(?!\w)" * each[-1].isalnum()
+            rf"(?<![\w.]){re.escape(each)}" + (r"(?!\w)" if each[-1].isalnum() else "")
             for each in longest_first
         )
         plain = re.sub(known, lambda match: f" _{self._names.index(match[0])} ", text).strip()
@@ -68,13 +73,14 @@ class Derived:
         raise ValueError
 
     def of(self, values: Mapping[str, Array]) -> Array:
-        """NaN where it divides by zero."""
+        """Evaluates the expression on columns of values. A division by zero gives NaN."""
         with np.errstate(all="ignore"):
             result = self._value(self._tree, values) + np.zeros_like(values[TIME], np.float64)
         return np.where(np.isfinite(result), result, np.nan)
 
 
 def usual(metrics: Sequence[str]) -> Iterator[Derived]:
+    """Yields the usual ratios, such as IPC, that can be derived from these metrics."""
     for name, *sides in _USUAL:
         found = [next((m for m in side.split() if m in (TIME, *metrics)), None) for side in sides]
         if all(found):
@@ -82,10 +88,13 @@ def usual(metrics: Sequence[str]) -> Iterator[Derived]:
 
 
 def parse(text: str, metrics: Sequence[str]) -> Derived:
-    """The name of a usual one, an expression, or NAME=EXPRESSION."""
+    """Returns the metric that `text` gives: a usual ratio's name, an expression, or
+    NAME=EXPRESSION.
+    """
     if len(text) > _LONGEST:
         raise TausampleError(f"This expression has over {_LONGEST} characters.", "Shorten it.")
     if known := next((each for each in usual(metrics) if each.name == text), None):
         return known
-    named = re.fullmatch(r"\s*+([\w %-]+?)\s*=(.*)", text)
-    return Derived(*(named.groups() if named else (text, text)), metrics)  # type: ignore[call-arg]
+    if named := re.fullmatch(r"\s*+([\w %-]+?)\s*=(.*)", text):
+        return Derived(name=named[1], text=named[2], metrics=metrics)
+    return Derived(name=text, text=text, metrics=metrics)

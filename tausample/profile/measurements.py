@@ -7,27 +7,70 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tausample import tables
+from tausample.catalog.events import EventType
+from tausample.catalog.notes import Note
+from tausample.columns import tables
+from tausample.columns.tables import Array, Table
 from tausample.profile.derived import TIME
 from tausample.profile.listings import Listings, thread_sums
 from tausample.profile.partial_tree import UNPLACED, PartialTree
+from tausample.profile.sampled_code import SampledCode
+from tausample.profile.system_use import SystemUse
 from tausample.profile.tree import INCLUSIVE, METRIC, ROOT, TIMER, Site, Tree
-from tausample.tables import Array, Table
+
+# The columns of `Measurements.threads` and their types. The manual's page on Python explains them.
+THREAD_COLUMNS = {
+    "rank": "int64",
+    "process": "int64",
+    "number": "int64",
+    "launcher": "bool",
+    "host": "object",
+    "pid": "int64",
+    "tid": "int64",
+    "name": "object",
+    "executable": "object",
+    "start": "float64",
+    "end": "float64",
+    "cpu_time": "float64",
+    "blocked_time": "float64",
+    "preempted_time": "float64",
+    "allowed_cpus": "object",
+    "used_cpus": "object",
+    "migrations": "float64",
+    "world": "int64",
+    "world_rank": "int64",
+    # "thread", or "stream" for a queue on a device, whose rows have calls and events but no time.
+    # It is not called "kind", because users join this table with the nodes, which have one.
+    "location": "object",
+    "mpi_init": "float64",
+    "mpi_finalize": "float64",
+}
+
+_BLOCKING_CALLS = ("caller", "calls", "time", "transfer", "is_collective", "is_matched")
+
+
+def _no_rows(*names: str) -> Callable[[], Table]:
+    return lambda: {name: np.zeros(0, np.int64) for name in ("slice", "thread", "node", *names)}
 
 
 class EventName(NamedTuple):
-    text: str
-    has_context: bool
+    """What tells one event's values from another's."""
+
+    type: EventType  # an attribute `peer` is a rank, as `Measurements.threads` numbers them
+    has_context: bool  # outputs give its values for each timer too
     throttled: bool
-    callers: tuple[Site, ...] = ()  # outermost first
+    callers: tuple[Site, ...] = ()  # the stack that caused it, outermost first, if that is kept
 
 
 class Metric(NamedTuple):
+    """A counter that was measured beside time. An estimate was sampled or scaled."""
+
     name: str
     is_estimate: bool
+    is_user_mode_only: bool = False  # although its name stands for both modes
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Measurements:
     """The data behind a Profile. Times are in nanoseconds."""
 
@@ -45,6 +88,7 @@ class Measurements:
     events: Table
     event_names: list[EventName]
     # Columns slice, thread, node, caller (in callers), calls, subcalls, exclusive and inclusive.
+    # A recording also has `sent`, the bytes of their messages.
     call_sites: Table
     callers: list[Site]
     presentation: dict[str, Any]  # how much TAU's settings asked to see
@@ -52,13 +96,24 @@ class Measurements:
     sampled_on: str | None  # the counter that drove sampling, if it was not the clock
     has_waits: bool
     has_clock_samples: bool
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Note, ...] = ()
+    paused: dict[int, int] = field(default_factory=dict)  # by thread, in the whole run
+    lacks_ranks: bool = False  # some ranks of its worlds were not recorded, or are not selected
+    # The calls of MPI that can wait, where wrappers have timed them singly. Columns slice, thread,
+    # node, caller, calls, time, transfer (the part of the time that is no waiting), is_collective,
+    # and is_matched (otherwise the transfer is an estimate).
+    blocking_calls: Table = field(default_factory=_no_rows(*_BLOCKING_CALLS))
+    # How much longer the late ranks of a host ran at each node than its mean rank, while that kept
+    # others waiting. Columns slice, thread (the first of those ranks'), node and time.
+    delays: Table = field(default_factory=_no_rows("time"))
+    system: SystemUse = field(default_factory=SystemUse)  # of the whole run, whatever is selected
+    code: SampledCode = field(default_factory=SampledCode)
     # Of a profile that was read from TAU's files: their rows, and the thread_sums of all `rows`.
     listings: Listings | None = None
     listed_sums: dict[int, tuple[int, float]] = field(default_factory=dict)
 
     def as_listed(self) -> Listings | None:
-        """The rows that were read, as long as whole threads are selected."""
+        """Returns the rows of TAU's files as they were read, if whole threads are selected."""
         if self.listings is None:
             return None
         sums, threads = thread_sums(self.rows), self.threads.index.tolist()
@@ -66,33 +121,53 @@ class Measurements:
             return None
         return Listings(self.listings.metrics, {t: self.listings.by_thread[t] for t in threads})
 
+    def owners(self) -> Array:
+        """For each thread's id, its rank; 0 in a job without ranks, which is one sum."""
+        threads = self.threads
+        ranks = np.zeros(int(threads.index.max()) + 1 if len(threads) else 0, np.int64)
+        ranks[threads.index] = threads["rank"] if self.has_ranks else 0
+        return ranks
+
     @property
     def metric_columns(self) -> list[str]:
+        """The names of the columns of `rows` that hold each of `metrics`."""
         return [f"{METRIC}{index}" for index in range(len(self.metrics))]
 
     def by_metric(self, totals: Mapping[str, Any], inclusive: bool) -> dict[str, Array]:
-        """One side of what `Tree.totals` gives, by the metrics' names. Time is in seconds."""
-        front, time = (INCLUSIVE, "inclusive") if inclusive else ("", "exclusive")
+        """Returns the exclusive or inclusive columns of `Tree.totals`, by metric name.
+
+        Time is in seconds.
+        """
+        prefix, time = (INCLUSIVE, "inclusive") if inclusive else ("", "exclusive")
         columns = zip(self.metrics, self.metric_columns, strict=True)
         return {TIME: np.asarray(totals[time]) / 1e9} | {
-            metric.name: np.asarray(totals[front + column], float) for metric, column in columns
+            metric.name: np.asarray(totals[prefix + column], float) for metric, column in columns
         }
 
     def moved_to(self, tree: Tree, new_nodes: Array) -> "Measurements":
+        """Returns the same values on another tree. `new_nodes` has each node's id there."""
         moved = self._each_table(lambda t: t | {"node": new_nodes[t["node"]]})
+        moved = replace(moved, code=self.code.moved(new_nodes))
         is_partial = isinstance(self.tree, PartialTree)
         return replace(moved, tree=PartialTree.of(tree) if is_partial else tree, listings=None)
 
     def where(self, is_kept: Callable[[Table], Array]) -> "Measurements":
-        """Selects by the columns that all the tables have: slice, thread and node."""
+        """Returns what `is_kept` marks of the rows, events, call sites and the other tables.
+
+        It may look only at the columns that all of them have: slice, thread and node.
+        """
         return self._each_table(lambda table: tables.take(table, is_kept(table)))
 
     def _each_table(self, change: Callable[[Table], Table]) -> "Measurements":
-        rows, events, call_sites = map(change, (self.rows, self.events, self.call_sites))
-        return replace(self, rows=rows, events=events, call_sites=call_sites)
+        names = ("rows", "events", "call_sites", "blocking_calls", "delays")
+        changed: dict[str, Any] = {name: change(getattr(self, name)) for name in names}
+        return replace(self, **changed)
 
     def by_thread(self) -> Table:
-        """Columns owner (the thread), node, calls, exclusive and the metrics, summed over time."""
+        """Returns the rows summed over time, as `Tree.totals` takes them.
+
+        The columns are owner (the thread), node, calls, exclusive and those of the metrics.
+        """
         rows, amounts = self.rows, ("exclusive", *self.metric_columns)
         own = {"owner": rows["thread"], **{k: rows[k] for k in ("node", "calls", *amounts)}}
         own |= {name: column for name, column in rows.items() if name.startswith(UNPLACED)}

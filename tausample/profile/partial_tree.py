@@ -2,23 +2,24 @@
 
 import numpy as np
 
-from tausample import tables
+from tausample.columns import tables
+from tausample.columns.tables import Table
 from tausample.profile.tree import ROOT, TIMER, Tree
-from tausample.tables import Table
 
-# The group of a timer that stands for all the calls of one with several callers. It holds the
-# callees that cannot be shared out among those.
-ANY_CALL = "any call"
-# Before the name of a column of totals: how much the timer's own figure exceeds the sum of what
-# lies beneath it in the tree.
+# A prefix for the name of a column of totals. Such a column says by how much the figure that TAU
+# measured for a timer exceeds the sum of what lies beneath the timer in the tree.
 UNPLACED = "unplaced_"
 
 
 class PartialTree(Tree):
-    """Exclusive amounts still add up to the whole. Inclusive ones are as they were measured."""
+    """A call tree that lacks some of the paths, so that a timer may exceed its children.
+
+    Exclusive amounts still add up to the whole. Inclusive ones are as they were measured.
+    """
 
     @classmethod
     def of(cls, tree: Tree) -> "PartialTree":
+        """Returns a partial tree that shares the nodes of `tree`."""
         partial = cls()
         vars(partial).update(vars(tree))
         return partial

@@ -1,20 +1,22 @@
 """Measurements whose rows are too many to hold, and so are visited a part at a time.
 
-Each rank lies within one part. The functions here take ordinary Measurements too, as one part.
-What they are given may run in another process, so it must be fit to pickle.
+Each rank lies within one part. The functions here take ordinary Measurements too, as one part. The
+callbacks that they are given may run in another process, so those must be picklable.
 """
 
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from tausample import tables
+from tausample.columns import tables
+from tausample.columns.tables import Array, Table
 from tausample.profile.measurements import Measurements
+from tausample.profile.sampled_code import SampledCode
+from tausample.profile.system_use import SystemUse
 from tausample.profile.tree import Tree
-from tausample.tables import Array, Table
 
 R = TypeVar("R")
 Change = Callable[[Table], Table]
@@ -22,19 +24,25 @@ Change = Callable[[Table], Table]
 LAST_SLICE = "last_slice"
 
 
-class Source(Protocol):
-    def map(self, function: Callable[[Table], R], by_slice: bool) -> Iterator[R]: ...
+class RowStore(Protocol):
+    """Where the rows of streamed measurements are kept."""
+
+    def map(self, function: Callable[[Table], R], by_slice: bool) -> Iterator[R]:
+        """Calls `function` with each part's rows, which are summed over time unless `by_slice`."""
 
 
 def _moved(new_nodes: Array, rows: Table) -> Table:
     return rows | {"node": new_nodes[rows["node"]]}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Streamed(Measurements):
-    """`rows` is empty. The other tables are here, but summed over time."""
+    """Measurements whose rows stay in `store`, and go through `changes` as they are visited.
 
-    source: Source = field(kw_only=True)
+    The field `rows` is empty. The other tables are in memory, but summed over time.
+    """
+
+    store: RowStore
     changes: tuple[Change, ...] = ()
 
     def moved_to(self, tree: Tree, new_nodes: Array) -> Measurements:
@@ -44,6 +52,7 @@ class Streamed(Measurements):
         return changed(super().where(is_kept), functools.partial(_kept, is_kept))
 
     def with_rows(self, rows: Table) -> Measurements:
+        """Returns ordinary Measurements that have these rows."""
         given: dict[str, Any] = {f.name: getattr(self, f.name) for f in fields(Measurements)}
         return replace(Measurements(**given), rows=rows)
 
@@ -58,12 +67,12 @@ def _is_marked(column: str, marks: Array, table: Table) -> Array:
 
 
 def marked(column: str, marks: Array) -> Callable[[Table], Array]:
-    """For `Measurements.where`."""
+    """Returns a picklable test for `Measurements.where`: is `marks` set at a row's `column`?"""
     return functools.partial(_is_marked, column, marks)
 
 
 def changed(data: Measurements, change: Change) -> Measurements:
-    """With its rows changed, now or as they are visited."""
+    """Returns the measurements with `change` applied to their rows, at once or when visited."""
     if isinstance(data, Streamed):
         return replace(data, changes=(*data.changes, change))
     return replace(data, rows=change(data.rows))
@@ -84,16 +93,28 @@ def _call(function: Callable[..., R], arguments: tuple[Any, ...], part: Measurem
 def each(
     data: Measurements, function: Callable[..., R], *arguments: Any, by_slice: bool = False
 ) -> Iterator[R]:
-    """Calls `function` with each part and `arguments`. A part may lack all but tree and rows."""
+    """Yields `function(part, *arguments)` for each part.
+
+    A part of streamed data has its tree and rows, but no threads, metadata, events or call sites.
+    """
     if not isinstance(data, Streamed):
         return iter([function(data, *arguments)])
     bare = replace(
         data.with_rows({}),
-        **{name: getattr(data, name).iloc[:0] for name in ("threads", "metadata")},
-        **dict[str, Any](events={}, event_names=[], call_sites={}, callers=[], built={}),
+        threads=data.threads.iloc[:0],
+        metadata=data.metadata.iloc[:0],
+        events={},
+        event_names=[],
+        call_sites={},
+        blocking_calls={},
+        delays={},
+        callers=[],
+        built={},
+        system=SystemUse(),
+        code=SampledCode(),
     )
     call = functools.partial(_call, function, arguments)
-    return data.source.map(functools.partial(_visit, bare, data.changes, call), by_slice)
+    return data.store.map(functools.partial(_visit, bare, data.changes, call), by_slice)
 
 
 def _edges(part: Measurements) -> list[int]:
@@ -106,18 +127,21 @@ def _edges(part: Measurements) -> list[int]:
 
 
 def time_covered(data: Measurements) -> tuple[int, int] | None:
-    """From the start of the first slice that has rows to the end of the last."""
+    """Returns the start of the first slice that has rows and the end of the last, if any has."""
     edges = [edge for found in each(data, _edges) for edge in found]
     return (min(edges), max(edges)) if edges else None
 
 
 def _plain_rows(part: Measurements) -> Table:
-    """One more row, which adds nothing, shows how far the rows reach in time."""
+    """Returns a part's rows without the column LAST_SLICE.
+
+    An extra row of zeros lies in the last slice, and so shows how far the rows reach in time.
+    """
     rows = dict(part.rows)
     ends = rows.pop(LAST_SLICE)
     last = np.argsort(part.slices[ends, 1])[-1:]
-    place = {"thread": rows["thread"][last], "node": rows["node"][last], "slice": ends[last]}
-    return tables.concatenate([rows, dict.fromkeys(rows, last * 0) | place])
+    keys = {"thread": rows["thread"][last], "node": rows["node"][last], "slice": ends[last]}
+    return tables.concatenate([rows, dict.fromkeys(rows, last * 0) | keys])
 
 
 def _by_node(part: Measurements) -> Table:
@@ -125,7 +149,10 @@ def _by_node(part: Measurements) -> Table:
 
 
 def gathered(data: Measurements, by_thread: bool) -> Measurements:
-    """With its rows in memory, summed over time; and over threads too unless `by_thread`."""
+    """Returns measurements whose rows are in memory.
+
+    Streamed rows are summed over time, and over the threads too unless `by_thread`.
+    """
     if not isinstance(data, Streamed):
         return data
     if by_thread:

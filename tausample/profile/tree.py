@@ -1,61 +1,75 @@
 """The call tree that all threads share: timers on top, sampled frames beneath their contexts."""
 
+import enum
 import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tausample import tables
-from tausample.tables import Array, Table
+from tausample.catalog.groups import TRAITS, Group, Traits
+from tausample.columns import tables
+from tausample.columns.tables import Array, Table
 
-TIMER, CONTEXT, UNWIND, SAMPLE = "timer", "context", "unwind", "sample"
-# Beneath a context, a wait's cause comes first and the frames of its stack beneath that.
-WAITS = BLOCKED, PREEMPTED = "blocked", "preempted"
-METRIC, INCLUSIVE = "metric_", "inclusive_"  # the fronts of column names
+
+class Kind(enum.StrEnum):
+    """What a node of the call tree measures. The first four are TAU's terms."""
+
+    TIMER = "timer"
+    CONTEXT = "context"  # holds the samples and waits of the timer above it
+    UNWIND = "unwind"  # a caller in a sample's stack
+    SAMPLE = "sample"  # the innermost frame of a sample's stack
+    # Beneath a context, a wait's cause comes first, and the frames of its stack beneath that.
+    BLOCKED = "blocked"
+    PREEMPTED = "preempted"
+
+
+TIMER, CONTEXT, UNWIND, SAMPLE = Kind.TIMER, Kind.CONTEXT, Kind.UNWIND, Kind.SAMPLE
+WAITS = BLOCKED, PREEMPTED = Kind.BLOCKED, Kind.PREEMPTED
+METRIC, INCLUSIVE = "metric_", "inclusive_"  # prefixes of column names
 ROOT = 0
-CALLS = ("mpi", "shmem", "library")  # the groups of timers that are a library's functions
-# A thread with no timer that computes for less of its life than this only waits.
-IDLE_SHARE = 0.02
 # The note that stands for the stack of an OpenMP worker between regions.
 OPENMP_IDLE = "[OpenMP idle]"
+# How the note begins that stands for the callers which a stack lacks.
+STACK_CUT = "[stack cut: "
 
 
 class Site(NamedTuple):
-    """What a node stands for.
+    """The label of a node in the call tree: the timer, frame or cause that the node stands for."""
 
-    The group of a timer or context is "application", "function", one of CALLS, "manual",
-    "phase", "openmp", "kernel" or "note". That of a frame is "user", "inlined", "loop", "kernel"
-    or "note"; a note names no code. At file or module resolution it is "file" or "module".
-    The top of a wait is its "cause".
-    """
-
-    kind: str
-    group: str
+    kind: Kind
+    group: Group
     function: str | None = None
     file: str | None = None
     line: int = 0
     module: str | None = None
     address: int | None = None  # where code with no name starts
-    guessed: bool = False
+    guessed: bool = False  # the frame was found by heuristic rules, without unwind data
     throttled: bool = False
-    tau_groups: str | None = None  # those that the program gave
+    tau_groups: str | None = None  # TAU's groups for a timer, if the program gave any
+
+    @property
+    def traits(self) -> Traits:
+        return TRAITS[self.group]
 
 
-APPLICATION = Site(TIMER, "application", ".TAU application")
-# The leaf of a wait for the collector, which is no doing of the program's.
-HELD = Site(BLOCKED, "note", "[probe overhead]")
+APPLICATION = Site(TIMER, Group.APPLICATION, ".TAU application")
+# The leaf of a wait for the collector, which the program did not cause.
+HELD = Site(BLOCKED, Group.NOTE, "[probe overhead]")
 
 
 class Tree:
-    """A parent's id is always below its children's."""
+    """A call tree as two lists by node id: each node's parent, and its label.
+
+    A parent's id is always below its children's. The root is TAU's top-level timer.
+    """
 
     def __init__(self) -> None:
         self.parents, self.sites = [-1], [APPLICATION]
         self._known: dict[Hashable, Array] = {}
 
     def __getstate__(self) -> tuple[list[int], list[int], list[tuple[object, ...]]]:
-        """Trees go between processes, and a Site is slow to pickle."""
+        """Packs each distinct label once, as a plain tuple: a Site is slow to pickle."""
         distinct: dict[Site, int] = {}
         indices = [distinct.setdefault(site, len(distinct)) for site in self.sites]
         return self.parents, indices, list(map(tuple, distinct))
@@ -72,7 +86,7 @@ class Tree:
         return {(parent, site): node for node, parent, site in self.below_root()}
 
     def _by_node(self, key: Hashable, find: Callable[[], Sequence[object]]) -> Array:
-        """Worked out again only when the tree has grown."""
+        """Returns a copy of a cached column, which `find` makes anew once the tree has grown."""
         if len(self._known.get(key, ())) != len(self):
             self._known[key] = np.array(find())
         return self._known[key].copy()
@@ -81,6 +95,7 @@ class Tree:
         return len(self.sites)
 
     def child(self, parent: int, site: Site) -> int:
+        """Returns the child of `parent` that has this label, and adds it if it is new."""
         node = self._children.setdefault((parent, site), len(self.sites))
         if node == len(self.sites):
             self.parents.append(parent)
@@ -88,27 +103,33 @@ class Tree:
         return node
 
     def context(self, timer: int) -> int:
+        """Returns the context node of a timer, and adds it if it is new."""
         return self.child(timer, self.sites[timer]._replace(kind=CONTEXT))
 
     def below_root(self) -> Iterator[tuple[int, int, Site]]:
-        """Node, parent and site, parents first."""
+        """Yields the id, parent and label of every node but the root, parents first."""
         return zip(range(1, len(self)), self.parents[1:], self.sites[1:], strict=True)
 
-    def rewritten(self, place: Callable[["Tree", int, Site], int]) -> tuple["Tree", Array]:
-        """A new tree and each node's id in it. `place` adds a site under its new parent."""
+    def rewritten(self, add: Callable[["Tree", int, Site], int]) -> tuple["Tree", Array]:
+        """Returns a new tree, and each of this tree's nodes' id in it.
+
+        `add` gets the new tree, a node's new parent and its label, and returns the node's new id.
+        """
         tree, moved = Tree(), [ROOT]
         for _, parent, site in self.below_root():
-            moved.append(place(tree, moved[parent], site))
+            moved.append(add(tree, moved[parent], site))
         return tree, np.array(moved)
 
     def graft(self, other: "Tree") -> Array:
-        """Adds what only the other tree has. Gives each of its nodes' id in this one."""
+        """Adds the nodes that only `other` has. Returns each of its nodes' id in this tree."""
         moved = [ROOT]
         for _, parent, site in other.below_root():
             moved.append(self.child(moved[parent], site))
         return np.array(moved)
 
     def depths(self) -> Array:
+        """Returns each node's depth, which is 0 for the root."""
+
         def find() -> list[int]:
             depths = [0]
             for parent in self.parents[1:]:
@@ -117,23 +138,24 @@ class Tree:
 
         return self._by_node("depths", find)
 
-    def is_kind(self, *kinds: str) -> Array:
+    def is_kind(self, *kinds: Kind) -> Array:
+        """Returns a mask of the nodes that have one of these kinds."""
         return self._by_node(kinds, lambda: [site.kind in kinds for site in self.sites])
 
     def timers(self, with_kernel: bool = True) -> Array:
-        """For each node, the innermost timer at or above it."""
+        """Returns, for each node, the innermost timer at or above it."""
 
         def find() -> list[int]:
             timers = [ROOT]
             for node, parent, site in self.below_root():
-                counts = site.kind == TIMER and (with_kernel or site.group != "kernel")
+                counts = site.kind == TIMER and (with_kernel or site.group != Group.KERNEL)
                 timers.append(node if counts else timers[parent])
             return timers
 
         return self._by_node(("timers", with_kernel), find)
 
     def outermost(self, keys: Sequence[Hashable]) -> Array:
-        """Marks the nodes with no ancestor of the same key, so that recursion counts once."""
+        """Returns a mask of the nodes with no ancestor of the same key, to count recursion once."""
         children: list[list[int]] = [[] for _ in self.sites]
         for node, parent, _ in self.below_root():
             children[parent].append(node)
@@ -152,17 +174,19 @@ class Tree:
         return marks
 
     def totals(self, own: Table) -> Table:
-        """Adds up the columns owner, node, calls and exclusive towards the root.
+        """Adds up a table with the columns owner, node, calls and exclusive towards the root.
 
         The result also has subcalls and inclusive, and a row for every ancestor. Samples and waits
-        are summed as far as their context: the timer above it is measured by itself. A column for
-        a metric gets an inclusive twin.
+        are summed only as far as their context, because the timer above that has its own
+        measurement. Each metric's column gets an inclusive counterpart.
         """
         parents, depths, is_timer = np.array(self.parents), self.depths(), self.is_kind(TIMER)
         own = own | {"subcalls": np.zeros_like(own["calls"]), "inclusive": own["exclusive"]}
         metrics = [name for name in own if name.startswith(METRIC)]
         own |= {INCLUSIVE + name: own[name] for name in metrics}
-        is_cause = np.array([site.group == "cause" for site in self.sites])  # waits are no samples
+        is_cause = np.array(
+            [site.group == Group.CAUSE for site in self.sites]
+        )  # waits are no samples
         own = tables.take(own, np.argsort(depths[own["node"]], kind="stable"))
         bounds = depths[own["node"]].searchsorted(np.arange(depths.max() + 2))
         levels, from_below = [], tables.take(own, np.zeros(0, int))

@@ -1,1 +1,1 @@
-"""The on-disk format, as docs/recording-format.md specifies it."""
+"""The on-disk format, as docs/internals/recording-format.md specifies it."""

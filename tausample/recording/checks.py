@@ -1,4 +1,4 @@
-"""What a reader accepts beyond a checksum, which a faulty writer or a hostile one gets right too.
+"""Checks on a chunk's contents. A faulty or hostile writer gets the checksum right too.
 
 A ValueError makes the chunk count as damaged. The bounds of single fields are in the schema.
 """
@@ -11,12 +11,13 @@ from typing import Any, Literal, TypedDict
 import msgspec
 import numpy as np
 
-from tausample import tables
+from tausample import pieces
+from tausample.columns import tables
+from tausample.columns.tables import Array
 from tausample.errors import TausampleError
-from tausample.printable import encodable
 from tausample.recording import schema
 from tausample.scopes import Scope
-from tausample.tables import Array
+from tausample.text.printable import encodable
 
 # Each is well above what a collector writes. Views take time for each level of the tree.
 MOST_FRAMES, MOST_LEVELS, MOST_TIMERS = 1024, 20_000, 5000
@@ -40,6 +41,7 @@ class _Span(msgspec.Struct):
 
 
 def require(is_sound: object) -> None:
+    """Makes the chunk count as damaged unless the condition holds."""
     if not is_sound:
         raise ValueError("no collector writes that")
 
@@ -52,7 +54,7 @@ def with_encodable_texts(value: Any, key: str = "") -> Any:
     if isinstance(value, dict):
         is_record = isinstance(value.get("id"), int)
         return {
-            with_encodable_texts(name): with_encodable_texts(each, name * is_record)
+            with_encodable_texts(name): with_encodable_texts(each, name if is_record else "")
             for name, each in value.items()
         }
     return list(map(with_encodable_texts, value)) if isinstance(value, list) else value
@@ -75,6 +77,14 @@ def status(document: dict[str, Any]) -> schema.Status:
     return found
 
 
+def hot_code(document: dict[str, Any]) -> schema.HotCode:
+    found = msgspec.convert(document, schema.HotCode)
+    for _, piece in found.pieces:
+        for runs in (piece.runs, *piece.copies):
+            require(sum(len(code) for _, code in runs) <= pieces.MOST_BYTES)
+    return found
+
+
 def span(document: dict[str, Any]) -> tuple[int, int]:
     found = msgspec.convert(document, _Span)
     require(found.start <= found.end)
@@ -82,7 +92,7 @@ def span(document: dict[str, Any]) -> tuple[int, int]:
 
 
 def drop_absurd_rows(piece: schema.Slice) -> bool:
-    """Gives whether it had any."""
+    """Removes the rows whose values no collector writes, and returns whether there were any."""
     had_any, events = False, piece.events
     # As unsigned, a negative count is a huge one.
     marks = {"samples": piece.samples["count"].view(np.uint64) < _MOST_IN_A_ROW}
@@ -98,7 +108,10 @@ def drop_absurd_rows(piece: schema.Slice) -> bool:
 
 
 def are_sound_ids(ids: Array, parents: Array | None) -> bool:
-    """Parents come first, so there is no cycle. Loaders number what they add after the highest."""
+    """Whether each parent is below its child, so that there is no cycle, and ids leave room.
+
+    Loaders number the rows that they add after the highest id.
+    """
     return bool(ids.max(initial=0) < 1 << 31 and (parents is None or (parents < ids).all()))
 
 
@@ -116,6 +129,7 @@ def insist_on_depths(
     contexts: Mapping[int, tuple[int, int]],
     names: Mapping[int, list[Scope]],
 ) -> None:
+    """Refuses a file whose call paths are so deep that its views would take too long."""
     frames, levels = _deepest(stacks, {}), 0
     if frames * max(map(len, names.values()), default=0) > MOST_LEVELS:
         levels = _deepest(stacks, {frame: len(scopes) for frame, scopes in names.items()})

@@ -13,13 +13,14 @@ from typing import Any, Literal, NamedTuple, get_args
 import msgspec
 import numpy as np
 
-from tausample import tables
+from tausample.columns import tables
+from tausample.columns.tables import Array, Table
 from tausample.errors import TausampleError
 from tausample.recording import checks
 from tausample.recording.schema import VERSION, Count
-from tausample.tables import Array, Table
 
 HEADER, DEFINITIONS, SLICE, NAMES, STATUS = b"HEAD", b"DEFS", b"SLCE", b"NAME", b"STAT"
+CODE = b"CODE"
 MAGIC = b"TAUSMPL\n"
 # The version comes with its complement, so that a flipped bit does not pass for a newer format.
 _PREAMBLE = struct.Struct("<8sII")
@@ -70,7 +71,7 @@ class _Layout(msgspec.Struct):
 
 
 class _Payload:
-    """Unpacks only what is asked for."""
+    """A chunk's compressed contents. It unpacks only as much as is asked for."""
 
     def __init__(self, raw: bytes, allowance: Allowance | None) -> None:
         self._unpacker, self._allowance = zlib.decompressobj(), allowance
@@ -111,15 +112,17 @@ class _Payload:
 
 
 class Chunk(NamedTuple):
+    """One intact chunk, not yet unpacked."""
+
     kind: bytes
     raw: bytes  # with its framing
 
     def document(self, allowance: Allowance | None = None) -> dict[str, Any]:
-        """Without unpacking the tables. It raises what `decode` does."""
+        """The JSON part alone, without unpacking the tables. It raises what `decode` does."""
         return _Payload(self.raw, allowance).document
 
     def decode(self, allowance: Allowance | None = None) -> tuple[dict[str, Any], dict[str, Table]]:
-        """Raises one of MALFORMED if it is not what a writer makes."""
+        """The JSON part and the tables. Raises one of MALFORMED if no writer makes such."""
         payload = _Payload(self.raw, allowance)
         data, offset = payload.take(payload.table_bytes), 0
         decoded: dict[str, Table] = {}
@@ -133,7 +136,22 @@ class Chunk(NamedTuple):
         return payload.document, decoded
 
 
+def _narrowed(column: Array) -> Array:
+    """Returns a long column of integers in the smallest type that holds them.
+
+    Its zeros would take no room, but unpacking them is a third of the time of reading a file.
+    """
+    if len(column) < _MANY_ROWS or column.dtype.kind not in "iu" or column.min() < 0:
+        return column
+    return column.astype(np.min_scalar_type(column.max()))
+
+
 def encode(kind: bytes, document: dict[str, Any], **named_tables: Table) -> bytes:
+    if kind == SLICE:
+        named_tables = {
+            name: {key: _narrowed(column) for key, column in table.items()}
+            for name, table in named_tables.items()
+        }
     return pack(kind, document, named_tables, zlib.Z_DEFAULT_COMPRESSION)
 
 
@@ -144,7 +162,7 @@ def pack(
         [name, tables.length(table), [[key, column.dtype.str[1:]] for key, column in table.items()]]
         for name, table in named_tables.items()
     ]
-    text = json.dumps(document | {"tables": layout}, separators=(",", ":")).encode()
+    text = json.dumps(document | {"tables": layout}, separators=(",", ":"), default=vars).encode()
     parts = [len(text).to_bytes(4, "little"), text]
     for table in named_tables.values():
         # Like bytes side by side: the high ones are mostly zero and then cost almost nothing.
@@ -156,7 +174,7 @@ def pack(
 
 
 def intact(data: bytes | mmap.mmap, offset: int) -> Iterator[tuple[int, Chunk]]:
-    """The chunks from `offset` on, each with its own."""
+    """The intact chunks from `offset` on, each with its offset."""
     patience = _MOST_IN_VAIN * len(data)
     while 0 <= (offset := data.find(_MARKER, offset)) <= len(data) - _FRAMING.size:
         _, kind, size, checksum = _FRAMING.unpack_from(data, offset)
@@ -169,18 +187,36 @@ def intact(data: bytes | mmap.mmap, offset: int) -> Iterator[tuple[int, Chunk]]:
         offset = end
 
 
-def one_by_one(path: Path) -> Iterator[Chunk]:
-    """For the file's writer, whose heap a copy of it would grow. Damage is an OSError."""
-    with path.open("rb") as file:
-        file.seek(len(PREAMBLE))
-        while framing := file.read(_FRAMING.size):
-            raw = framing + file.read(int.from_bytes(framing[8:12], "little"))
-            if (found := next(intact(raw, 0), None)) is None or found[0]:
-                raise OSError(errno.EIO, "it is damaged")
-            yield found[1]
+def one_by_one(fd: int) -> Iterator[Chunk]:
+    """A file's chunks, with only one in memory at a time. Damage is an OSError."""
+    offset = len(PREAMBLE)
+    while framing := os.pread(fd, _FRAMING.size, offset):
+        raw = os.pread(fd, _FRAMING.size + int.from_bytes(framing[8:12], "little"), offset)
+        if (found := next(intact(raw, 0), None)) is None or found[0]:
+            raise OSError(errno.EIO, "it is damaged")
+        offset += len(raw)
+        yield found[1]
+
+
+def version_of(data: bytes) -> int | None:
+    """The format version of the file that begins with `data`; None if its preamble is damaged."""
+    magic, version, complement = _PREAMBLE.unpack(data[:16].ljust(16, b"\0"))
+    return version if magic == MAGIC and version ^ complement == 0xFFFFFFFF else None
+
+
+def readable_version(path: Path, data: bytes) -> int | None:
+    """As `version_of`, but refuses a file that a newer tausample has written."""
+    if (version := version_of(data)) and version > VERSION:
+        raise TausampleError(
+            f"{path} has format version {version}; this tausample reads up to {VERSION}.",
+            "Upgrade tausample.",
+        )
+    return version
 
 
 class Extent(NamedTuple):
+    """Which file was read, and how far."""
+
     inode: int
     size: int
 
@@ -197,12 +233,7 @@ class ChunkFile:
             self._data = file.read(extent.size if extent and extent.inode == inode else -1)
         self.extent = Extent(inode, len(self._data))
         self.damaged_bytes = 0
-        magic, version, complement = _PREAMBLE.unpack(self._data[:16].ljust(16, b"\0"))
-        if magic == MAGIC and version ^ complement == 0xFFFFFFFF and version > VERSION:
-            raise TausampleError(
-                f"{path} has format version {version}; this tausample reads up to {VERSION}.",
-                "Upgrade tausample.",
-            )
+        self.version = readable_version(path, self._data)
 
     def __iter__(self) -> Iterator[Chunk]:
         self.damaged_bytes = max(len(self._data) - len(PREAMBLE), 0)

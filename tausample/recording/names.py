@@ -1,24 +1,28 @@
 """Packs the names of frames into a chunk, with each string once."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
+from tausample.columns.tables import Table
 from tausample.recording import chunks, schema
 from tausample.scopes import KINDS, Scope
-from tausample.tables import Table
 
 NAMELESS = Scope("function", None, None, 0)
 
 
-def encode(names: dict[int, list[Scope]], problems: dict[int, list[str]]) -> bytes:
-    """`names` are by frame. `problems` are by module, and replace its earlier ones."""
+def encode(names: dict[int, list[Scope]], problems: Mapping[int, list[Any]]) -> bytes:
+    """A chunk of names, by frame, and of problems, which replace their module's earlier ones."""
     strings: dict[str | None, int] = {None: 0}
     rows = [
         (
-            *(frame, KINDS.index(kind)),
-            *(strings.setdefault(text, len(strings)) for text in (function, file)),
-            *(line, -1 if start is None else start),
+            frame,
+            KINDS.index(kind),
+            strings.setdefault(function, len(strings)),
+            strings.setdefault(file, len(strings)),
+            line,
+            -1 if start is None else start,
         )
         for frame in sorted(names)
         for kind, function, file, line, start in names[frame] or [NAMELESS]

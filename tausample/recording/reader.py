@@ -12,12 +12,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from tausample import tables
+from tausample.catalog.notes import Note
+from tausample.columns import tables
+from tausample.columns.tables import Table
 from tausample.errors import TausampleError
-from tausample.printable import listed
-from tausample.recording import checks, chunks, names, schema
+from tausample.recording import checks, chunks, migration, names, redacted, schema
 from tausample.scopes import Scope
-from tausample.tables import Table
+from tausample.text.printable import listed
 
 _NOT_A_RECORDING = "Give the directory that `tausample run` or `tausample record` made."
 _NO_ROWS = {name: schema.table_of(columns, []) for name, columns in schema.SLICE_TABLES.items()}
@@ -45,29 +46,32 @@ class CollectorFile:
     """What one collector wrote. Ids mean something only within it."""
 
     path: Path
+    version: int | None = schema.VERSION  # of its format; None if that is damaged
     header: schema.Header | None = None
     status: schema.Status = field(default_factory=schema.Status)
     processes: dict[int, schema.Process] = field(default_factory=dict)
-    threads: dict[int, schema.Thread] = field(default_factory=dict)
+    threads: dict[int, schema.Location] = field(default_factory=dict)
+    streams: dict[int, schema.Location] = field(default_factory=dict)  # on devices
     modules: dict[int, schema.Module] = field(default_factory=dict)
     timers: dict[int, schema.Timer] = field(default_factory=dict)
     events: dict[int, schema.Event] = field(default_factory=dict)
-    deaths: dict[int, schema.Death] = field(default_factory=dict)  # by process
-    frames: dict[int, tuple[int, int, int]] = field(
-        default_factory=dict
-    )  # module, address, guessed
+    fatal_signals: dict[int, schema.FatalSignal] = field(default_factory=dict)  # by process
+    usages: dict[int, schema.Usage] = field(default_factory=dict)  # by thread
+    # Module, address, whether it was guessed, and FrameKind.
+    frames: dict[int, tuple[int, int, int, int]] = field(default_factory=dict)
     stacks: dict[int, tuple[int, int]] = field(default_factory=dict)  # caller, frame
     contexts: dict[int, tuple[int, int]] = field(default_factory=dict)  # parent, timer
     call_sites: dict[int, tuple[int]] = field(default_factory=dict)  # by context: a frame
     names: dict[int, list[Scope]] = field(default_factory=dict)
-    problems: dict[int, list[str]] = field(default_factory=dict)
+    problems: dict[int, list[Note]] = field(default_factory=dict)
+    hot_code: list[schema.HotCode] = field(default_factory=list)
     slices: list[schema.Slice] = field(default_factory=list)
     damaged_bytes: int = 0
     extent: chunks.Extent | None = None
 
     @functools.cached_property
     def duration(self) -> int:
-        """Not to be asked before the last chunk is in."""
+        """The end of the last slice. It is cached, so ask only once all chunks are read."""
         return max((each.end for each in self.slices), default=0)
 
     def whole(self, table: str, *columns: str) -> Table:
@@ -78,33 +82,42 @@ class CollectorFile:
         }
 
     def outline(self) -> "CollectorFile":
-        """Who ran, when, and how it ended: none of what grows with the samples."""
+        """A copy with who ran, when, and how it ended, and nothing that grows with the samples."""
         bulk = ("events", "frames", "stacks", "contexts", "call_sites", "names")
         spans = [schema.Slice(each.start, each.end, **_NO_ROWS) for each in self.slices]
-        return dataclasses.replace(self, slices=spans, **{name: {} for name in bulk})  # type: ignore[arg-type]
+        emptied: dict[str, Any] = {name: {} for name in bulk}
+        return dataclasses.replace(self, slices=spans, hot_code=[], **emptied)
 
     def skim(self, chunk: chunks.Chunk, allowance: chunks.Allowance) -> None:
-        """Leaves the slices without rows, and the frames' names empty."""
+        """Like `take_in`, but quicker: slices get no rows, and frames get empty names."""
         if chunk.kind == chunks.SLICE:
             start, end = checks.span(chunk.document(allowance))
             self.slices.append(schema.Slice(start, end, **_NO_ROWS))
         elif chunk.kind == chunks.NAMES:
             frames = chunk.decode(allowance)[1]["scopes"]["frame"]
             self.names |= dict.fromkeys(frames.tolist(), _NO_SCOPES)
-        else:
+        elif chunk.kind != chunks.CODE:
             self.take_in(chunk, allowance)
 
     def take_in(self, chunk: chunks.Chunk, allowance: chunks.Allowance) -> None:
+        """Adds a chunk's contents. Raises one of `chunks.MALFORMED` if some are damaged."""
         document, parts = chunk.decode(allowance)
+        if self.version != schema.VERSION:
+            host = self.header.host if self.header else ""
+            migration.upgrade(chunk.kind, document, parts, host=host, modules=self.modules)
         if chunk.kind == chunks.HEADER:
-            self.header = checks.header(document)
+            self.header = redacted.header(checks.header(document))
         elif chunk.kind == chunks.STATUS:
             self.status = checks.status(document)
         elif chunk.kind == chunks.SLICE:
             self._add_slice(decode_slice(document, parts))
         elif chunk.kind == chunks.NAMES:
             self.names |= names.decode(document, _columns(parts["scopes"], schema.SCOPES))
-            self.problems.update(msgspec.convert(document["problems"], list[tuple[int, list[str]]]))
+            self.problems.update(
+                msgspec.convert(document["problems"], list[tuple[int, list[Note]]])
+            )
+        elif chunk.kind == chunks.CODE:
+            self.hot_code.append(checks.hot_code(document))
         elif chunk.kind == chunks.DEFINITIONS:
             self._define(document, parts)
 
@@ -115,13 +128,20 @@ class CollectorFile:
         self.slices.append(piece)
         checks.require(not checks.drop_absurd_rows(piece))
 
+    def _records_like(self, record: schema.Record, list_name: str) -> dict[int, Any]:
+        if isinstance(record, schema.Location):
+            return self.threads if record.kind == schema.LocationKind.THREAD else self.streams
+        records: dict[int, Any] = getattr(self, list_name)
+        return records
+
     def _define(self, document: dict[str, Any], parts: dict[str, Table]) -> None:
-        """One bad record or table does not take the others with it."""
+        """Adds a chunk of definitions. One bad record or table does not cost the others."""
         is_whole = True
         for name, kind in schema.RECORD_LISTS.items():
             for fields in document.get(name, ()):
                 try:
-                    getattr(self, name)[fields["id"]] = msgspec.convert(fields, kind)
+                    record = redacted.record(msgspec.convert(fields, kind))
+                    self._records_like(record, name)[record.id] = record
                 except chunks.MALFORMED:
                     is_whole = False
         for name in (each for each in schema.DEFINED_TABLES if each in parts):
@@ -150,7 +170,7 @@ def read_file(
 ) -> CollectorFile:
     with _explained(path):
         source = chunks.ChunkFile(path, extent)
-    file = CollectorFile(path, extent=source.extent)
+    file = CollectorFile(path, version=source.version, extent=source.extent)
     allowance = chunks.Allowance(path)
     for chunk in source:
         try:
@@ -164,17 +184,17 @@ def read_file(
 
 
 def _what_to_give(path: Path) -> str:
-    """For the program's name in place of its recording's, or the folder that holds recordings."""
+    """A hint that names recordings near `path`, which may be a program or a folder of them."""
     if path.is_dir():
         folder, start = path, ""
     else:
         folder, start = path.parent, path.name.partition(".tausample")[0]
     near = sorted(str(each) for each in folder.glob("*.tausample") if each.name.startswith(start))
-    return _NOT_A_RECORDING + f" Did you mean {listed(near, 3)}?" * bool(near)
+    return f"{_NOT_A_RECORDING} Did you mean {listed(near, 3)}?" if near else _NOT_A_RECORDING
 
 
 def sizes_of_files(source: str | os.PathLike[str]) -> dict[Path, int]:
-    """`source` is a recording's directory, or one file from it."""
+    """The collectors' files and their sizes. `source` is a recording, or one file of it."""
     path = Path(source)
     with _explained(path):
         if not path.exists():
@@ -195,7 +215,7 @@ def insist_on_contents(source: str | os.PathLike[str], files: Sequence[Collector
 
 
 def read(source: str | os.PathLike[str]) -> list[CollectorFile]:
-    """All of it at once."""
+    """Reads all of a recording's files into memory."""
     files = list(map(read_file, sizes_of_files(source)))
     insist_on_contents(source, files)
     return files

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from tausample import tables
+from tausample.columns import tables
+from tausample.columns.tables import Array, Table
 from tausample.errors import TausampleError
 from tausample.recording import checks, chunks, schema
-from tausample.tables import Array, Table
 
 VERSION = 1
 SUFFIX = ".tst"
@@ -51,7 +51,7 @@ def _narrowed(column: Array) -> Array:
 
 
 def encode(thread: int, named: dict[str, Table]) -> bytes:
-    """One thread's tables, each in time order and not empty."""
+    """The chunks for one thread's tables, each of which is in time order and not empty."""
     start = min(int(table["time"][0]) for table in named.values())
     document = {"thread": thread, "start": start}
     stored = {}
@@ -93,7 +93,7 @@ class _Extent(NamedTuple):
 
 
 class TraceFile:
-    """Knows where each thread's chunks are. Nothing after the last commit counts."""
+    """Reads a trace file one thread at a time. Nothing after its last commit counts."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -159,7 +159,8 @@ class TraceFile:
                 try:
                     yield from _tables_of(chunks.Chunk(kind, data[start:end])).items()
                 except chunks.MALFORMED:
-                    self.damaged_bytes += (end - start) * (start not in self._malformed)
+                    if start not in self._malformed:
+                        self.damaged_bytes += end - start
                     self._malformed.add(start)
 
     def events(self, thread: int) -> dict[str, Table]:
@@ -170,7 +171,7 @@ class TraceFile:
         return {name: in_time_order(tables.drained(parts[name])) for name in parts}
 
     def edges(self, thread: int, start: int, end: int) -> Table:
-        """In time order. Of those before `start` it keeps only the last of each edge."""
+        """The starts and ends of calls, in time order. Before `start`, only the last of each."""
         earlier, parts = empty("edges"), []
         for _, table in (each for each in self._parts(thread, CALLS) if each[0] == "edges"):
             first, last = table["time"].searchsorted([start, end + 1])

@@ -8,13 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from tausample import tables
-from tausample.recording import schema, trace_file
+from tausample.columns import tables
+from tausample.columns.tables import Array, Table
+from tausample.linux import private_files
+from tausample.recording import copies, schema, trace_file
 from tausample.recording.writer import AsOwner
-from tausample.tables import Array, Table
 
 _MOST_HELD_ROWS = 1 << 17
-_CACHED_WORDS = 1 << 14
+_CACHED_HASHES = 1 << 14
 # Kept free for the last commit.
 _COMMIT_BYTES, _PLACE_BYTES = 512, 14
 _MOST_TRIES = 6
@@ -25,33 +26,36 @@ AT_MAX_SIZE = "--max-size"
 
 
 class _Places:
-    """Numbers context words as they come. What they stand for is known only at a slice's end."""
+    """Gives each context hash a small number, its place, when an event first has it.
+
+    The context's id is known only at the slice's end, so commits map the places to ids.
+    """
 
     def __init__(self) -> None:
         self._numbers: dict[int, int] = {}
-        self._waiting: list[tuple[int, int, int]] = []  # word, number, and commits waited
+        self._waiting: list[tuple[int, int, int]] = []  # hash, place, and commits waited
         self._last = 0
-        self._words = np.zeros(_CACHED_WORDS, np.uint64)
-        self._cached = np.zeros(_CACHED_WORDS, np.int64)
+        self._hashes = np.zeros(_CACHED_HASHES, np.uint64)
+        self._cached = np.zeros(_CACHED_HASHES, np.int64)
 
     def __len__(self) -> int:
         return len(self._waiting)
 
-    def _number(self, word: int) -> int:
-        if word not in self._numbers:
-            self._last = self._numbers[word] = self._last + 1
-            self._waiting.append((word, self._last, 0))
-        return self._numbers[word]
+    def _number(self, context_hash: int) -> int:
+        if context_hash not in self._numbers:
+            self._last = self._numbers[context_hash] = self._last + 1
+            self._waiting.append((context_hash, self._last, 0))
+        return self._numbers[context_hash]
 
-    def of(self, words: Array) -> Array:
-        slots = (words.view(np.int64) >> 20) & (_CACHED_WORDS - 1)
+    def of(self, hashes: Array) -> Array:
+        slots = (hashes.view(np.int64) >> 20) & (_CACHED_HASHES - 1)
         numbers: Array = self._cached.take(slots)
-        missed = np.flatnonzero((self._words.take(slots) != words) | (numbers == 0))
+        missed = np.flatnonzero((self._hashes.take(slots) != hashes) | (numbers == 0))
         if len(missed):
-            distinct, firsts, group = np.unique(words[missed], True, True)
+            distinct, firsts, group = np.unique(hashes[missed], True, True)
             found = np.array(list(map(self._number, distinct.tolist())))
             numbers[missed] = found[group]
-            self._words[slots[missed[firsts]]], self._cached[slots[missed[firsts]]] = (
+            self._hashes[slots[missed[firsts]]], self._cached[slots[missed[firsts]]] = (
                 distinct,
                 found,
             )
@@ -59,14 +63,14 @@ class _Places:
 
     def settle(self, place_of: Callable[[int], tuple[int, bool]], is_last: bool) -> Table:
         rows, waiting = [], []
-        for word, number, age in self._waiting:
-            context, is_timer = place_of(word)
+        for context_hash, number, age in self._waiting:
+            context, is_timer = place_of(context_hash)
             if context == schema.UNKNOWN_CONTEXT and age < _COMMITS_WAITED and not is_last:
-                waiting.append((word, number, age + 1))
+                waiting.append((context_hash, number, age + 1))
             else:
                 rows.append((number, context, is_timer))
         self._waiting = waiting
-        if len(self._numbers) > _CACHED_WORDS:
+        if len(self._numbers) > _CACHED_HASHES:
             self._numbers, self._cached[:] = {}, 0
         return schema.table_of(trace_file.PLACES, rows)
 
@@ -95,12 +99,13 @@ def _before(named: dict[str, Table], moment: int) -> dict[str, Table]:
 
 
 class TraceWriter:
-    """Times are from the collector's start. `status` is kept up to date."""
+    """Writes a trace file, and keeps `status` up to date. Times are as in the recording."""
 
     def __init__(self, path: Path, max_size: int, as_owner: AsOwner) -> None:
         with as_owner():
-            self._file = path.open("xb", buffering=0)
-        self._path, self._as_owner, self._max_size = path, as_owner, max_size
+            self._file = private_files.create(path)
+        self.path, self._as_owner, self._max_size = path, as_owner, max_size
+        self._has_ended = False  # the file stays open all the same, in case it is deleted
         self.places, self.status = _Places(), schema.TraceStatus()
         self._gauges: dict[tuple[str, str], int] = {}
         self._gauge_bytes = self._gauges_written = self._held_rows = self._committed = 0
@@ -116,7 +121,7 @@ class TraceWriter:
         return self._gauges.setdefault((name, unit), len(self._gauges))
 
     def add(self, name: str, table: Table) -> None:
-        """With a column `thread` besides those of trace_file.COLUMNS."""
+        """Adds events. The table has a column `thread` besides those of trace_file.COLUMNS."""
         if self._cut is not None:
             table = tables.take(table, table["time"] < self._cut)
         if self.status.stopped is None and tables.length(table):
@@ -129,7 +134,7 @@ class TraceWriter:
                 self._flush(is_complete=False)
 
     def reach(self, moment: int) -> None:
-        """By the next commit, all events before this will have been added."""
+        """Promises that all events before `moment` will have been added by the next commit."""
         self._complete_until = moment
 
     def _stop(self, moment: int, why: str) -> None:
@@ -138,19 +143,17 @@ class TraceWriter:
 
     def _append(self, data: bytes) -> bool:
         try:
-            rest = memoryview(data)
-            while rest:
-                rest = rest[self._file.write(rest) :]
+            copies.write_at(self._file, self.status.bytes, data)
         except OSError as error:
             self._stop(self._committed, error.strerror or "a failed write")
             with contextlib.suppress(OSError):  # the room may be the profile's last
-                self._file.truncate(self._file.seek(self.status.bytes))
+                os.ftruncate(self._file.fileno(), self.status.bytes)
             return False
         self.status.bytes += len(data)
         return True
 
     def _flush(self, is_complete: bool) -> None:
-        """Near the limit it holds on to what fits, since other threads' events may be earlier."""
+        """Writes the held events. Near the size limit they wait for earlier ones to arrive."""
         named = {name: tables.drained(parts) for name, parts in self._held.items()}
         self._held, self._held_rows = defaultdict(list), 0
         room = self._max_size - self.status.bytes - _COMMIT_BYTES
@@ -160,7 +163,7 @@ class TraceWriter:
             if len(data) <= max(room, 0):
                 break
             times = np.concatenate([table["time"] for table in named.values()])
-            share = 0.9 * max(room, 0) / len(data) * (tries < _MOST_TRIES)
+            share = 0.9 * max(room, 0) / len(data) if tries < _MOST_TRIES else 0
             self._cut = int(np.quantile(times, share, method="lower"))
             named = _before(named, self._cut)
             data = _encoded(named)
@@ -174,8 +177,8 @@ class TraceWriter:
             self._stop(min(self._cut, self._complete_until), AT_MAX_SIZE)
 
     def commit(self, place_of: Callable[[int], tuple[int, bool]], is_last: bool) -> None:
-        """After the slice that defines what these events refer to."""
-        if self._file.closed:
+        """Makes the events so far count. Call it after the slice that defines their ids."""
+        if self._has_ended:
             return
         self._flush(is_complete=True)
         stopped = self.status.stopped
@@ -190,11 +193,10 @@ class TraceWriter:
                 self._remember_commit()
         else:
             self._stop(self._committed, AT_MAX_SIZE)
-        if is_last:
-            self.close()
+        self._has_ended = is_last
 
     def _remember_commit(self) -> None:
-        """The first that is kept is the one to go back to."""
+        """Keeps the recent commits. The oldest of them is the one that `give_way` goes back to."""
         size, commits = self.status.bytes, self._commits
         commits.append((size, self.status.events, self._committed))
         while len(commits) > 2 and size - commits[1][0] >= min(size // 4, _MOST_GIVEN_BYTES):
@@ -207,15 +209,28 @@ class TraceWriter:
         size, events, until = self._commits[0]
         self._commits.clear()
         try:
-            with self._as_owner():
-                os.truncate(self._path, size)
+            os.ftruncate(self._file.fileno(), size)
         except OSError:
             return False
-        self.close()
+        self._has_ended = True
         self._held.clear()
         status = self.status
         status.bytes, status.events, status.stopped, status.why_stopped = size, events, until, why
         return True
 
+    @property
+    def is_in_place(self) -> bool:
+        """False once the file has been deleted, moved or replaced."""
+        with self._as_owner():
+            return copies.is_at(self._file, self.path)
+
+    def write_again(self, path: Path) -> None:
+        """Copies all that is written to `path`, and goes on there."""
+        with self._as_owner():
+            old, self._file = self._file, copies.replace(path, copies.blocks_of(self._file))
+        self.path = path
+        old.close()
+
     def close(self) -> None:
+        self._has_ended = True
         self._file.close()

@@ -15,27 +15,44 @@ _GROUP_BITS, _GROUP = 0x40000, b"TAU_PYTHON"
 
 
 class _Absent:
+    """Stands in for the runtime outside `tausample run`: every function does nothing."""
+
     def __getattr__(self, name: str) -> Callable[..., None]:
         self.__dict__[name] = nothing = lambda *arguments: None
         return nothing
 
 
+def _bound_functions() -> types.SimpleNamespace:
+    import ctypes
+    from ctypes import c_char_p, c_double, c_int, c_ulong, c_void_p
+
+    prototypes: dict[str, tuple[Any, ...]] = {
+        "Tau_get_profiler": (c_void_p, c_char_p, c_char_p, c_ulong, c_char_p),
+        "Tau_lite_start_timer": (None, c_void_p, c_int),
+        "Tau_lite_stop_timer": (None, c_void_p),
+        "Tau_trigger_userevent": (None, c_char_p, c_double),
+        "Tau_trigger_context_event": (None, c_char_p, c_double),
+        "Tau_disable_instrumentation": (None,),
+        "Tau_enable_instrumentation": (None,),
+    }
+    # The copy that is preloaded, if one is: it may come from another place than ours.
+    find = getattr(ctypes.CDLL(None), "tausample_tau_function", None)
+    find = find or ctypes.CDLL(str(runtime.LIBRARY)).tausample_tau_function
+    find.restype = c_void_p
+    # PYFUNCTYPE keeps the GIL, which would cost more to give up than the call takes.
+    return types.SimpleNamespace(
+        **{
+            name: ctypes.PYFUNCTYPE(*prototype)(find(name.encode()))
+            for name, prototype in prototypes.items()
+        }
+    )
+
+
 @functools.cache
 def _library() -> Any:
     if runtime.COLLECTOR_VARIABLE in os.environ:
-        import ctypes
-        from ctypes import c_char_p, c_double, c_int, c_ulong, c_void_p
-
         with contextlib.suppress(OSError):
-            # PyDLL keeps the GIL, which would cost more to give up than the call takes.
-            library = ctypes.PyDLL(str(runtime.LIBRARY))
-            library.Tau_get_profiler.argtypes = [c_char_p, c_char_p, c_ulong, c_char_p]
-            library.Tau_get_profiler.restype = c_void_p
-            library.Tau_lite_start_timer.argtypes = [c_void_p, c_int]
-            library.Tau_lite_stop_timer.argtypes = [c_void_p]
-            library.Tau_trigger_userevent.argtypes = [c_char_p, c_double]
-            library.Tau_trigger_context_event.argtypes = [c_char_p, c_double]
-            return library
+            return _bound_functions()
     return _Absent()
 
 
@@ -46,12 +63,15 @@ def _encoded(name: str) -> bytes:
 
 
 def _name_of(function: Callable[..., Any]) -> str:
+    """Returns a function's timer name, with its source position in TAU's form."""
     name = getattr(function, "__qualname__", type(function).__qualname__)
     code = getattr(inspect.unwrap(function), "__code__", None)
     return f"{name} [{{{code.co_filename}}} {{{code.co_firstlineno},0}}]" if code else name
 
 
 class _Timer:
+    """A context manager and decorator that starts and stops one timer of the runtime."""
+
     def __init__(self, name: str | None) -> None:
         self._name, self._library = name, _library()
         self._handle = name is not None and self._library.Tau_get_profiler(
@@ -126,4 +146,5 @@ def pause() -> None:
 
 
 def resume() -> None:
+    """Resumes measurement of this process, after `pause` or `--start-paused`."""
     _library().Tau_enable_instrumentation()

@@ -1,19 +1,24 @@
 """One executable or library with its debug file. Each part is read when first asked for."""
 
 import functools
+import os
 from typing import NamedTuple
 
-from tausample.symbolize import debug_files, plt
-from tausample.symbolize.elf import ElfFile
-from tausample.symbolize.symbols import Symbol, SymbolTable
+from tausample.catalog.notes import Note
+from tausample.symbolize.debug_files import lookup
+from tausample.symbolize.elf import plt
+from tausample.symbolize.elf.file import ElfFile
+from tausample.symbolize.elf.symbols import Symbol, SymbolTable
 from tausample.symbolize.unwind.native import RuleKind
 from tausample.symbolize.unwind.table import UnwindTable, build_table
 
 _SIGNAL_FRAME = "[signal frame]"
+# A goroutine's stack begins in this function, although its unwind entry gives it a caller.
+_GO_ROOTS = ("runtime.goexit", "runtime.goexit.abi0")
 
 
 class Function(NamedTuple):
-    """A stretch of code. A cold part is one of its own, with its function's name."""
+    """A contiguous range of code. A function's cold part is a range too, with the same name."""
 
     symbol: str | None
     start: int
@@ -21,20 +26,27 @@ class Function(NamedTuple):
 
 
 class Binary:
-    """Borrows a descriptor. Raises ElfError if the file's headers cannot be read."""
+    """An executable or library, with its debug file, symbols and unwind table.
 
-    def __init__(self, fd: int, path: str, search: debug_files.DebugSearch) -> None:
+    The caller keeps `fd` open, and closes it. Raises ElfError if the headers cannot be read.
+    """
+
+    def __init__(self, fd: int, path: str, search: lookup.DebugSearch) -> None:
         self.elf = ElfFile(fd)
         self.path = path
         self.search = search
 
     @functools.cached_property
     def debug_file(self) -> ElfFile | None:
+        """The separate debug file or embedded symbols; None if the binary has DWARF itself."""
         if self.elf.section(".debug_info"):
             return None
-        return debug_files.find(self.elf, self.path, self.search) or debug_files.embedded_symbols(
-            self.elf
-        )
+        return lookup.find(self.elf, self.path, self.search) or lookup.embedded_symbols(self.elf)
+
+    def close(self) -> None:
+        """Closes the debug file, if one was opened."""
+        if debug_file := vars(self).get("debug_file"):
+            os.close(debug_file.fd)
 
     @property
     def files(self) -> list[ElfFile]:
@@ -46,18 +58,27 @@ class Binary:
 
     @functools.cached_property
     def unwind_table(self) -> UnwindTable:
-        return build_table(self.files, self.symbols.addresses)
+        table = build_table(self.files, self.symbols.addresses)
+        if self.elf.section(".go.buildinfo"):
+            for symbol in self.symbols.containing(_GO_ROOTS[0]):
+                if symbol.name in _GO_ROOTS:
+                    table = table.with_root(symbol.address, symbol.address + symbol.size)
+        return table
 
     @functools.cached_property
     def _stubs(self) -> plt.Stubs:
         return plt.Stubs(self.elf, self.symbols)
 
     @property
-    def problems(self) -> list[str]:
+    def problems(self) -> list[Note]:
+        """What has been found wrong with the binary and its debug file so far."""
         return list(dict.fromkeys(problem for file in self.files for problem in file.problems))
 
     def function_at(self, address: int) -> Function | None:
-        """By symbol, or else by unwind entry. Never a neighbour's."""
+        """Returns the function that holds an address, by its symbol or else by its unwind entry.
+
+        An address in a gap gives None, and never a neighbouring function.
+        """
         if symbol := self.symbols.covering(address):
             return Function(symbol.name, symbol.address, symbol.address + symbol.size)
         if stub := self._stubs.at(address):
@@ -71,7 +92,11 @@ class Binary:
         return Function(None, *entry) if entry else None
 
     def extent_of(self, symbol: Symbol) -> Function | None:
-        """A symbol with no size has its unwind entry's, or runs up to whatever comes next."""
+        """Returns a symbol's range of code.
+
+        A symbol with no size has the range of its unwind entry, or else runs up to whatever comes
+        next.
+        """
         start = symbol.address
         if symbol.size:
             return Function(symbol.name, start, start + symbol.size)

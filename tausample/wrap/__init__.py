@@ -25,12 +25,18 @@ _NEEDS_OWN_CALLER = re.compile(
 
 
 class Result(NamedTuple):
+    """The names of the functions that were wrapped, and of those that could not be."""
+
     timed: list[str]
     left_out: list[str]
 
 
 def _chosen(declared: list[Prototype], globs: Sequence[str]) -> list[Prototype]:
-    """Without the profiling interface, which leads to the same functions."""
+    """Returns the functions that match `globs`.
+
+    With no globs these are all but private ones and the profiling interface (PMPI_ and the like),
+    which leads to the same functions.
+    """
     names = {each.name for each in declared}
     for glob in globs:
         if not fnmatch.filter(names, glob):
@@ -58,15 +64,27 @@ def _wrapper(function: Prototype, library: str) -> str:
     return f'#undef {function.name}\n{macro}({function.name}, "{group}", {arguments})\n'
 
 
+def _table(functions: list[Prototype]) -> str:
+    """The struct tausample_wrappers of a preloaded library, which the runtime searches by name."""
+    names = sorted(each.name for each in functions if not apis.entry_for(each.name))
+    rows = "".join(f'{{"{name}", (void *)tausample_{name}}},\n' for name in names)
+    return (
+        f"#ifndef LINKED\nstatic const struct tausample_row tausample_rows[] = {{\n{rows}{{0}}}};\n"
+        f"struct tausample_wrappers tausample_wrappers = {{0, {len(names)}, tausample_rows}};\n"
+        "#endif\n"
+    )
+
+
 def _compile(
     functions: list[Prototype], top: str, library: str, compiler: Compiler, folder: Path
 ) -> tuple[set[str], str]:
     """Returns the functions that the compiler refuses, and its messages if it failed."""
     source = folder / _SOURCE
-    source.write_bytes(os.fsencode(top + "".join(_wrapper(each, library) for each in functions)))
+    wrappers = "".join(_wrapper(each, library) for each in functions)
+    source.write_bytes(os.fsencode(top + wrappers + _table(functions)))
     common = ("-O1", "-fPIC", "-fexceptions", "-ftrack-macro-expansion=0", source)
     commands = (
-        ("-shared", "-o", folder / runtime.wrapper_library(library), "-ldl"),
+        ("-shared", "-fvisibility=hidden", "-o", folder / runtime.wrapper_library(library)),
         ("-DLINKED", "-ffunction-sections", "-c", "-o", folder / _OBJECT),
     )
     with ThreadPoolExecutor(len(commands)) as side_by_side:
@@ -82,7 +100,11 @@ def _compile(
 
 
 def _copy_runtime(folder: Path) -> None:
-    """With just two names, so that none clashes with a program's or the preloaded runtime's."""
+    """Copies the runtime's object for linking into `folder`.
+
+    It keeps just two global names, so that none clashes with a program's or the preloaded
+    runtime's.
+    """
     changes = []
     for verb in ("enter", "leave"):
         old, new = f"tausample_{verb}_call", f"tausample_{verb}_linked"
@@ -94,8 +116,10 @@ def _copy_runtime(folder: Path) -> None:
 
 
 def _link_flags(functions: list[Prototype], folder: Path) -> str:
-    """As the compiler reads them from @FILE. Sections are collected, so that a function which is
-    declared but not defined does no harm."""
+    """Returns the linker flags, as the compiler reads them from @FILE.
+
+    Unused sections are dropped, so that a function which is declared but not defined does no harm.
+    """
     words = [str(folder / _OBJECT), str(folder / runtime.LINKED_IN.name)]
     words += [
         "-Wl,--gc-sections",
@@ -108,6 +132,7 @@ def _link_flags(functions: list[Prototype], folder: Path) -> str:
 def _compile_all_that_can_be(
     functions: list[Prototype], top: str, library: str, compiler: Compiler, folder: Path
 ) -> list[Prototype]:
+    """Compiles the wrappers, dropping those that the compiler refuses. Returns the rest."""
     while functions:
         refused, messages = _compile(functions, top, library, compiler, folder)
         if not messages:
@@ -148,7 +173,7 @@ def _install(made: Path, output: Path, functions: list[Prototype]) -> None:
 def build(
     headers: Sequence[str], globs: Sequence[str], flags: Sequence[str], library: str, output: Path
 ) -> Result:
-    """`output` must not exist, or be from an earlier call."""
+    """Builds wrappers for the headers' functions in `output`, which is new or holds old ones."""
     _check_output(output)
     compiler = Compiler(flags)
     with tempfile.TemporaryDirectory(prefix="tausample-") as scratch:

@@ -12,6 +12,8 @@ _SECONDS = 300
 
 
 class Compiler:
+    """The user's C compiler, CC or else gcc, with the user's flags."""
+
     def __init__(self, flags: Sequence[str]) -> None:
         try:
             self._program = shlex.split(os.environ.get("CC", "")) or ["gcc"]
@@ -26,7 +28,7 @@ class Compiler:
 
 
 def run_tool(*command: str | Path) -> tuple[bool, str]:
-    """Whether it succeeded, and what it said."""
+    """Runs a command, and returns whether it succeeded and its standard error."""
     try:
         result = subprocess.run(
             command,
@@ -44,5 +46,6 @@ def run_tool(*command: str | Path) -> tuple[bool, str]:
 
 
 def first_error(messages: str) -> str:
+    """Returns the line of a tool's messages that best says why it failed."""
     lines = [line for line in messages.splitlines() if not line.startswith(".")] or ["no message"]
     return next((line for line in lines if "error" in line), lines[-1]).strip()[:300].rstrip(".")

@@ -1,5 +1,6 @@
 """Finds the functions that headers declare. gcc lists them, so no C is parsed here."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -7,22 +8,29 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tausample.errors import TausampleError
+from tausample.text import user_text
 from tausample.wrap.compiler import Compiler, first_error
 
 # As -aux-info writes one: `/* a.h:12:NC */ extern int f (const char *, int);`
 _DECLARATION = re.compile(r"/\* (.*):\d+:NC \*/ extern .*?(\w+) \((?!\*)(.*)")
 _SHARED_FOLDERS = re.compile(r"/usr(/local)?/include(/\w+-linux-gnu)?(/sys)?")
+_START_BYTES = 4096
 # gcc's listing spells these as C cannot.
 _SPELLINGS = {r"^__va_list_tag \*$": "__builtin_va_list", r"\bcomplex ": "_Complex "}
 
 
 class Prototype(NamedTuple):
+    """A function that a header declares."""
+
     name: str
     parameters: list[str]  # their types
 
 
 def include_lines(headers: Sequence[str]) -> str:
-    """A header that is no file here is looked for where the compiler looks."""
+    """Returns the #include lines for the headers.
+
+    One that is no file here is left to the compiler's search path.
+    """
     lines = []
     for header in headers:
         if os.path.exists(header) and not os.path.isfile(header):
@@ -38,7 +46,7 @@ def include_lines(headers: Sequence[str]) -> str:
 
 
 def _parameters(text: str) -> Iterator[str]:
-    """`text` goes on after the parenthesis that closes them."""
+    """Yields the types in a parameter list. `text` begins after its opening parenthesis."""
     depth = start = 0
     for at, character in enumerate(text):
         depth += (character in "([{") - (character in ")]}")
@@ -46,20 +54,43 @@ def _parameters(text: str) -> Iterator[str]:
             parameter, start = text[start:at].strip(), at + 1
             for listed, written in _SPELLINGS.items():
                 parameter = re.sub(listed, written, parameter)
-            yield from [parameter] * (parameter != "void")
+            if parameter != "void":
+                yield parameter
         if depth < 0:
             return
 
 
 def _belongs_to(header: Path, file: Path) -> bool:
-    """A library's other headers lie beside it; among everyone's, they share its name."""
+    """Returns whether `file` is of the same library as `header`.
+
+    A library's other headers lie beside it; in a folder that all libraries share, they also begin
+    with its name.
+    """
     if not file.is_relative_to(header.parent):
         return False
     is_shared = _SHARED_FOLDERS.fullmatch(str(header.parent))
     return not is_shared or str(file.relative_to(header.parent)).startswith(header.stem)
 
 
+def _compile_error(headers: Sequence[str], source: Path, messages: str) -> TausampleError:
+    """Returns the error for headers that do not compile, when `source` includes them.
+
+    The compiler decodes them, and takes any bytes in a comment. But it cannot read UTF-16.
+    """
+    for header in map(Path, headers):
+        with contextlib.suppress(OSError), header.open("rb") as file:
+            before, null, _ = file.read(_START_BYTES).partition(b"\0")
+            if null:
+                return user_text.not_utf8(header, "header", before)
+    problem = re.sub(rf"^{re.escape(str(source))}:[\d:]+ ", "", first_error(messages))
+    hint = "Give -I and -D flags after --, or the library's compiler in CC."
+    if "error: stray '\\" in problem:
+        hint = "Retype that line: it has a character such as a no-break space, which C forbids."
+    return TausampleError(f"The header does not compile as C: {problem}.", hint)
+
+
 def declared_in(headers: Sequence[str], compiler: Compiler, scratch: Path) -> list[Prototype]:
+    """Returns the functions that the headers, and the other headers of their library, declare."""
     source, listing = scratch / "headers.c", scratch / "declarations"
     source.write_bytes(os.fsencode(include_lines(headers)))
     is_read, messages = compiler.run(
@@ -70,11 +101,7 @@ def declared_in(headers: Sequence[str], compiler: Compiler, scratch: Path) -> li
             "This compiler cannot list declarations.", "Set CC to gcc, or a wrapper of it."
         )
     if not is_read:
-        problem = re.sub(rf"^{re.escape(str(source))}:\d+:\d+: ", "", first_error(messages))
-        raise TausampleError(
-            f"The header does not compile as C: {problem}.",
-            "Give -I and -D flags after --, or the library's compiler in CC.",
-        )
+        raise _compile_error(headers, source, messages)
     tops = [Path(line[2:]).resolve() for line in messages.splitlines() if line.startswith(". ")]
     tops += [Path(header).resolve() for header in headers if os.path.exists(header)]
     found, is_its = {}, dict[str, bool]()

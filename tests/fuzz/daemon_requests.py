@@ -10,28 +10,32 @@ import subprocess
 import msgspec
 import numpy as np
 
+from tausample.backend.request import Counter, Request
 from tausample.bpf import layouts
-from tausample.bpf.request import Counter, Request
-from tausample.daemon import peers, protocol, vetting, worker
+from tausample.daemon import peers, protocol, validation, worker
 from tausample.daemon.channel import Channel
-from tausample.daemon.ledger import Account, Ledger
 from tausample.daemon.policy import Policy
+from tausample.daemon.quotas import Account, QuotaTable
 from tausample.daemon.recording import Recording
-from tausample.symbolize import probe_places, x86_64
-from tausample.symbolize.elf import ElfFile
+from tausample.linux import special_files
+from tausample.symbolize.elf.file import ElfFile
+from tausample.symbolize.machine_code import probe_points, x86_64
 from tausample.symbolize.unwind import native
 
-NONSENSE = worker._NONSENSE
+NONSENSE = worker._BAD_REQUEST
 _POLICY = Policy(tracepoints=("sched:*",), kprobes=("vfs_*",), max_registrations_per_second=10**6)
 _USER, _PROGRAM = 60001, "/bin/cat"
-_FIRST, _LATER = protocol.Opening, worker._LATER_REQUESTS
+_FIRST, _LATER = protocol.FirstRequest, worker._LATER_REQUESTS
 
 
 def opening_seeds():
     counter = Counter("cycles", 0, 0, by_cpu=((frozenset([0]), 4, 60),))
     patterns = {"tracepoints": ("sched:*",), "kernel_functions": ("vfs_read",)}
     requests = Request(10**6, None, (counter,), **patterns), Request(99, Counter("faults", 1, 2))
-    messages = [protocol.Status(1), *(protocol.Open(1, [0, 1], each) for each in requests)]
+    messages = [
+        protocol.Status(protocol.VERSION),
+        *(protocol.Open(protocol.VERSION, [0, 1], each) for each in requests),
+    ]
     return list(map(protocol.encode, messages))
 
 
@@ -52,9 +56,9 @@ def opening(data):
         assert protocol.decode(protocol.encode(message), _FIRST) == message
         if isinstance(message, protocol.Open):
             worker._described(message)
-            vetting.check(message.request, _POLICY)
-            assert vetting.rate_of(message.request) <= _POLICY.max_rate
-            assert set(vetting.cpus_for(message.cpus, [os.getpid()])) <= set(message.cpus)
+            validation.check(message.request, _POLICY)
+            assert validation.rate_of(message.request) <= _POLICY.max_rate
+            assert set(validation.cpus_for(message.cpus, [os.getpid()])) <= set(message.cpus)
 
 
 def _probe_at_entry():
@@ -68,14 +72,23 @@ def later_seeds():
     probe = _probe_at_entry()
     site, rule = bytes(layouts.SITE.itemsize), bytes(layouts.RULE.itemsize)
     messages = [
-        *(protocol.Configure(1 << 40, False, False), protocol.Drain(), protocol.ReadCounts(1)),
-        protocol.HasNews(),
-        *(protocol.ReadTotals(), protocol.ReadIo(), protocol.ReadLosses()),
-        *(protocol.SetTraced(1, True), protocol.LoadTable(bytes(16), rule)),
-        *(protocol.Hint((0, 1), 5, True, rule), protocol.DropImage(1)),
+        protocol.Configure(1 << 40, False, False),
+        protocol.Drain(),
+        protocol.ReadCounts(1),
+        protocol.HasPendingEvents(),
+        protocol.ReadTotals(),
+        protocol.ReadFeature("io"),
+        protocol.ReadLosses(),
+        protocol.SetTraced(1, True),
+        protocol.LoadTable(bytes(16), rule),
+        protocol.Hint((0, 1), 5, True, rule),
+        protocol.DropImage(1),
         protocol.Publish(1, 1, [(1 << 40, 1 << 41, 0, (0, 1))]),
-        *(protocol.AddSites(site), protocol.ChangeSite(3, site), protocol.Attach(1, 1, 0, probe)),
-        *(protocol.RemoveSites(1, 0, [0]), protocol.Detach(1, 0)),
+        protocol.AddSites(site),
+        protocol.ChangeSite(3, site),
+        protocol.Attach(1, 1, 0, probe),
+        protocol.RemoveSites(1, 0, [0]),
+        protocol.Detach(1, 0),
     ]
     return list(map(protocol.encode, messages))
 
@@ -86,7 +99,7 @@ def _serve(recording, pid, data):
         # Whatever the input says, it is about our own child.
         own = {name: pid for name in ("pid", "tid") if hasattr(message, name)}
         worker._reply_with(recording.serve(msgspec.structs.replace(message, **own), []))
-    recording.patrol()
+    recording.supervise()
 
 
 @contextlib.contextmanager
@@ -100,17 +113,29 @@ def later_requests():
         client, child = (keep(subprocess.Popen([_PROGRAM], cwd="/", **pipes, **user)) for _ in "12")
         child.stdin.write(b"."), child.stdout.read(1)  # it has finished its exec
         request = Request(
-            10**8, None, (Counter("faults", 1, 2),), True, tracks_io=True, traces=True
+            10**8,
+            None,
+            (Counter("faults", 1, 2),),
+            with_probes=True,
+            features=frozenset({"io"}),
+            traces=True,
         )
-        account = Account(Ledger(), 0, _POLICY, 0)
+        account = Account(QuotaTable(), 0, _POLICY, 0)
         account.row["uid"], account.row["is_taken"] = _USER, 1
         recording = Recording(
-            protocol.Open(1, sorted(os.sched_getaffinity(0)), request),
-            *(child.pid, peers.Peer(client.pid, _USER, _USER), 0, _POLICY),
-            *(account, probe_places.confirm),
+            protocol.Open(protocol.VERSION, sorted(os.sched_getaffinity(0)), request),
+            target=child.pid,
+            peer=peers.Peer(client.pid, _USER, _USER),
+            capabilities=0,
+            policy=_POLICY,
+            account=account,
+            confirm=probe_points.confirm,
         )
         cleanup.callback(recording.close)
-        with open(os.pidfd_open(child.pid), "rb", 0) as pidfd, open(_PROGRAM, "rb") as file:
+        with (
+            open(special_files.pidfd_open(child.pid), "rb", 0) as pidfd,
+            open(_PROGRAM, "rb") as file,
+        ):
             recording.serve(protocol.Adopt(), [pidfd.fileno()])
             recording.serve(protocol.Drain(), [])
             recording.serve(protocol.AddFile(), [file.fileno()])

@@ -18,8 +18,8 @@ from fuzz.targets import LARGEST_INPUT, ROOT, TARGETS, accepts
 from tausample.symbolize.unwind import native
 
 # Only what parses and loads guides the search.
-_GUIDES = ("recording", "loaders", "daemon", "profile.derived", "exporters.page.layouts")
-_GUIDES += ("sampler.select_file", "sampler.tau_settings", "sampler.text_files", "cpp_names")
+_GUIDES = ("recording", "loaders", "daemon", "profile.derived", "exporters.viewer.layouts")
+_GUIDES += ("sampler.settings", "text.cpp_names")
 
 
 def _instrument():

@@ -11,12 +11,26 @@ import tausample as library
 from fuzz import seed_recording
 from tausample.cli.main import tausample as commands
 
-_VIEWS = ("flat", "tree", "callers", "source", "time", "kernel", "mpi", "matrix", "io", "memory")
+_VIEWS = (
+    "flat",
+    "calls",
+    "tree",
+    "callers",
+    "source",
+    "time",
+    "kernel",
+    "mpi",
+    "matrix",
+    "io",
+    "memory",
+)
 _FORMATS = ("tau", "tau-merged", "folded", "flamegraph", "pprof", "csv", "parquet")
 OF_PROFILES = [
     *(f"report --view {view}" for view in _VIEWS),
     *(f"export --format {name} -o out/{name}" for name in _FORMATS),
+    *("report", "report --json"),
     *("report --style pprof", "report --view tree --loops --from 0.01 --under main"),
+    *("report --view loops", "report --view source --instructions"),
     *("info --json", "view -o out/page.html", "compare in", "load"),
 ]
 OF_TRACES = [

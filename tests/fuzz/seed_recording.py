@@ -10,7 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tausample import heap_events, message_names
+from tausample.catalog import heap, io, messages, version1
+from tausample.catalog.notes import Note
+from tausample.catalog.synthetic import SYNTHETIC
+from tausample.pieces import Piece, Processor
 from tausample.recording import schema, trace_file, writer
 from tausample.scopes import Scope
 
@@ -50,42 +53,78 @@ _TIMERS = [
     schema.Timer(6, "MPI_Abort", "mpi", 0, "wrapper"),
 ]
 _CONTEXTS = [(0, 1), (3, 2), (3, 3), (4, 4), (3, 5), (3, 0), (8, 0), (9, 3), (3, 6)]  # from 3 on
-_EVENTS = [
-    schema.Event(1, message_names.SENT, False),
-    schema.Event(2, message_names.SENT_TO.format(1), True),
-    schema.Event(3, message_names.WAITED_FOR.format(1), True),
-    schema.Event(4, "Bytes Written", True),
-    schema.Event(5, "Bytes Written <file=out>", True, 5, 60 * MS),
-    schema.Event(6, "Write Time (us) <file=out>", True),
-    schema.Event(7, heap_events.ALLOCATE, True, stack=2),
-    schema.Event(8, heap_events.NEVER_FREED, True, stack=4),
-    schema.Event(9, heap_events.AT_PEAK, True, stack=4),
-    schema.Event(10, heap_events.IN_USE, False),
+_EVENT_TYPES = [  # each with its stack
+    (messages.SENT(), 0),
+    (messages.SENT_TO(peer=1), 0),
+    (messages.WAITED_FOR(peer=1), 0),
+    (io.BYTES(direction=io.WRITE), 0),
+    (io.BYTES(direction=io.WRITE, file="out"), 0),
+    (io.TIME(direction=io.WRITE, file="out"), 0),
+    (heap.ALLOCATE(), 2),
+    (heap.NEVER_FREED(), 4),
+    (heap.AT_PEAK(), 4),
+    (heap.IN_USE(), 0),
 ]
+_EVENTS = [
+    schema.Event.of(id, type, has_context=not type.is_a(messages.SENT, heap.IN_USE), stack=stack)
+    for id, (type, stack) in enumerate(_EVENT_TYPES, 1)
+]
+_EVENTS[4].cost, _EVENTS[4].throttled = 5, 60 * MS
 
 
 def _header():
-    header = schema.Header(
-        *("node", 1.7e9, "0", "bpf", ["mpirun", "app"], None, MS, ["main"]),
-        *(["OMPI_COMM_WORLD_RANK"], {"CPU Type": "x"}, {"key": "value"}),
-        {"timers": 3, "event_timers": 2, "callers": 4, "resolution": "line", "call_sites": True},
-        *(["page-faults"], {"page-faults": [(1, 0)]}),
+    return schema.Header(
+        host="node",
+        started=1.7e9,
+        tool_version="0",
+        backend="bpf",
+        command=["mpirun", "app"],
+        attached_pid=None,
+        period=MS,
+        probes=["main"],
+        rank_variables=["OMPI_COMM_WORLD_RANK"],
+        machine={"CPU Type": "x"},
+        metadata={"key": "value"},
+        presentation={
+            "timers": 3,
+            "event_timers": 2,
+            "callers": 4,
+            "resolution": "line",
+            "call_sites": True,
+        },
+        counters=["page-faults"],
+        metrics={"page-faults": [(1, 0)]},
+        measures_waits=True,
+        cores=[0, 1],
+        clock_offset=0.5,
+        clock_uncertainty=0.1,
+        ntp_error=0.2,
     )
-    clock = {"clock_offset": 0.5, "clock_uncertainty": 0.1, "ntp_error": 0.2}
-    return dataclasses.replace(header, measures_waits=True, cores=[0, 1], **clock)
 
 
 def _records():
     yield schema.Process(1, 10, None, 0, ["mpirun"], "/nowhere/mpirun")
     for rank in (0, 1):
-        environment = {"OMPI_COMM_WORLD_SIZE": "3"}
         yield schema.Process(
-            *(2 + rank, 11 + rank, 1, MS, ["app"], "/nowhere/app", environment),
-            *(rank, "OMPI_COMM_WORLD_RANK", [(1, MS)], {"own": "text"}),
+            id=2 + rank,
+            pid=11 + rank,
+            parent=1,
+            start=MS,
+            command=["app"],
+            executable="/nowhere/app",
+            environment={"OMPI_COMM_WORLD_SIZE": "3"},
+            rank=rank,
+            rank_variable="OMPI_COMM_WORLD_RANK",
+            probed_since=[(1, MS)],
+            metadata={"own": "text"},
         )
     for thread, process in enumerate((1, 2, 3, 2), 1):
-        yield schema.Thread(thread, process, 9 + thread, "app", MS, 399 * MS, 300 * MS, "0", "0", 1)
-    yield schema.Death(3, 3, 390 * MS, "SIGSEGV", "Fault", "null", 8, 12, "SIGABRT", True, 4, 4, 0)
+        yield schema.Location(
+            thread, process, 9 + thread, "app", MS, 399 * MS, 300 * MS, "0", "0", 1
+        )
+    yield schema.FatalSignal(
+        3, 3, 390 * MS, "SIGSEGV", "Fault", "null", 8, 12, "SIGABRT", True, 4, 4, 0
+    )
     yield from (*_MODULES, *_TIMERS, *_EVENTS)
 
 
@@ -98,12 +137,13 @@ def _slice(start, end):
     totals += [(2, context, 4, 30 * MS, 9) for context in (4, 5, 6, 7, 11)]
     totals += [(4, 3, 0, 30 * MS, 1), (4, 10, 1, 30 * MS, 1)]
     return schema.Slice(
-        *(start, end),
-        schema.table_of(schema.with_counters(schema.SAMPLES, 1), samples),
-        schema.table_of(schema.with_counters(schema.TIMER_TOTALS, 1), totals),
-        schema.table_of(schema.EVENTS, [(2, 4, e.id, 2, 48, 128, 16, 32) for e in _EVENTS]),
-        schema.table_of(schema.PAUSES, [(3, MS)]),
-        schema.table_of(schema.WAITS, waits),
+        start=start,
+        end=end,
+        samples=schema.table_of(schema.with_counters(schema.SAMPLES, 1), samples),
+        timers=schema.table_of(schema.with_counters(schema.TIMER_TOTALS, 1), totals),
+        events=schema.table_of(schema.EVENTS, [(2, 4, e.id, 2, 48, 128, 16, 32) for e in _EVENTS]),
+        pauses=schema.table_of(schema.PAUSES, [(3, MS)]),
+        waits=schema.table_of(schema.WAITS, waits),
     )
 
 
@@ -138,7 +178,16 @@ def recording():
         for record in _records():
             file.define(record)
         for frame, (module, _) in enumerate(_FRAMES, 1):
-            file.add_row("frames", (frame, module, 16 * frame, frame == 5))
+            file.add_row(
+                "frames",
+                (
+                    frame,
+                    module,
+                    16 * frame,
+                    frame == 5,
+                    schema.frame_kind(_MODULES[module - 1].kind),
+                ),
+            )
         for table, rows, first in (("stacks", _STACKS, 1), ("contexts", _CONTEXTS, 3)):
             for number, row in enumerate(rows, first):
                 file.add_row(table, (number, *row))
@@ -147,10 +196,22 @@ def recording():
         file.write_slice(_slice(0, 200 * MS))
         file.write_slice(_slice(200 * MS, 400 * MS))
         names = {frame: scopes for frame, (_, scopes) in enumerate(_FRAMES, 1) if scopes}
-        file.write_names(names, {2: ["it has no lines"]})
+        file.write_names(names, {2: [version1.sentence("it has no lines")]})
+        # movsd, mulsd, movsd, add and jne, at the address of each frame in turn.
+        loop = bytes.fromhex("f20f1004c6 f20f59c0 f20f1104c7 48ffc0 75ed")
+        pieces = [
+            (
+                module,
+                Piece(runs=((16 * frame, loop),), entry=b"", is_loop=True, producer="GNU C -g"),
+            )
+            for frame, (module, _) in enumerate(_FRAMES, 1)
+        ]
+        file.write_code(schema.HotCode(Processor("AuthenticAMD", ("avx2",), (1, 2)), pieces, 1))
         traced = schema.TraceStatus(30, 2, 1, len(trace()), "0-1", 390 * MS, "--max-size")
         counters = {"samples_lost": 1, "samples_paused": 2, "timers_abandoned": 1}
-        status = schema.Status(counters, ["A note."], ["Another."], [0], "Advice.", "exit", 139)
+        status = schema.Status(
+            counters, [SYNTHETIC(ranks=2, real_ranks=2)], [0], Note("advice"), "exit", 139
+        )
         file.write_status(dataclasses.replace(status, trace=vars(traced)))
         file.close()
         return file.path.read_bytes()

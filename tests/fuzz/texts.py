@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 from tausample.daemon import policy, protocol
-from tausample.exporters.page import layouts
+from tausample.exporters.viewer import layouts
 from tausample.profile import derived
-from tausample.sampler import select_file, tau_settings
-from tausample.sampler.select_file import Candidate
-from tausample.sampler.text_files import read_text
+from tausample.sampler.settings import select_file, tau_settings
+from tausample.sampler.settings.select_file import Candidate
+from tausample.sampler.settings.text_files import read_text
 
 SELECT_WORDS = (
     *("#", "?", "*", '"', "(", ")", "<", ">", ",", " ", "=", "\n", "\\", " [{", " C", "operator"),
@@ -54,7 +54,7 @@ def select(data):
 
 
 def tau_conf(data):
-    options, _ = tau_settings.read([], {"TAU_CONF": str(_written(data))}, [])
+    options = tau_settings.to_options(tau_settings.find([], {"TAU_CONF": str(_written(data))}, []))
     assert options.sample_period > 0
     json.dumps([options.presentation, options.metadata], allow_nan=False)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tausample.symbolize.elf import ElfFile, memory_file
+from tausample.symbolize.elf.file import ElfFile, memory_file
 from tausample.symbolize.unwind import native, table
 
 _ADDRESS, _CODE_END = 0x2000, 1 << 30

@@ -230,12 +230,5 @@ int main(int argc, char **argv)
 		MOVES(1, syscall(SYS_io_submit, context, 1, &(struct iocb *){&request}));
 	} else if (!strcmp(argv[1], "slow")) {
 		wait_for_more();
-	} else if (!strcmp(argv[1], "as-mpi-io")) {
-		TAU_START("checkpoint");
-		for (int rate = 100; rate <= 300; rate += 200) {
-			TAU_TRIGGER_CONTEXT_EVENT("MPI-IO Bytes Written", 4096);
-			TAU_TRIGGER_CONTEXT_EVENT("MPI-IO Write Bandwidth (MB/s)", rate);
-		}
-		TAU_STOP("checkpoint");
 	}
 }

@@ -176,7 +176,7 @@ static void *echo(void *unused)
 	return NULL;
 }
 
-/* Prints the switches that the kernel counted. */
+/* Prints the switches that the kernel counted, and the seconds that the thread ran. */
 static void storm(void)
 {
 	struct rusage before, after;
@@ -188,6 +188,8 @@ static void storm(void)
 		exit(3);
 	pthread_create(&other, NULL, echo, NULL);
 	TAU_START("storm");
+	double began = seconds(CLOCK_THREAD_CPUTIME_ID);
+
 	getrusage(RUSAGE_THREAD, &before);
 	for (long each = 0; each < count; each++)
 		if (write(there[1], &byte, 1) != 1 || read(back[0], &byte, 1) != 1)
@@ -195,6 +197,7 @@ static void storm(void)
 	getrusage(RUSAGE_THREAD, &after);
 	TAU_STOP("storm");
 	printf("%ld\n", after.ru_nvcsw + after.ru_nivcsw - before.ru_nvcsw - before.ru_nivcsw);
+	printf("%f\n", seconds(CLOCK_THREAD_CPUTIME_ID) - began);
 	part("sleeping", nap);
 }
 

@@ -147,6 +147,9 @@ static void communicators(MPI_Comm backwards)
 	/* This one is likely to get the last one's handle. */
 	CALL(MPI_Comm_split, WORLD, rank / 2, rank, &comm);
 	greet(comm, (int[]){rank & 2, (rank & 2) + 1}, 2, 109);
+	/* No stride gives this order. */
+	CALL(MPI_Comm_split, WORLD, 0, (rank * 3 + 1) % 5, &grid);
+	greet(grid, (int[]){3, 0, 2, 1}, 4, 111);
 	/* MPICH keeps its first few apart from the rest. */
 	for (int copy = 0; copy < 12; copy++)
 		CALL(MPI_Comm_dup, comm, &copies[copy]);

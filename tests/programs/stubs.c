@@ -2,11 +2,15 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #define TOOL(name, result, ...) ((result(*)(__VA_ARGS__))dlsym(RTLD_DEFAULT, "ps_tool_" #name))
 
 int main(void)
 {
+	if (!TOOL(initialize, void, void))
+		return !puts("no tool");
+	printf("Found ps_tool_initialize(), registering tool\n");
 	TOOL(initialize, void, void)();
 	void *timer = TOOL(timer_create, void *, const char *)("main [{stubs.c} {8}]");
 	void *counter = TOOL(create_counter, void *, const char *)("bytes");
@@ -23,4 +27,5 @@ int main(void)
 	TOOL(set_metadata, void, const char *, const char *)("engine", "BP5");
 	TOOL(timer_stop, void, void *)(timer);
 	TOOL(finalize, void, void)();
+	printf("the program's own line\n");
 }

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: (GPL-2.0-only OR BSD-3-Clause) */
-/* BPF cannot read an inherited counter, so it sums each thread's share of per-CPU ones. */
+/*
+ * The counters of --metrics. BPF cannot read an inherited counter, so there is one for each CPU, and
+ * each thread gets its share of those.
+ */
 #pragma once
 
 #include "shared.h"
@@ -7,7 +10,7 @@
 MAP(ts_counters, PERF_EVENT_ARRAY, u32, u32, 1, 0);
 MAP(ts_row_counts, ARRAY, u32, struct ts_row_counts, 1, BPF_F_MMAPABLE);
 
-/* Gives a slot's thread what this CPU has counted since the last call. Slot 0 is for outsiders. */
+/* Gives a slot's thread what this CPU has counted since the last call. Slot 0 is for untraced tasks. */
 GLOBAL int ts_update_counts(u32 slot_index)
 {
 	struct ts_state *state = element(&ts_state, 0);
@@ -28,10 +31,10 @@ GLOBAL int ts_update_counts(u32 slot_index)
 		/* If another program has got in between, it has counted this stretch. */
 		if (__sync_val_compare_and_swap(&cpu->counts[index], before, count) != before || !slot_index)
 			continue;
-		u64 growth = count - before;
+		u64 delta = count - before;
 
-		growth += growth * cpu->missed[index] >> TS_SCALE_BITS;
-		slot->counts[index] = __sync_add_and_fetch(&thread->counts[index], growth);
+		delta += delta * cpu->missed[index] >> TS_SCALE_BITS;
+		slot->counts[index] = __sync_add_and_fetch(&thread->counts[index], delta);
 	}
 	return 0;
 }
@@ -43,13 +46,16 @@ INLINE int has_counters(void)
 	return state && state->counter_count;
 }
 
-INLINE void update_counts(const struct member *member, struct moment now)
+INLINE void update_counts(const struct tracee *tracee, struct moment now)
 {
 	if (has_counters())
-		ts_update_counts(now.counts && !member->is_held ? member->slot : 0);
+		ts_update_counts(now.counts && !tracee->is_held ? tracee->slot : 0);
 }
 
-/* `sign` is -1 as a timer opens and 1 as it closes. The words are made as `elapsed` is. */
+/*
+ * Adds the thread's counts to a timer's row, as `elapsed` adds the time. `sign` is -1 when the timer
+ * starts, and 1 when it stops.
+ */
 GLOBAL int ts_count_row(u32 row_index, u32 slot, s64 sign)
 {
 	struct ts_row_counts *row = element(&ts_row_counts, row_index);
@@ -62,8 +68,8 @@ GLOBAL int ts_count_row(u32 row_index, u32 slot, s64 sign)
 	return 0;
 }
 
-INLINE void count_row(u32 row, const struct member *member, s64 sign)
+INLINE void count_row(u32 row, const struct tracee *tracee, s64 sign)
 {
 	if (has_counters())
-		ts_count_row(row, member->slot, sign);
+		ts_count_row(row, tracee->slot, sign);
 }

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: (GPL-2.0-only OR BSD-3-Clause) */
-/* What libbpf's headers would give, so that building needs only the compiler's own. */
+/*
+ * The macros and helper declarations that libbpf's headers would give, so that building needs only the
+ * compiler's own headers.
+ */
 #pragma once
 
 #include <linux/bpf.h>
@@ -62,7 +65,10 @@ INLINE void *element(void *array, u32 index)
 	return bpf_map_lookup_elem(array, &index);
 }
 
-/* The verifier allows no variable offset from a typed pointer; a copy is a plain number. */
+/*
+ * Returns a pointer that the verifier takes for a plain number. It allows no variable offset from a
+ * typed pointer.
+ */
 INLINE const char *as_number(const void *pointer)
 {
 	bpf_probe_read_kernel(&pointer, sizeof(pointer), &pointer);

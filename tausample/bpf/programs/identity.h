@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: (GPL-2.0-only OR BSD-3-Clause) */
-/* Keeps a recording for the daemon's client to the tasks that the client could ptrace. */
+/* Restricts a recording for the daemon's client to the tasks that the client could ptrace. */
 #pragma once
 
-#include "announcements.h"
+#include "thread_events.h"
 
 #define DUMPABLE_BITS 3
 #define DUMPABLE_BY_OWNER 1
@@ -33,7 +33,10 @@ struct cred {
 	struct user_namespace *user_ns;
 };
 
-/* Dumpability has been in a word of the mm's flags, then in a bitmap of them, and then here. */
+/*
+ * Depending on the kernel, dumpability is in a word of the mm's flags, in a bitmap of them, or in this
+ * structure.
+ */
 struct task_exec_state {
 	enum task_dumpable { TASK_DUMPABLE_OFF } dumpable;
 };
@@ -63,7 +66,10 @@ INLINE u64 kernel_word(const void *address)
 	return word;
 }
 
-/* A task without memory has nothing to hide. On a kernel that is none of these, all are hidden. */
+/*
+ * Whether the task's owner may dump it. A task without memory has nothing to hide. On a kernel with
+ * none of the known layouts, no task counts as dumpable.
+ */
 INLINE int is_dumpable(const struct task_struct *task)
 {
 	const struct mm_struct___word *word = (void *)task->mm;
@@ -78,7 +84,10 @@ INLINE int is_dumpable(const struct task_struct *task)
 	return FIELD_EXISTS(bitmap->flags) && (kernel_word(&bitmap->flags) & DUMPABLE_BITS) == DUMPABLE_BY_OWNER;
 }
 
-/* The owner has every capability in a user namespace of its own making, and in those beneath. */
+/*
+ * Whether the owner holds all these capabilities in a user namespace. The owner has every capability in
+ * a namespace that it made, and in those beneath that one.
+ */
 GLOBAL int ts_may_hold(u64 capabilities, u64 namespace)
 {
 	const struct ts_state *state = element(&ts_state, 0);
@@ -97,7 +106,10 @@ GLOBAL int ts_may_hold(u64 capabilities, u64 namespace)
 	return 0;
 }
 
-/* The tests of the kernel's __ptrace_may_access and cap_ptrace_access_check. */
+/*
+ * Whether the owner could ptrace the task, by the tests of the kernel's __ptrace_may_access and
+ * cap_ptrace_access_check.
+ */
 static int may_observe(const struct task_struct *task)
 {
 	const struct cred *cred = task->real_cred;
@@ -109,12 +121,15 @@ static int may_observe(const struct task_struct *task)
 	return is_dumpable(task) && ts_may_hold(kernel_word(&cred->cap_permitted), kernel_word(&cred->user_ns));
 }
 
-INLINE struct ts_process *process_of(const struct member *member)
+INLINE struct ts_process *process_of(const struct tracee *tracee)
 {
-	return ts_owner.is_set && member->process_slot ? element(&ts_processes, member->process_slot) : NULL;
+	return ts_owner.is_set && tracee->process_slot ? element(&ts_processes, tracee->process_slot) : NULL;
 }
 
-/* The flag is a thread's own, and passes only to the threads that it starts afterwards. */
+/*
+ * Whether no exec can give the task's process privilege. no_new_privs is a thread's own flag, and
+ * passes only to the threads that it starts afterwards, so the task must be the only thread.
+ */
 INLINE int is_sealed(const struct task_struct *task)
 {
 	u64 flags = task->atomic_flags;
@@ -123,10 +138,13 @@ INLINE int is_sealed(const struct task_struct *task)
 	return flags & NO_NEW_PRIVS && ONCE(task->signal->nr_threads) == 1;
 }
 
-/* From here on, what the kernel reports under this pid may be another program's. */
-INLINE void close_process(const struct member *member, int is_gone)
+/*
+ * Withholds the process's mappings: from here on, what the kernel reports under its pid may be another
+ * program's.
+ */
+INLINE void close_process(const struct tracee *tracee, int is_gone)
 {
-	struct ts_process *process = process_of(member);
+	struct ts_process *process = process_of(tracee);
 
 	if (!process)
 		return;
@@ -136,34 +154,40 @@ INLINE void close_process(const struct member *member, int is_gone)
 		ONCE(process->is_gone) = 1;
 }
 
-/* True for the one caller that gets to end the member; a sample can interrupt another. */
-INLINE int begin_end(struct member *member)
+/* Returns true to the one caller that gets to end the task. A sample can interrupt another caller. */
+INLINE int begin_end(struct tracee *tracee)
 {
-	return !__sync_val_compare_and_swap(&member->ended, 0, 1);
+	return !__sync_val_compare_and_swap(&tracee->ended, 0, 1);
 }
 
-/* It stays in the set, so that it is never adopted again. */
-static int bar(const struct task_struct *task, struct member *member)
+/*
+ * Stops tracing a task that the owner may not observe. It stays in ts_tracees, so that it is never
+ * adopted again.
+ */
+static int bar(const struct task_struct *task, struct tracee *tracee)
 {
-	member->is_barred = 1;
-	if (!begin_end(member))
+	tracee->is_barred = 1;
+	if (!begin_end(tracee))
 		return 0;
-	close_process(member, 1);
-	announce(TS_THREAD_ENDED, task, member, bpf_ktime_get_ns());
-	member->slot = 0;
+	close_process(tracee, 1);
+	send_thread_event(TS_THREAD_ENDED, task, tracee, bpf_ktime_get_ns());
+	tracee->slot = 0;
 	COUNT(threads_ended);
 	if (task->pid == task->tgid)
 		COUNT(threads_dropped);
 	return 0;
 }
 
-/* Whatever reads a task's registers or memory gets its member this way, and so checks each time. */
-INLINE struct member *observed(const struct task_struct *task)
+/*
+ * Returns the task's state if it is traced and may be observed. Everything that reads a task's
+ * registers or memory must get the state from here, so that the check is made each time.
+ */
+INLINE struct tracee *observed(const struct task_struct *task)
 {
-	struct member *member = member_of(task);
+	struct tracee *tracee = tracee_of(task);
 
-	if (!ts_owner.is_set || !member || (!member->is_barred && may_observe(task)))
-		return member;
-	bar(task, member);
+	if (!ts_owner.is_set || !tracee || (!tracee->is_barred && may_observe(task)))
+		return tracee;
+	bar(task, tracee);
 	return NULL;
 }

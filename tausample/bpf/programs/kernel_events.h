@@ -6,60 +6,63 @@
 
 #define PAGE_FAULT KERNEL_TIMER(TS_CLASS_FAULT, 0)
 
-/* An outsider pays for one lookup in each of its turns on a CPU, and not one for each event. */
-INLINE struct member *measured_member(void)
+/*
+ * Returns the running task's state if it is being measured. An untraced task pays for one lookup in
+ * each of its turns on a CPU, and not for one at each event.
+ */
+INLINE struct tracee *measured_tracee(void)
 {
 	struct ts_cpu *cpu = this_cpu();
 	u64 task = bpf_get_current_task();
 
-	if (!cpu || cpu->outsider == task)
+	if (!cpu || cpu->untraced_task == task)
 		return NULL;
-	struct member *member = observed(bpf_get_current_task_btf());
+	struct tracee *tracee = observed(bpf_get_current_task_btf());
 
-	if (!member)
-		cpu->outsider = task;
-	return member && member->slot && !member->is_held ? member : NULL;
+	if (!tracee)
+		cpu->untraced_task = task;
+	return tracee && tracee->slot && !tracee->is_held ? tracee : NULL;
 }
 
 INLINE int enter(u32 timer)
 {
-	struct member *member = measured_member();
+	struct tracee *tracee = measured_tracee();
 
-	if (member)
-		open_kernel_timer(member, timer, read_clock(member));
+	if (tracee)
+		open_kernel_timer(tracee, timer, read_clock(tracee));
 	return 0;
 }
 
 INLINE int leave(u32 timer)
 {
-	struct member *member = measured_member();
+	struct tracee *tracee = measured_tracee();
 
-	if (member && member->kernel_row)
-		close_kernel_timers(member, timer, read_clock(member));
+	if (tracee && tracee->kernel_row)
+		close_kernel_timers(tracee, timer, read_clock(tracee));
 	return 0;
 }
 
-/* Coming from user mode, whatever is still open is stale. */
-INLINE int enter_from_user(struct member *member, u32 timer)
+/* Starts a timer on entry from user mode, when any kernel timer that is still open is stale. */
+INLINE int enter_from_user(struct tracee *tracee, u32 timer)
 {
-	struct moment now = read_clock(member);
+	struct moment now = read_clock(tracee);
 
-	close_kernel_timers(member, NO_TIMER, now);
-	open_kernel_timer(member, timer, now);
+	close_kernel_timers(tracee, NO_TIMER, now);
+	open_kernel_timer(tracee, timer, now);
 	return 0;
 }
 
 SECTION("tp_btf/sys_enter") int ts_syscall(u64 *arguments)
 {
-	struct member *member = measured_member();
+	struct tracee *tracee = measured_tracee();
 
-	if (!member)
+	if (!tracee)
 		return 0;
 	if (is_runtimes_check(arguments[1], (void *)arguments[0]))
 		return 0;
 	int is_native = (USER_REGISTER(bpf_get_current_task_btf(), cs) & 0xffff) == USER_64_BIT_SEGMENT;
 
-	return enter_from_user(member, KERNEL_TIMER(is_native ? TS_CLASS_SYSCALL : TS_CLASS_OTHER_SYSCALL, arguments[1]));
+	return enter_from_user(tracee, KERNEL_TIMER(is_native ? TS_CLASS_SYSCALL : TS_CLASS_OTHER_SYSCALL, arguments[1]));
 }
 
 SECTION("tp_btf/sys_exit") int ts_syscall_end(u64 *arguments)
@@ -69,12 +72,12 @@ SECTION("tp_btf/sys_exit") int ts_syscall_end(u64 *arguments)
 
 SECTION("raw_tp") int ts_user_fault(u64 *arguments)
 {
-	struct member *member = measured_member();
+	struct tracee *tracee = measured_tracee();
 
-	return member ? enter_from_user(member, PAGE_FAULT) : 0;
+	return tracee ? enter_from_user(tracee, PAGE_FAULT) : 0;
 }
 
-/* Like perf, it counts only those that the kernel may handle on the program's behalf. */
+/* Like perf, this counts only the faults that the kernel may handle on the program's behalf. */
 SECTION("raw_tp") int ts_kernel_fault(u64 *arguments)
 {
 	return (s64)arguments[0] < 0 || bpf_get_current_task_btf()->pagefault_disabled ? 0 : enter(PAGE_FAULT);
@@ -118,22 +121,22 @@ TIMED_FUNCTION(fentry_end, "fexit", leave)
  */
 SECTION("tracepoint") int ts_tracepoint(void *context)
 {
-	struct member *member = measured_member();
+	struct tracee *tracee = measured_tracee();
 
-	if (!member)
+	if (!tracee)
 		return 1;
 	u64 cookie = bpf_get_attach_cookie(context), size = cookie >> 32 & 0xffff, record = (u64)context;
 	u32 timer = KERNEL_TIMER(TS_CLASS_TRACEPOINT, cookie);
-	struct moment now = read_clock(member);
-	u32 index = cookie >> 48 ? 0 : count_kernel_call(member, timer, now);
+	struct moment now = read_clock(tracee);
+	u32 index = cookie >> 48 ? 0 : count_kernel_call(tracee, timer, now);
 	struct ts_timer_row *row = TRACES && index ? element(&ts_timer_rows, index) : NULL;
 
-	if (row && now.counts && trace(member, TS_TRACE_ENTER, now.time, row->context, 0))
-		trace(member, TS_TRACE_LEAVE, now.time, row->context, 0);
+	if (row && now.counts && trace(tracee, TS_TRACE_ENTER, now.time, row->context, 0))
+		trace(tracee, TS_TRACE_LEAVE, now.time, row->context, 0);
 	OPAQUE(size);
 	if (!size || size > sizeof(u64) || !now.counts)
 		return 1;
-	struct ts_marker marker = {running_context(member), 0, member->id, timer, 0, 0};
+	struct ts_marker marker = {running_context(tracee), 0, tracee->id, timer, 0, 0};
 
 	bpf_probe_read_kernel(&record, sizeof(record), &record);
 	bpf_probe_read_kernel(&marker.value, size, (void *)(record + (cookie >> 16 & 0xffff)));

@@ -21,23 +21,26 @@ INLINE u64 user_word(const struct task_struct *task, u32 offset)
 
 #define USER_REGISTER(task, name) user_word(task, __builtin_offsetof(struct machine_registers, name))
 
-/* The context of the running thread, its kernel timers included. */
-INLINE u64 running_context(const struct member *member)
+/* Returns the context hash of the running thread, its kernel timers included. */
+INLINE u64 running_context(const struct tracee *tracee)
 {
-	const struct ts_timer_row *row = member->kernel_row ? element(&ts_timer_rows, member->kernel_row) : NULL;
-	const struct ts_slot *slot = slot_at(member->slot);
+	const struct ts_timer_row *row = tracee->kernel_row ? element(&ts_timer_rows, tracee->kernel_row) : NULL;
+	const struct ts_slot *slot = slot_at(tracee->slot);
 
 	if (row)
 		return row->context;
-	if (!member->open_row && !(slot && slot->runtime_context))
+	if (!tracee->open_row && !(slot && slot->runtime_context))
 		return TS_ROOT_CONTEXT;
-	return context_at(member, USER_REGISTER(bpf_get_current_task_btf(), sp));
+	return context_at(tracee, USER_REGISTER(bpf_get_current_task_btf(), sp));
 }
 
-/* The interrupt that takes a sample is not what it samples. 0 outside the kernel's timers. */
-INLINE u64 sampled_kernel_context(const struct member *member)
+/*
+ * Returns the context hash for a sample in the kernel, without the interrupt that takes the sample.
+ * Returns 0 outside the kernel's timers.
+ */
+INLINE u64 sampled_kernel_context(const struct tracee *tracee)
 {
-	const struct ts_timer_row *row = element(&ts_timer_rows, member->kernel_row);
+	const struct ts_timer_row *row = element(&ts_timer_rows, tracee->kernel_row);
 
 	for (u32 level = 0; row && level < MOST_KERNEL_LEVELS; level++) {
 		if (CLASS_OF(row) == TS_CLASS_VECTOR)
@@ -46,23 +49,23 @@ INLINE u64 sampled_kernel_context(const struct member *member)
 			break;
 		row = element(&ts_timer_rows, row->outer_row);
 	}
-	return (row = element(&ts_timer_rows, member->kernel_row)) ? row->context : 0;
+	return (row = element(&ts_timer_rows, tracee->kernel_row)) ? row->context : 0;
 }
 
-INLINE void set_kernel_row(struct member *member, u32 index)
+INLINE void set_kernel_row(struct tracee *tracee, u32 index)
 {
 	const struct ts_timer_row *row = element(&ts_timer_rows, index);
-	struct ts_slot *slot = slot_at(member->slot);
+	struct ts_slot *slot = slot_at(tracee->slot);
 
-	ONCE(member->kernel_row) = index;
+	ONCE(tracee->kernel_row) = index;
 	if (slot && row)
 		slot->kernel_context = row->context;
 }
 
 /* Counts a call. Returns its row, or 0. */
-INLINE u32 count_kernel_call(struct member *member, u32 timer, struct moment now)
+INLINE u32 count_kernel_call(struct tracee *tracee, u32 timer, struct moment now)
 {
-	u32 index = ts_timer_row(member->id, member->slot, running_context(member), timer, 0);
+	u32 index = ts_timer_row(tracee->id, tracee->slot, running_context(tracee), timer, 0);
 	struct ts_timer_row *row = element(&ts_timer_rows, index);
 
 	if (!index || !row) {
@@ -74,43 +77,44 @@ INLINE u32 count_kernel_call(struct member *member, u32 timer, struct moment now
 }
 
 /*
- * An interrupt that came after `now` was read and before the stack changed is counted in the row
- * `then_open`. The edge moves to its end, so that the times agree with that.
+ * Returns the time for a timer's start or stop. An interrupt that came after `now` was read, and before
+ * the stack of timers changed, is counted under the row `then_open`. So the start or stop moves to the
+ * end of that interrupt, to make the times agree.
  */
-INLINE struct moment after_interrupts(const struct member *member, u32 then_open, struct moment now)
+INLINE struct moment after_interrupts(const struct tracee *tracee, u32 then_open, struct moment now)
 {
-	struct moment end = {ONCE(member->closed_time), ONCE(member->closed_measured), now.counts};
+	struct moment end = {ONCE(tracee->closed_time), ONCE(tracee->closed_measured), now.counts};
 
-	return end.time > now.time && ONCE(member->closed_in) == then_open ? end : now;
+	return end.time > now.time && ONCE(tracee->closed_in) == then_open ? end : now;
 }
 
-INLINE void open_kernel_timer(struct member *member, u32 timer, struct moment now)
+INLINE void open_kernel_timer(struct tracee *tracee, u32 timer, struct moment now)
 {
-	u32 index = count_kernel_call(member, timer, now);
+	u32 index = count_kernel_call(tracee, timer, now);
 	struct ts_timer_row *row = element(&ts_timer_rows, index);
 
 	if (!index || !row || row->elapsed & 1)
 		return;
-	ONCE(row->outer_row) = member->kernel_row;
-	update_counts(member, now);
-	count_row(index, member, -1);
-	set_kernel_row(member, index);
-	now = after_interrupts(member, row->outer_row, now);
+	ONCE(row->outer_row) = tracee->kernel_row;
+	update_counts(tracee, now);
+	count_row(index, tracee, -1);
+	set_kernel_row(tracee, index);
+	now = after_interrupts(tracee, row->outer_row, now);
 	row->entry_sp = now.measured;
 	ONCE(row->elapsed) = row->elapsed - 2 * now.measured + 1;
-	trace_entry(member, row, now);
+	trace_entry(tracee, row, now);
 }
 
 struct kernel_closing {
-	struct member *member;
+	struct tracee *tracee;
 	struct moment now;
 	u32 last; /* a timer, or NO_TIMER for all */
 };
 
 static long close_kernel_row(u32 iteration, struct kernel_closing *closing)
 {
-	struct member *member = closing->member;
-	u32 index = member->kernel_row;
+	struct tracee *tracee = closing->tracee;
+	u32 index = tracee->kernel_row;
 	struct ts_timer_row *row = index ? element(&ts_timer_rows, index) : NULL;
 
 	if (!row)
@@ -118,23 +122,23 @@ static long close_kernel_row(u32 iteration, struct kernel_closing *closing)
 	/* A fault that fails has no end event. It counts, but with no time. */
 	int is_stale = CLASS_OF(row) == TS_CLASS_FAULT && row->timer != closing->last;
 
-	set_kernel_row(member, row->outer_row);
-	struct moment now = closing->now = after_interrupts(member, index, closing->now);
+	set_kernel_row(tracee, row->outer_row);
+	struct moment now = closing->now = after_interrupts(tracee, index, closing->now);
 
-	ONCE(member->closed_in) = row->outer_row;
-	ONCE(member->closed_measured) = now.measured;
-	ONCE(member->closed_time) = now.time;
+	ONCE(tracee->closed_in) = row->outer_row;
+	ONCE(tracee->closed_measured) = now.measured;
+	ONCE(tracee->closed_time) = now.time;
 	ONCE(row->elapsed) = row->elapsed + 2 * (is_stale ? row->entry_sp : now.measured) - 1;
-	trace_exit(member, row, now.time - (is_stale ? now.measured - row->entry_sp : 0));
-	count_row(index, member, 1);
+	trace_exit(tracee, row, now.time - (is_stale ? now.measured - row->entry_sp : 0));
+	count_row(index, tracee, 1);
 	return row->timer == closing->last;
 }
 
 /* Closes `timer` if it is open, along with any inside it whose ends were missed. */
-INLINE void close_kernel_timers(struct member *member, u32 timer, struct moment now)
+INLINE void close_kernel_timers(struct tracee *tracee, u32 timer, struct moment now)
 {
-	struct kernel_closing closing = {member, now, timer};
-	u32 index = member->kernel_row;
+	struct kernel_closing closing = {tracee, now, timer};
+	u32 index = tracee->kernel_row;
 
 	for (u32 level = 0; timer != NO_TIMER && index && level < MOST_KERNEL_LEVELS; level++) {
 		const struct ts_timer_row *row = element(&ts_timer_rows, index);
@@ -144,7 +148,7 @@ INLINE void close_kernel_timers(struct member *member, u32 timer, struct moment 
 		index = row->outer_row;
 	}
 	if (index) {
-		update_counts(member, now);
+		update_counts(tracee, now);
 		bpf_loop(4 * MOST_KERNEL_LEVELS, close_kernel_row, &closing, 0);
 	}
 }

@@ -67,6 +67,7 @@ struct signal_struct {
 	int group_exit_code;
 	unsigned int flags;
 	void *oom_mm;
+	unsigned long maxrss;
 };
 
 struct task_struct {

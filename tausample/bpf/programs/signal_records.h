@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: (GPL-2.0-only OR BSD-3-Clause) */
-/* What the programs tell of fatal signals. A test holds signals.py to this file. */
+/* The record of a fatal signal. A test compares bpf/signals.py with this file. */
 #pragma once
 
 #include "records.h"
@@ -14,7 +14,7 @@ enum ts_signal_flag {
 
 struct ts_signal {
 	struct ts_event event;
-	u64 ticket; /* names its stack, as a wait's does */
+	u64 ticket; /* identifies the sample that has its stack, as for a wait */
 	u64 context, pc;
 	u64 detail; /* the start of siginfo's union: a fault's address, or the sender's pid and uid */
 	s32 code;

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: (GPL-2.0-only OR BSD-3-Clause) */
 /*
- * Tells where a process was when a signal ended it. A handler often prints a backtrace and then
+ * Reports where a process was when a fatal signal ended it. A handler often prints a backtrace and then
  * ends the process itself, so each thread's last caught fault is kept, with its registers.
  */
 #pragma once
@@ -35,13 +35,13 @@ struct sigqueue {
 
 #pragma clang attribute pop
 
-/* How siginfo begins, which is ABI. */
+/* The start of siginfo, whose layout is ABI. */
 struct signal_info {
 	s32 number, error, code, padding;
 	u64 detail;
 };
 
-/* Likewise struct sigaction. */
+/* The kernel's struct sigaction, whose layout is ABI too. */
 struct signal_action {
 	u64 handler, flags, restorer, mask;
 };
@@ -57,9 +57,9 @@ struct taken_signal {
 MAP(ts_caught, HASH, u32, struct taken_signal, 16384, BPF_F_NO_PREALLOC);
 MAP(ts_signal_draft, PERCPU_ARRAY, u32, struct taken_signal, 1, 0);
 
-INLINE void forget_caught_signal(const struct member *member)
+INLINE void forget_caught_signal(const struct tracee *tracee)
 {
-	u32 thread = member->id;
+	u32 thread = tracee->id;
 
 	bpf_map_delete_elem(&ts_caught, &thread);
 }
@@ -74,7 +74,10 @@ INLINE int is_on_signal_stack(const struct task_struct *task, u64 sp)
 	return sp - task->sas_ss_sp < task->sas_ss_size;
 }
 
-/* Returning, or leaving by siglongjmp, unblocks the signal and gives up the handler's stack. */
+/*
+ * Whether the thread is still in the handler of a caught signal. Returning, or leaving by siglongjmp,
+ * unblocks the signal and gives up the handler's stack.
+ */
 INLINE int is_in_handler(const struct task_struct *task, const struct taken_signal *caught, int is_raised_again)
 {
 	u64 sp = USER_REGISTER(task, sp), before = caught->registers.sp;
@@ -89,7 +92,7 @@ INLINE int is_in_handler(const struct task_struct *task, const struct taken_sign
 	return sp + LEAST_SIGNAL_FRAME < before && (is_raised_again || has_its_mask);
 }
 
-/* Whether `next` is only the end of what began with the caught signal. */
+/* Whether the signal `next` is only a consequence of the caught one. */
 INLINE int follows_from(const struct task_struct *task, const struct taken_signal *caught, const struct taken_signal *next)
 {
 	int is_again = next->record.number == caught->record.number && !is_fault(&next->record);
@@ -116,7 +119,7 @@ INLINE int has_overflowed(const struct task_struct *task, u64 address, u64 sp)
 	       bpf_probe_read_user(&word, sizeof(word), sp);
 }
 
-INLINE void describe_signal(struct taken_signal *taken, struct task_struct *task, const struct member *member,
+INLINE void describe_signal(struct taken_signal *taken, struct task_struct *task, const struct tracee *tracee,
 			    u32 number, const void *from)
 {
 	struct machine_registers *registers = &taken->registers;
@@ -128,7 +131,7 @@ INLINE void describe_signal(struct taken_signal *taken, struct task_struct *task
 		info = (struct signal_info){0};
 	bpf_probe_read_kernel(registers, sizeof(*registers), (void *)bpf_task_pt_regs(task));
 	taken->record = (struct ts_signal){
-		{TS_SIGNAL, member->id, now}, now & ~1ULL, context_at(member, registers->sp), registers->ip,
+		{TS_SIGNAL, tracee->id, now}, now & ~1ULL, context_at(tracee, registers->sp), registers->ip,
 		info.detail, info.code, number, 0, number,
 	};
 	taken->count = 1, taken->stack_sent_at = 0;
@@ -148,8 +151,11 @@ INLINE void send_signal(struct ts_signal *record)
 		COUNT(events_lost);
 }
 
-/* What lies above the signal's stack pointer is as it was, even after a handler has run. */
-INLINE void send_with_stack(struct task_struct *task, const struct member *member, struct taken_signal *taken)
+/*
+ * Sends a signal's record and its stack. What lies above the signal's stack pointer is as it was, even
+ * after a handler has run.
+ */
+INLINE void send_with_stack(struct task_struct *task, const struct tracee *tracee, struct taken_signal *taken)
 {
 	struct scratch *scratch = own_scratch();
 
@@ -157,22 +163,22 @@ INLINE void send_with_stack(struct task_struct *task, const struct member *membe
 	send_signal(&taken->record);
 	if (!scratch || scratch->is_busy)
 		return;
-	start_sample(scratch, member, TS_SAMPLE_WAIT_STACK, taken->record.event.time, taken->record.context);
-	scratch->late.sample.weight = taken->record.ticket;
+	start_sample(scratch, tracee, TS_SAMPLE_WAIT_STACK, taken->record.event.time, taken->record.context);
+	scratch->deferred.sample.weight = taken->record.ticket;
 	scratch->registers = taken->registers;
 	if (taken->record.flags & TS_SIGNAL_JUMPED)
 		undo_call(&scratch->registers);
-	if (take_stack_from(&scratch->registers, task, member, scratch, 1))
-		send_sample(&scratch->late.sample);
+	if (take_stack_from(&scratch->registers, task, tracee, scratch, 1))
+		send_sample(&scratch->deferred.sample);
 	scratch->is_busy = 0;
 }
 
-/* Returns what is to be sent now, if anything. */
+/* Remembers a signal that goes to a handler. Returns it if it is to be sent now, or else null. */
 INLINE struct taken_signal *note_caught(struct taken_signal *taken, const struct taken_signal *before,
-					const struct member *member)
+					const struct tracee *tracee)
 {
 	if (!(SIGNAL_BIT(taken->record.number) & DUMPING_SIGNALS)) {
-		forget_caught_signal(member);
+		forget_caught_signal(tracee);
 		return NULL;
 	}
 	u64 now = taken->record.event.time;
@@ -187,7 +193,10 @@ INLINE struct taken_signal *note_caught(struct taken_signal *taken, const struct
 	return taken->stack_sent_at == now ? taken : NULL;
 }
 
-/* The signal that a thread's SIGKILL stands for is still queued, for it or for its process. */
+/*
+ * Returns the siginfo of the signal that a thread's SIGKILL stands for. That signal is still queued,
+ * for the thread or for its process.
+ */
 INLINE const void *last_queued(const struct task_struct *task, int is_own)
 {
 	const void *own = task->pending.list.prev, *shared = task->signal->shared_pending.list.prev;
@@ -197,23 +206,26 @@ INLINE const void *last_queued(const struct task_struct *task, int is_own)
 	return kernel_word(last) == (u64)last ? NULL : last + FIELD_OFFSET(struct sigqueue, info);
 }
 
-/* A thread takes a signal. Interrupts are off. */
+/* Runs when a thread takes a signal, with interrupts off. */
 SECTION("tp_btf/signal_deliver") int ts_signal(u64 *arguments)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	const struct member *member = observed(task);
+	const struct tracee *tracee = observed(task);
 	struct taken_signal *taken = element(&ts_signal_draft, 0);
 	struct signal_action action;
 
-	if (!member || member->is_held || !taken)
+	if (!tracee || tracee->is_held || !taken)
 		return 0;
-	u32 number = arguments[0], thread = member->id, is_for_other = 0;
+	u32 number = arguments[0], thread = tracee->id, is_for_other = 0;
 	struct taken_signal *caught = bpf_map_lookup_elem(&ts_caught, &thread);
 	const void *info = as_number((void *)arguments[1]);
 
 	bpf_probe_read_kernel(&action, sizeof(action), (void *)arguments[2]);
 	if (number == SIGKILL) {
-		/* Every thread gets one: at exit and exec, after another's fault, and for a fatal signal. */
+		/*
+		 * Every thread gets a SIGKILL at exit and exec, after another thread's fault, and for a
+		 * fatal signal.
+		 */
 		number = task->signal->group_exit_code & 0x7f;
 		if (!number || SIGNAL_BIT(number) & DUMPING_SIGNALS)
 			return 0;
@@ -225,32 +237,35 @@ SECTION("tp_btf/signal_deliver") int ts_signal(u64 *arguments)
 	} else if (action.handler == SIG_IGN || !(caught || SIGNAL_BIT(number) & DUMPING_SIGNALS)) {
 		return 0;
 	}
-	describe_signal(taken, task, member, number, info);
+	describe_signal(taken, task, tracee, number, info);
 	int is_sequel = caught && follows_from(task, caught, taken);
 
 	if (action.handler != SIG_DFL) {
 		taken->blocked_in_handler = task->blocked.sig[0] | action.mask;
-		taken = is_sequel ? NULL : note_caught(taken, caught, member);
+		taken = is_sequel ? NULL : note_caught(taken, caught, tracee);
 	} else if (is_sequel) {
 		*taken = *caught;
 		taken->record.status = number;
 	} else if (is_for_other) {
-		const struct member *leader = member_of(KERNEL_READ(task, group_leader));
+		const struct tracee *leader = tracee_of(KERNEL_READ(task, group_leader));
 
 		/* The main thread stands for its process, unless it has exited. */
-		if (leader && leader != member && !leader->ended)
+		if (leader && leader != tracee && !leader->ended)
 			return 0;
 		taken->record.flags |= TS_SIGNAL_IS_FOR_OTHER;
 	}
 	if (taken)
-		send_with_stack(task, member, taken);
+		send_with_stack(task, tracee, taken);
 	return 0;
 }
 
-/* A handler that reports a fault and then exits with an error has not put it right. */
-INLINE void end_caught_signal(const struct task_struct *task, const struct member *member)
+/*
+ * Runs at a thread's exit. If a handler has caught a fault and then exits with an error, the fault was
+ * fatal after all.
+ */
+INLINE void end_caught_signal(const struct task_struct *task, const struct tracee *tracee)
 {
-	u32 thread = member->id;
+	u32 thread = tracee->id;
 	struct taken_signal *caught = bpf_map_lookup_elem(&ts_caught, &thread);
 
 	if (!caught)
@@ -260,5 +275,5 @@ INLINE void end_caught_signal(const struct task_struct *task, const struct membe
 		caught->record.status = task->exit_code;
 		send_signal(&caught->record);
 	}
-	forget_caught_signal(member);
+	forget_caught_signal(tracee);
 }

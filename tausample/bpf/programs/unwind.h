@@ -14,7 +14,7 @@ INLINE int ts_read(u64 address, u64 *value)
 
 #define RULE_CACHE_ENTRIES 1024
 #define ROW_SEARCH_STEPS 24
-/* Marks a rule that came from a hint: a better one may replace it, so it is not cached. */
+/* Marks a heuristic rule. A better one may replace it, so it is not cached. */
 #define HINTED (1u << 31)
 
 #define WINDOW_BYTES 512
@@ -48,7 +48,7 @@ struct scratch {
 	struct machine_registers registers;
 	struct ts_sample preempted;
 	struct ts_chain chain;
-	struct ts_late_sample late;
+	struct ts_stack_copy_sample deferred;
 	u8 slack[PAGE_BYTES]; /* the verifier cannot see that a page-wise copy stays inside */
 	struct cached_rule cache[RULE_CACHE_ENTRIES];
 };
@@ -64,7 +64,10 @@ INLINE struct scratch *own_scratch(void)
 	return element(&ts_scratch, bpf_get_smp_processor_id());
 }
 
-/* The index of the row that applies. A table's first is at address 0, so there always is one. */
+/*
+ * Returns the index of the row for an address. A table's first row is at address 0, so there always is
+ * one.
+ */
 GLOBAL u32 ts_search_rows(u32 first, u32 count, u32 address)
 {
 	for (u32 step = 0; step < ROW_SEARCH_STEPS && count > 1; step++) {
@@ -80,6 +83,7 @@ GLOBAL u32 ts_search_rows(u32 first, u32 count, u32 address)
 	return first;
 }
 
+/* Returns the index of the unwind rule for an address in a process image, or 0 if there is none. */
 GLOBAL u32 ts_find_rule(u32 image, u64 address)
 {
 	const struct ts_space *space = bpf_map_lookup_elem(&ts_spaces, &image);
@@ -135,10 +139,10 @@ INLINE struct cached_rule *cache_entry(struct scratch *scratch, u64 address)
 
 INLINE int holds(const struct cached_rule *cached, const struct scratch *scratch, u64 address)
 {
-	return cached->address == address && cached->generation == scratch->late.sample.generation;
+	return cached->address == address && cached->generation == scratch->deferred.sample.generation;
 }
 
-/* Gives what ts_find_rule does, and caches it if it may be. */
+/* Returns what ts_find_rule does, and caches the rule unless it is a heuristic one. */
 GLOBAL u32 ts_cache_rule(u64 address)
 {
 	struct scratch *scratch = own_scratch();
@@ -150,12 +154,14 @@ GLOBAL u32 ts_cache_rule(u64 address)
 
 	if (rule)
 		*cache_entry(scratch, address) = (struct cached_rule){
-			address, scratch->late.sample.generation, index, rule->cfa_offset,
+			address, scratch->deferred.sample.generation, index, rule->cfa_offset,
 			rule->how[TS_FP_COLUMN] == TS_SAME ? 0 : rule->offset[TS_FP_COLUMN], shape_of(rule)};
 	return index;
 }
 
-/* Notes the cursor's frame and moves it to the caller. Nonzero when the walk is over. */
+/*
+ * Notes the cursor's frame, and moves the cursor to the caller. Returns nonzero when the walk is over.
+ */
 GLOBAL int ts_walk_frame(void)
 {
 	struct scratch *scratch = own_scratch();
@@ -166,7 +172,7 @@ GLOBAL int ts_walk_frame(void)
 	const struct cached_rule *cached = cache_entry(scratch, address);
 	u32 depth = scratch->depth++, rule = cached->rule;
 
-	scratch->late.frames[depth % TS_MAX_FRAMES] = frame;
+	scratch->deferred.frames[depth % TS_MAX_FRAMES] = frame;
 	scratch->guessed |= scratch->cursor.guessed;
 	if (depth) {
 		scratch->chain.frames[(depth - 1) % TS_MAX_FRAMES] = frame;
@@ -192,7 +198,10 @@ static long walk_frame(u32 iteration, void *unused)
 	return over & 1;
 }
 
-/* 0 if it cannot be read. One read costs as much as some hundred bytes more, so it takes those too. */
+/*
+ * Returns a word of the stack, or 0 if it cannot be read. One read costs as much as some hundred bytes
+ * more, so this reads a whole window.
+ */
 INLINE u64 stack_word(struct quick_walk *walk, u64 address)
 {
 	u64 offset = address - walk->window_start;
@@ -211,7 +220,10 @@ INLINE u64 stack_word(struct quick_walk *walk, u64 address)
 	return walk->window[offset / 8 % (WINDOW_BYTES / 8)];
 }
 
-/* ts_step for the rules that nearly all code has. Nonzero at the root, and at anything unusual. */
+/*
+ * A faster ts_step, for the rules that nearly all code has. Returns nonzero at the root, and at
+ * anything unusual.
+ */
 INLINE int quick_frame(struct scratch *scratch)
 {
 	struct quick_walk *walk = &scratch->quick;
@@ -248,7 +260,10 @@ INLINE int quick_frame(struct scratch *scratch)
 	return 0;
 }
 
-/* Where the kernel guards against speculation, a return costs more than a frame does. */
+/*
+ * Walks several frames in one call: where the kernel guards against speculation, a return costs more
+ * than a frame does.
+ */
 GLOBAL int ts_quick_frames(void)
 {
 	struct scratch *scratch = own_scratch();
@@ -267,34 +282,34 @@ static long quick_frames(u32 iteration, void *unused)
 	return over & 1;
 }
 
-INLINE void begin_walk(struct scratch *scratch, const struct member *member)
+INLINE void begin_walk(struct scratch *scratch, const struct tracee *tracee)
 {
-	scratch->hash = mix(0, member->image);
+	scratch->hash = mix(0, tracee->image);
 	scratch->depth = scratch->guessed = 0;
 	scratch->end = TS_END_DEPTH;
 }
 
-/* Walks from late.cursor and leaves the frames, their hash and the end in `scratch`. */
-INLINE void walk_user_stack(struct scratch *scratch, const struct member *member)
+/* Walks from deferred.cursor, and leaves the frames, their hash and how the walk ended in `scratch`. */
+INLINE void walk_user_stack(struct scratch *scratch, const struct tracee *tracee)
 {
 	const struct ts_space *space;
 
-	scratch->image = member->image;
+	scratch->image = tracee->image;
 	space = bpf_map_lookup_elem(&ts_spaces, &scratch->image);
 	if (!space) {
-		scratch->image = member->inherited_image;
+		scratch->image = tracee->inherited_image;
 		space = bpf_map_lookup_elem(&ts_spaces, &scratch->image);
 	}
-	scratch->late.sample.generation = space ? space->generation : 0;
-	begin_walk(scratch, member);
-	scratch->quick.address = ts_lookup_address(&scratch->late.cursor);
-	scratch->quick.sp = scratch->late.cursor.registers[TS_SP];
-	scratch->quick.fp = scratch->late.cursor.registers[TS_FP];
+	scratch->deferred.sample.generation = space ? space->generation : 0;
+	begin_walk(scratch, tracee);
+	scratch->quick.address = ts_lookup_address(&scratch->deferred.cursor);
+	scratch->quick.sp = scratch->deferred.cursor.registers[TS_SP];
+	scratch->quick.fp = scratch->deferred.cursor.registers[TS_FP];
 	scratch->quick.fp_is_in_memory = scratch->quick.window_size = 0;
 	bpf_loop(TS_MAX_FRAMES / QUICK_FRAMES_A_CALL, quick_frames, NULL, 0);
 	if (scratch->end == TS_END_ROOT)
 		return;
-	begin_walk(scratch, member);
-	scratch->cursor = scratch->late.cursor;
+	begin_walk(scratch, tracee);
+	scratch->cursor = scratch->deferred.cursor;
 	bpf_loop(TS_MAX_FRAMES, walk_frame, NULL, 0);
 }

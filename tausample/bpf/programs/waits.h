@@ -1,15 +1,21 @@
 /* SPDX-License-Identifier: (GPL-2.0-only OR BSD-3-Clause) */
-/* Time off the CPU. Every wait is summed in a row; only the walks of their stacks are rationed. */
+/*
+ * Measures time off the CPU. Every wait is summed in a row; only the walks of their stacks are
+ * rate-limited.
+ */
 #pragma once
 
 #include "kernel_timers.h"
 #include "stacks.h"
 
-/* A thread earns the right to walks as time passes. These are in nanoseconds. */
+/* A thread earns credit as time passes, and each stack walk spends some. These are in nanoseconds. */
 #define MOST_CREDIT 100000000
 #define WALK_COST 500000
-#define LATE_WALK_COST 8000000
-/* Kept back for waits in new places, so that one long wait after a storm still gets its stack. */
+#define STACK_COPY_COST 8000000
+/*
+ * Credit that is kept for waits at new locations, so that one long wait after many short ones still
+ * gets its stack.
+ */
 #define RESERVE (MOST_CREDIT / 2)
 
 MAP(ts_wait_rows, ARRAY, u32, struct ts_wait_row, 1, BPF_F_MMAPABLE);
@@ -34,12 +40,15 @@ INLINE u64 wait_key(u64 context, u32 reason, u64 ticket)
 	return mix(mix(mix(0, context), reason + 1), ticket);
 }
 
-/* A `key` of 0 makes a row for one wait only. Returns 0 if there is no room. */
-GLOBAL u32 ts_wait_row(u64 thread_and_slot, u64 key_word, u64 context, u32 reason, u64 ticket)
+/*
+ * Returns the row for a wait, or 0 if there is no room. A `key_hash` of 0 makes a row for this one wait
+ * only.
+ */
+GLOBAL u32 ts_wait_row(u64 thread_and_slot, u64 key_hash, u64 context, u32 reason, u64 ticket)
 {
-	struct ts_timer_key key = {key_word, thread_and_slot >> 32};
+	struct ts_timer_key key = {key_hash, thread_and_slot >> 32};
 	struct ts_state *state = element(&ts_state, 0);
-	u32 *known = key_word ? bpf_map_lookup_elem(&ts_wait_index, &key) : NULL;
+	u32 *known = key_hash ? bpf_map_lookup_elem(&ts_wait_index, &key) : NULL;
 
 	if (known || !state)
 		return known ? *known : 0;
@@ -52,17 +61,17 @@ GLOBAL u32 ts_wait_row(u64 thread_and_slot, u64 key_word, u64 context, u32 reaso
 	if (!index || !row)
 		return 0;
 	__sync_fetch_and_add(&state->wait_rows_made, 1);
-	if (key_word && bpf_map_update_elem(&ts_wait_index, &key, &index, BPF_ANY))
-		key_word = 0;
-	row->key = key_word, row->context = context, row->ticket = ticket;
+	if (key_hash && bpf_map_update_elem(&ts_wait_index, &key, &index, BPF_ANY))
+		key_hash = 0;
+	row->key = key_hash, row->context = context, row->ticket = ticket;
 	row->reason = reason, row->slot = (u32)thread_and_slot;
 	ONCE(row->thread) = key.thread;
 	return index;
 }
 
-INLINE u32 wait_row(const struct member *member, int is_shared, u64 context, u32 reason, u64 ticket)
+INLINE u32 wait_row(const struct tracee *tracee, int is_shared, u64 context, u32 reason, u64 ticket)
 {
-	return ts_wait_row((u64)member->id << 32 | member->slot, is_shared ? wait_key(context, reason, ticket) : 0,
+	return ts_wait_row((u64)tracee->id << 32 | tracee->slot, is_shared ? wait_key(context, reason, ticket) : 0,
 			   context, reason, ticket);
 }
 
@@ -84,17 +93,17 @@ INLINE void open_wait(struct ts_thread *thread, u32 index, int is_runnable, stru
 	ONCE(thread->wait_row) = index;
 }
 
-/* The part of its wait that a thread is in: blocked, or ready to run. */
-INLINE void trace_wait(const struct member *member, const struct ts_thread *thread, struct moment now)
+/* Sends for --trace the part of its wait that a thread is in: blocked, or ready to run. */
+INLINE void trace_wait(const struct tracee *tracee, const struct ts_thread *thread, struct moment now)
 {
 	const struct ts_wait_row *row = TRACES && thread->wait_row ? element(&ts_wait_rows, thread->wait_row) : NULL;
 
 	if (!row || now.measured <= thread->waiting_since)
 		return;
 	struct ts_traced event = {now.time, row->context, row->ticket, now.measured - thread->waiting_since,
-				  member->id, TS_TRACE_WAIT, thread->is_runnable ? TS_WAIT_PREEMPTED : row->reason};
+				  tracee->id, TS_TRACE_WAIT, thread->is_runnable ? TS_WAIT_PREEMPTED : row->reason};
 
-	ts_trace(&event, member->process_slot);
+	ts_trace(&event, tracee->process_slot);
 }
 
 INLINE void close_wait(struct ts_thread *thread, u64 end)
@@ -111,7 +120,7 @@ INLINE void close_wait(struct ts_thread *thread, u64 end)
 	ONCE(row->is_done) = !row->key;
 }
 
-/* A thread that runs is not waiting, whatever a race at attach has made it seem. */
+/* Drops the open wait of a running thread, which a race at attach can have left. */
 INLINE void cancel_wait(struct ts_thread *thread)
 {
 	close_wait(thread, thread->waiting_since);
@@ -127,65 +136,72 @@ INLINE int spend_credit(struct ts_thread *thread, u64 now, u64 reserve)
 	return 1;
 }
 
-/* The collector learns a row's stack from a sample with the row's ticket for its weight. */
-INLINE u32 row_with_stack(struct task_struct *task, const struct member *member, struct ts_thread *thread,
+/*
+ * Walks a waiting thread's stack, and returns the row for that stack, or 0. The collector learns a
+ * row's stack from a sample whose weight is the row's ticket.
+ */
+INLINE u32 row_with_stack(struct task_struct *task, const struct tracee *tracee, struct ts_thread *thread,
 			  struct scratch *scratch, u32 reason)
 {
-	struct ts_sample *sample = &scratch->late.sample;
+	struct ts_sample *sample = &scratch->deferred.sample;
 
-	if (!take_user_stack(task, member, scratch, reason != TS_WAIT_PREEMPTED)) {
-		thread->credit_from += LATE_WALK_COST;
-		return wait_row(member, 0, sample->context, reason, sample->weight);
+	/* The rings' second halves are kept for samples of running threads. */
+	if (!take_user_stack(task, tracee, scratch, reason != TS_WAIT_PREEMPTED && !fuller_than(&ts_events, 4))) {
+		thread->credit_from += STACK_COPY_COST;
+		return wait_row(tracee, 0, sample->context, reason, sample->weight);
 	}
 	if (sample->end != TS_END_ROOT && sample->end != TS_END_DEPTH)
 		return 0;
-	/* A thread is preempted anywhere, which would take a row each; so these go out as samples. */
+	/*
+	 * A thread can be preempted at any instruction, and each would take a row. So these go out as
+	 * samples.
+	 */
 	if (reason == TS_WAIT_PREEMPTED) {
 		thread->preempted = (struct ts_preemption){sample->context, sample->callers, sample->leaf,
-							   sample->generation, sample->end, member->id, 0};
+							   sample->generation, sample->end, tracee->id, 0};
 		return 0;
 	}
 	sample->weight = mix(sample->callers, sample->leaf) | 1;
-	struct ts_timer_key key = {wait_key(sample->context, reason, sample->weight), member->id};
+	struct ts_timer_key key = {wait_key(sample->context, reason, sample->weight), tracee->id};
 	u32 *known = bpf_map_lookup_elem(&ts_wait_index, &key);
 
 	if (known)
 		return *known;
-	return send_sample(sample) ? 0 : wait_row(member, 1, sample->context, reason, sample->weight);
+	return send_sample(sample) ? 0 : wait_row(tracee, 1, sample->context, reason, sample->weight);
 }
 
-INLINE void begin_wait(struct task_struct *task, const struct member *member, struct ts_thread *thread,
+INLINE void begin_wait(struct task_struct *task, const struct tracee *tracee, struct ts_thread *thread,
 		       int is_blocked, struct moment now)
 {
 	const struct ts_state *state = element(&ts_state, 0);
 	struct scratch *scratch = own_scratch();
 	u32 reason = is_blocked ? reason_of(task) : TS_WAIT_PREEMPTED, index = 0;
-	u64 context = running_context(member);
+	u64 context = running_context(tracee);
 
 	cancel_wait(thread);
 	if (state && scratch && state->takes_stacks) {
 		u64 hash = wait_key(context, reason, mix(USER_REGISTER(task, ip), USER_REGISTER(task, sp) << 16));
-		struct ts_place *place = &thread->places[hash % TS_PLACES];
+		struct ts_recent_wait *place = &thread->recent_waits[hash % TS_RECENT_WAITS];
 		int is_known = place->hash == (u32)(hash >> 32);
 
 		if (spend_credit(thread, now.time, is_known || !is_blocked ? RESERVE : 0)) {
-			start_sample(scratch, member, TS_SAMPLE_WAIT_STACK, now.time, context);
-			scratch->late.sample.weight = now.time & ~1ULL;
-			index = row_with_stack(task, member, thread, scratch, reason);
+			start_sample(scratch, tracee, TS_SAMPLE_WAIT_STACK, now.time, context);
+			scratch->deferred.sample.weight = now.time & ~1ULL;
+			index = row_with_stack(task, tracee, thread, scratch, reason);
 			scratch->is_busy = 0;
 			const struct ts_wait_row *row = element(&ts_wait_rows, index);
 
 			if (is_blocked && row)
-				*place = (struct ts_place){hash >> 32, row->key ? index : 0};
+				*place = (struct ts_recent_wait){hash >> 32, row->key ? index : 0};
 		} else if (is_known && place->row) {
 			index = place->row;
 			thread->waits_not_walked++;
 		}
 	}
-	open_wait(thread, index ?: wait_row(member, 1, context, reason, 0), !is_blocked, now);
+	open_wait(thread, index ?: wait_row(tracee, 1, context, reason, 0), !is_blocked, now);
 }
 
-INLINE void end_wait(const struct member *member, struct ts_thread *thread, struct moment now)
+INLINE void end_wait(const struct tracee *tracee, struct ts_thread *thread, struct moment now)
 {
 	const struct ts_preemption *place = &thread->preempted;
 	struct ts_wait_row *row = element(&ts_wait_rows, thread->wait_row);
@@ -199,12 +215,12 @@ INLINE void end_wait(const struct member *member, struct ts_thread *thread, stru
 		sample->thread = place->thread, sample->generation = place->generation, sample->end = place->end;
 		sample->kind = TS_SAMPLE_PREEMPTED;
 		/* If there is no room, the time stays in the row. */
-		if (!send_sample(sample)) {
+		if (!fuller_than(&ts_samples, 4) && !send_sample(sample)) {
 			row->count--;
 			cancel_wait(thread);
 		}
 	}
-	trace_wait(member, thread, now);
+	trace_wait(tracee, thread, now);
 	close_wait(thread, now.measured);
 }
 
@@ -217,53 +233,56 @@ INLINE void note_cpu(struct ts_thread *thread)
 	thread->cpus_used[cpu / 64 % TS_CPU_WORDS] |= 1ULL << cpu % 64;
 }
 
-INLINE int measures_waits(const struct member *member)
+INLINE int measures_waits(const struct tracee *tracee)
 {
 	const struct ts_state *state = element(&ts_state, 0);
 
-	return state && state->measures_waits && !member->is_held;
+	return state && state->measures_waits && !tracee->is_held;
 }
 
-/* For a thread that has just become a member, and is not the running one. */
-INLINE void begin_first_wait(const struct task_struct *task, const struct member *member, int is_new)
+/* Opens the wait of a thread that has just become traced, and is not the running one. */
+INLINE void begin_first_wait(const struct task_struct *task, const struct tracee *tracee, int is_new)
 {
-	struct ts_thread *thread = thread_at(member->slot);
-	struct moment now = read_clock(member);
+	struct ts_thread *thread = thread_at(tracee->slot);
+	struct moment now = read_clock(tracee);
 	u32 index = 0;
 
-	if (!thread || !measures_waits(member) || (!is_new && task->on_cpu))
+	if (!thread || !measures_waits(tracee) || (!is_new && task->on_cpu))
 		return;
 	if (is_new || !task->__state) {
-		open_wait(thread, wait_row(member, 1, TS_ROOT_CONTEXT, TS_WAIT_PREEMPTED, 0), 1, now);
+		open_wait(thread, wait_row(tracee, 1, TS_ROOT_CONTEXT, TS_WAIT_PREEMPTED, 0), 1, now);
 		return;
 	}
-	/* Its memory cannot be read from here, so the collector gets its registers and does that. */
+	/*
+	 * The thread's memory cannot be read from here, so the collector gets its registers and walks
+	 * its stack.
+	 */
 	struct ts_sleeper *sleeper = bpf_ringbuf_reserve(&ts_events, sizeof(*sleeper), 0);
 	u32 reason = reason_of(task);
 
 	if (sleeper) {
-		sleeper->event = (struct ts_event){TS_SLEEPER, member->id, now.time};
+		sleeper->event = (struct ts_event){TS_SLEEPER, tracee->id, now.time};
 		sleeper->ticket = now.time & ~1ULL;
 		bpf_probe_read_kernel(&sleeper->saved, sizeof(sleeper->saved), (void *)bpf_task_pt_regs((void *)task));
 		start_cursor(&sleeper->cursor, (void *)sleeper->saved);
 		bpf_ringbuf_submit(sleeper, BPF_RB_NO_WAKEUP);
-		index = wait_row(member, 0, TS_ROOT_CONTEXT, reason, now.time & ~1ULL);
+		index = wait_row(tracee, 0, TS_ROOT_CONTEXT, reason, now.time & ~1ULL);
 	}
-	open_wait(thread, index ?: wait_row(member, 1, TS_ROOT_CONTEXT, reason, 0), 0, now);
+	open_wait(thread, index ?: wait_row(tracee, 1, TS_ROOT_CONTEXT, reason, 0), 0, now);
 }
 
 SECTION("tp_btf/sched_wakeup") int ts_wake(u64 *arguments)
 {
-	const struct member *member = member_of((void *)arguments[0]);
-	struct ts_thread *thread = member ? thread_at(member->slot) : NULL;
+	const struct tracee *tracee = tracee_of((void *)arguments[0]);
+	struct ts_thread *thread = tracee ? thread_at(tracee->slot) : NULL;
 
 	if (!thread || !thread->wait_row || thread->is_runnable)
 		return 0;
 	struct ts_wait_row *row = element(&ts_wait_rows, thread->wait_row);
-	struct moment now = read_clock(member);
+	struct moment now = read_clock(tracee);
 
 	if (row) {
-		trace_wait(member, thread, now);
+		trace_wait(tracee, thread, now);
 		ONCE(row->blocked) = row->blocked + 2 * now.measured - 1;
 		ONCE(row->runnable) = row->runnable - 2 * now.measured + 1;
 		thread->waiting_since = now.measured;
@@ -275,12 +294,12 @@ SECTION("tp_btf/sched_wakeup") int ts_wake(u64 *arguments)
 SECTION("tp_btf/sched_switch") int ts_switch(u64 *arguments)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
-	const struct member *leaving = observed(task), *coming = member_of((void *)arguments[2]);
+	const struct tracee *leaving = observed(task), *coming = tracee_of((void *)arguments[2]);
 	struct ts_thread *thread = leaving ? thread_at(leaving->slot) : NULL;
 	struct ts_cpu *cpu = this_cpu();
 
 	if (cpu)
-		cpu->outsider = 0;
+		cpu->untraced_task = 0;
 	if (thread) {
 		struct moment now = read_clock(leaving);
 

@@ -69,7 +69,9 @@ INLINE void undo_call(struct machine_registers *registers)
 	registers->orig_ax = 0; /* as after a system call, the pc is past the instruction */
 }
 
-/* The C libraries put a thread's control block at the top of its stack. */
+/*
+ * Returns the address of a thread's control block, which the C libraries put at the top of its stack.
+ */
 INLINE u64 thread_pointer(const struct task_struct *task)
 {
 	return task->thread.fsbase;
@@ -91,7 +93,7 @@ INLINE u64 first_argument(const struct machine_registers *registers)
 	return registers->di;
 }
 
-/* The runtime asks whether a page is readable with a call that no program makes. */
+/* Whether a system call is the runtime's check that a page is readable, which no program makes. */
 INLINE int is_runtimes_check(u64 number, const struct machine_registers *registers)
 {
 	return number == SYS_RT_SIGPROCMASK && registers->di == ~0ULL;
@@ -102,19 +104,19 @@ INLINE u64 result_of(const struct machine_registers *registers)
 	return registers->ax;
 }
 
-/* Those that are integers or pointers, at a function's entry. */
+/* Reads the integer and pointer arguments at a function's entry. */
 INLINE void read_arguments(u64 *to, u32 count, const struct machine_registers *from)
 {
 	to[0] = from->di, to[1] = from->si, to[2] = from->dx, to[3] = from->cx, to[4] = from->r8, to[5] = from->r9;
 	bpf_probe_read_user(to + 6, (count - 6) * sizeof(*to), from->sp + sizeof(*to));
 }
 
-/* `index` counts the words of struct machine_registers. */
+/* Returns a saved register. `index` counts the words of struct machine_registers. */
 INLINE u64 register_at(const struct machine_registers *registers, u32 index)
 {
 	u64 base = (u64)registers, value = 0;
 
-	/* The daemon's clients choose it, and past the registers lies the kernel's memory. */
+	/* The daemon's clients choose the index, and past the registers lies the kernel's memory. */
 	if (index >= sizeof(*registers) / sizeof(value))
 		return 0;
 	/* The verifier allows no variable offset into the context; a copy is a plain number. */

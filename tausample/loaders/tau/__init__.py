@@ -1,4 +1,7 @@
-"""Loads TAU's own profiles. `info` asks what a source is, so only reading imports pandas."""
+"""Loads TAU's own profiles.
+
+`info` only asks whether a source is such a profile, so pandas is not imported until one is read.
+"""
 
 from pathlib import Path
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""Makes a profile of TAU's threads."""
+"""Makes Measurements of the threads in TAU's files."""
 
 import itertools
 import re
@@ -9,19 +9,22 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tausample import tau_marks
+from tausample.catalog import loading as notes
+from tausample.catalog import tau_marks
+from tausample.catalog.notes import Note
+from tausample.columns.tables import Array, Table
 from tausample.errors import TausampleError
-from tausample.loaders.tau import events, finding, merged_file, thread_files
+from tausample.loaders.recording.numbering import NO_WORLD
+from tausample.loaders.tau import events, finding, merged_file, own_export, thread_files
+from tausample.loaders.tau.call_tree import SharedTree, ThreadRows
 from tausample.loaders.tau.numbers import Thread, clock_among, is_finite
-from tausample.loaders.tau.placing import SharedTree, ThreadRows
 from tausample.loaders.tau.row_names import RowNames
-from tausample.printable import counted, listed
 from tausample.profile import listings
 from tausample.profile.listings import CALLS, SUBCALLS
-from tausample.profile.measurements import EventName, Measurements, Metric
+from tausample.profile.measurements import THREAD_COLUMNS, EventName, Measurements, Metric
 from tausample.profile.partial_tree import UNPLACED, PartialTree
 from tausample.profile.tree import INCLUSIVE, METRIC, ROOT, SAMPLE, TIMER, WAITS, Site
-from tausample.tables import Array, Table
+from tausample.text import redaction
 
 _NUMBER = re.compile("[0-9]{1,18}")
 
@@ -32,16 +35,18 @@ def _number(thread: Thread, name: str) -> int | None:
 
 
 def _with_true_ranks(threads: list[Thread]) -> list[Thread]:
-    """Our export of a selection is numbered afresh."""
-    ranks = {t.place[0]: _number(t, tau_marks.TRUE_RANK) for t in threads}
+    """Gives threads their ranks in the recording, as our export numbers its nodes afresh."""
+    ranks = {t.id[0]: _number(t, tau_marks.TRUE_RANK) for t in threads}
     usable = {rank for rank in ranks.values() if rank is not None and rank < 10**9}
     if len(usable) < len(ranks) or any(tau_marks.OUR_MARK not in t.metadata for t in threads):
         return threads
-    renumbered = (t._replace(place=(ranks[t.place[0]] or 0, *t.place[1:])) for t in threads)
-    return sorted(renumbered, key=lambda thread: thread.place)
+    renumbered = (t._replace(id=(ranks[t.id[0]] or 0, *t.id[1:])) for t in threads)
+    return sorted(renumbered, key=lambda thread: thread.id)
 
 
 def _thread_table(threads: Sequence[Thread], seconds: Array) -> pd.DataFrame:
+    """Returns `Measurements.threads`, as far as the metadata tell, given the threads' lives."""
+
     def texts(*names: str, default: str | None = "unknown") -> "pd.Series[str]":
         found = (next(filter(None, map(t.metadata.get, names)), default) for t in threads)
         return pd.Series(list(found), dtype=object)
@@ -49,28 +54,47 @@ def _thread_table(threads: Sequence[Thread], seconds: Array) -> pd.DataFrame:
     def numbers(name: str) -> Array:
         return np.array([_number(thread, name) for thread in threads], float)
 
+    def is_marked(mark: str) -> Array:
+        return np.array([mark in thread.metadata for thread in threads], bool)
+
     starts = numbers("Starting Timestamp")
     starts = np.nan_to_num(starts - np.nanmin(starts, initial=np.inf)) / 1e6
-    places = np.array([thread.place for thread in threads], np.int64).T
+    ranks, processes, thread_numbers = np.array([thread.id for thread in threads], np.int64).T
+    is_launcher, world_ranks = is_marked(tau_marks.LAUNCHER), numbers(tau_marks.WORLD_RANK)
     columns = {
-        **dict(zip(("rank", "process", "number"), places, strict=True)),
-        "launcher": [tau_marks.LAUNCHER in thread.metadata for thread in threads],
+        "rank": ranks,
+        "process": processes,
+        "number": thread_numbers,
+        "launcher": is_launcher,
         "host": texts("Hostname", "Node Name"),
-        **{name: np.nan_to_num(numbers(name)).astype(np.int64) for name in ("pid", "tid")},
+        "pid": np.nan_to_num(numbers("pid")),
+        "tid": np.nan_to_num(numbers("tid")),
         "name": texts("Thread Name", default=""),
         "executable": texts("Executable"),
         "start": starts,
         "end": starts + seconds,
-        **dict.fromkeys(("cpu_time", "blocked_time", "preempted_time"), np.nan),
+        "cpu_time": np.nan,
+        "blocked_time": np.nan,
+        "preempted_time": np.nan,
         "allowed_cpus": texts("CPUs Allowed List", default=None),
         "used_cpus": texts("CPUs Used List", default=None),
         "migrations": numbers("CPU Migrations"),
+        "world": np.where(is_launcher, NO_WORLD, np.nan_to_num(numbers(tau_marks.WORLD))),
+        "world_rank": np.where(
+            is_launcher, NO_WORLD, np.where(np.isnan(world_ranks), ranks, world_ranks)
+        ),
+        "location": np.where(is_marked(tau_marks.STREAM), "stream", "thread"),
+        "mpi_init": np.nan,
+        "mpi_finalize": np.nan,
     }
-    return pd.DataFrame(columns).rename_axis("thread")
+    return pd.DataFrame(columns).astype(THREAD_COLUMNS).rename_axis("thread")
 
 
 def _amounts(values: Array, clock: int | None) -> Table:
-    """The columns of `Tree.totals`, from those of listings."""
+    """Converts the values of listings into the columns of `Tree.totals`.
+
+    `clock` is the index of the metric that is taken for time.
+    """
 
     def whole(column: Array) -> Array:
         return np.rint(column).astype(np.int64)
@@ -92,13 +116,13 @@ def _table(columns: Sequence[str], keys: Sequence[Sequence[int]]) -> Table:
 
 
 def _event_table(
-    shared: SharedTree, threads: Sequence[Thread], placed: Sequence[ThreadRows]
+    shared: SharedTree, threads: Sequence[Thread], thread_rows: Sequence[ThreadRows]
 ) -> tuple[Table, list[EventName]]:
     distinct = dict.fromkeys(name for thread in threads for name in thread.listing.event_names)
     with_context = {text for text, path in map(shared.names.context_of, distinct) if path}
     names: dict[EventName, int] = {}
     keys, values = [], []
-    for index, (thread, rows) in enumerate(zip(threads, placed, strict=True)):
+    for index, (thread, rows) in enumerate(zip(threads, thread_rows, strict=True)):
         for name, node, numbers in events.rows(shared, rows, thread.listing, with_context):
             keys.append((index, node, names.setdefault(name, len(names))))
             values.append(numbers)
@@ -111,7 +135,10 @@ def _event_table(
 
 
 def _with_unplaced(data: Measurements, stated: Table) -> Measurements:
-    """`stated` is what the files give for each of the rows."""
+    """Makes the tree a PartialTree if any timer exceeds the sum of what lies beneath it.
+
+    `stated` has the values that the files give for each of the rows.
+    """
     totals, rows, size = data.tree.totals(data.by_thread()), data.rows, len(data.tree)
     found = np.searchsorted(
         totals["owner"] * size + totals["node"], rows["thread"] * size + rows["node"]
@@ -128,11 +155,11 @@ def _with_unplaced(data: Measurements, stated: Table) -> Measurements:
 
 
 def _warnings(
-    found: finding.Found, threads: Sequence[Thread], placed: Sequence[ThreadRows]
-) -> Iterator[str]:
+    found: finding.Found, threads: Sequence[Thread], thread_rows: Sequence[ThreadRows]
+) -> Iterator[Note]:
     if found.passed_over:
-        yield f"The folder also holds {' and '.join(found.passed_over)}, which is not read."
-    ranks = sorted({thread.place[0] for thread in threads})
+        yield notes.FILES_NOT_READ(patterns=found.passed_over)
+    ranks = sorted({thread.id[0] for thread in threads})
     is_whole_job = len(threads) > 1 and tau_marks.OUR_MARK not in threads[0].metadata
     gaps = [
         str(low + 1) if high == low + 2 else f"{low + 1}-{high - 1}"
@@ -140,28 +167,22 @@ def _warnings(
         if high > low + 1
     ]
     if gaps and is_whole_job:
-        yield f"There is no profile of these ranks: {listed(gaps)}."
+        yield notes.RANKS_WITHOUT_PROFILE(ranges=gaps)
     infinite = {
         listing.event_names[row]: None
         for listing in (thread.listing for thread in threads)
         for row in np.flatnonzero(~is_finite(listing.events) & (listing.events[:, 0] > 0))
     }
     if infinite:
-        yield f"Events are left out where their values are not finite: {listed(list(infinite), 3)}."
-    if any(rows.is_flat for rows in placed):
-        yield (
-            "This profile has no call paths (TAU_CALLPATH), so the tree and --under do not know "
-            "which timers lie inside which."
-        )
-    if any(rows.is_cut for rows in placed):
-        yield (
-            "Call paths are cut short (TAU_CALLPATH_DEPTH), so the callees of a timer with several "
-            "callers lie under [ANY CALL]."
-        )
+        yield notes.EVENTS_NOT_FINITE(names=list(infinite))
+    if any(rows.is_flat for rows in thread_rows):
+        yield notes.NO_CALL_PATHS()
+    if any(rows.is_cut for rows in thread_rows):
+        yield notes.CALL_PATHS_CUT()
 
 
 def _read_threads(found: finding.Found) -> tuple[list[str], list[Thread]]:
-    """The clock comes first."""
+    """Returns the metrics, with the clock first, and the threads with values in that order."""
     metrics, threads = (
         merged_file.read(found.merged) if found.merged else thread_files.read(found.folders)
     )
@@ -171,10 +192,12 @@ def _read_threads(found: finding.Found) -> tuple[list[str], list[Thread]]:
     threads = [
         t._replace(listing=t.listing._replace(values=t.listing.values[:, columns])) for t in threads
     ]
+    threads = [t._replace(metadata=redaction.settings(t.metadata)) for t in threads]
     return [metrics[index] for index in order], _with_true_ranks(threads)
 
 
 def read(source: Path) -> Measurements:
+    """Loads the TAU profile at `source`, a folder or a file."""
     if (found := finding.find(source)) is None:
         raise TausampleError(f"{source} holds no TAU profile.")
     metrics, threads = _read_threads(found)
@@ -184,21 +207,26 @@ def read(source: Path) -> Measurements:
     )
     programs = {thread.metadata.get("Executable", "") for thread in threads}
     shared = SharedTree(RowNames(distinct, programs, is_ours="tausample Version" in first))
-    placed = [ThreadRows(shared, thread.listing) for thread in threads]
-    event_table, event_names = _event_table(shared, threads, placed)
+    thread_rows = [ThreadRows(shared, thread.listing) for thread in threads]
+    event_table, event_names = _event_table(shared, threads, thread_rows)
 
-    stated = _amounts(np.array([v for rows in placed for v in rows.values.values()]), clock)
-    rows = _table(("thread", "node"), [(i, n) for i, r in enumerate(placed) for n in r.values])
+    stated = _amounts(np.array([v for rows in thread_rows for v in rows.values.values()]), clock)
+    rows = _table(("thread", "node"), [(i, n) for i, r in enumerate(thread_rows) for n in r.values])
     rows |= {n: c for n, c in stated.items() if n != "subcalls" and not n.startswith("inclusive")}
 
+    rows["calls"] = own_export.true_calls(rows, shared.tree, threads)
+
     callers: dict[Site, int] = {}
-    sites = [(index, *site) for index, each in enumerate(placed) for site in each.call_sites]
+    sites = [(index, *site) for index, each in enumerate(thread_rows) for site in each.call_sites]
     keys = [(i, node, callers.setdefault(line, len(callers))) for i, node, line, _ in sites]
     amounts = _amounts(np.reshape([site[3] for site in sites], (-1, 2 + 2 * len(metrics))), clock)
     call_sites = _table(("thread", "node", "caller"), keys)
     call_sites |= {name: column for name, column in amounts.items() if METRIC not in name}
 
     tree = shared.tree
+    has_whole_paths = not any(each.is_cut or each.is_flat for each in thread_rows)
+    if shared.names.is_ours and has_whole_paths:
+        tree = own_export.name_implicit_tasks(tree)
     lives = np.bincount(rows["thread"], rows["exclusive"] * tree.is_kind(TIMER)[rows["node"]])
     lives = np.maximum(lives, stated["inclusive"][rows["node"] == ROOT])
     thread_table = _thread_table(threads, lives / 1e9)
@@ -206,14 +234,12 @@ def read(source: Path) -> Measurements:
     has_samples, sampled_on = tree.is_kind(SAMPLE).any(), first.get("TAU_EBS_SOURCE")
     if not has_samples or sampled_on not in counters:
         sampled_on = counters[0] if has_samples and clock is None else None
-    warnings = list(_warnings(found, threads, placed))
+    warnings = list(_warnings(found, threads, thread_rows))
     if clock is None:
-        warnings.append(f"This profile has no time. `report --sort {counters[0]}` orders its rows.")
+        warnings.append(notes.NO_TIME(metric=counters[0]))
     if negative := int((rows["exclusive"] < 0).sum()):
-        warnings.append(f"A negative exclusive time is taken for 0, in {counted(negative, 'row')}.")
-    is_parallel = bool(thread_table["rank"].any()) or any(
-        s.group in ("mpi", "shmem") for s in tree.sites
-    )
+        warnings.append(notes.NEGATIVE_TIME(rows=negative))
+    is_parallel = bool(thread_table["rank"].any()) or any(site.traits.api for site in tree.sites)
     described = [(i, *pair) for i, thread in enumerate(threads) for pair in thread.metadata.items()]
     data = Measurements(
         tree=tree,
@@ -224,11 +250,11 @@ def read(source: Path) -> Measurements:
         has_ranks=tau_marks.NO_RANKS not in first and (tau_marks.OUR_MARK in first or is_parallel),
         built={},
         events=event_table,
-        event_names=event_names,
+        event_names=own_export.with_true_peers(event_names, first),
         call_sites=call_sites,
         callers=list(callers),
         presentation={"call_sites": True}
-        | ({} if any(each.has_paths for each in placed) else {"timers": 1}),
+        | ({} if any(each.has_paths for each in thread_rows) else {"timers": 1}),
         metrics=[Metric(name, False) for name in counters],
         sampled_on=sampled_on,
         has_waits=bool(tree.is_kind(*WAITS).any()),

@@ -1,4 +1,4 @@
-"""What `info` says of a TAU profile. A key that a recording has too means the same."""
+"""What `info` says of a TAU profile. Its keys mean what they do for a recording."""
 
 import os
 from collections import Counter
@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from tausample.analysis import rank_means
+from tausample.catalog.groups import Group
 from tausample.loaders.tau import building, finding
-from tausample.profile import heap, views
+from tausample.profile import events
 from tausample.profile.measurements import Measurements
-from tausample.profile.partial_tree import ANY_CALL
 from tausample.profile.tree import SAMPLE, TIMER
 
 _LATEST = 1e11  # seconds since the epoch; a date can still be made of it
@@ -26,7 +27,7 @@ def _numbers(data: Measurements, pattern: str) -> list[int]:
 
 
 def _dropped_samples(data: Measurements) -> int:
-    """Each of a process's threads may repeat the counts of the others."""
+    """Returns TAU's count of dropped samples, which each thread of a process may repeat."""
     rows = data.metadata[data.metadata["name"].astype(str).str.match("TAU_EBS_SAMPLES_DROPPED")]
     rows = rows.join(data.threads[["rank", "process"]], on="thread")
     texts = rows.drop_duplicates(["rank", "process", "name"])["value"]
@@ -34,27 +35,42 @@ def _dropped_samples(data: Measurements) -> int:
 
 
 def _timer_calls(data: Measurements) -> dict[str, int]:
-    """The timers that took longest come first."""
+    """Returns each timer's calls, with the timers that took longest first."""
     own = data.by_thread()
     totals = data.tree.totals(own | {"owner": np.zeros_like(own["owner"])})
-    sites, flat = views.flattened(data.tree, totals)
+    sites, flat = rank_means.flattened(data.tree, totals)
     calls: Counter[str] = Counter()
     for row in np.argsort(-flat["inclusive"], kind="stable"):
         site = sites[flat["node"][row]]
-        if site.kind == TIMER and site.group not in ("application", ANY_CALL):
+        if site.kind == TIMER and site.group not in (Group.APPLICATION, Group.ANY_CALL):
             calls[site.function or "[unnamed]"] += int(flat["calls"][row])
     return dict(calls)
 
 
+def _worlds(data: Measurements) -> list[dict[str, int]]:
+    """Returns each world's first rank, and its size as far as the files show it."""
+    threads = data.threads[~data.threads["launcher"]]
+    return [
+        {
+            "first_rank": int((own["rank"] - own["world_rank"]).min()),
+            "size": int(own["world_rank"].max()) + 1,
+        }
+        for _, own in (threads.groupby("world") if data.has_ranks else ())
+    ]
+
+
 def facts_of(source: Path) -> dict[str, Any]:
+    """Returns the keys and values of `info --json`."""
     data, found = building.read(source), finding.find(source)
     assert found and data.listings
     tree, threads, rows = data.tree, data.threads, data.rows
     is_sample, is_timer = (tree.is_kind(kind)[rows["node"]] for kind in (SAMPLE, TIMER))
-    events: Counter[str] = Counter()
-    counts = np.bincount(data.events["event"], data.events["count"], len(data.event_names))
-    for name, count in zip(data.event_names, counts.tolist(), strict=True):
-        events[heap.title(name, whole_paths=True)] += int(count)
+    event_counts: Counter[str] = Counter()
+    listed = events.listed(data)
+    counts = np.bincount(listed.events["event"], listed.events["count"], len(listed.event_names))
+    for event, count in zip(listed.event_names, counts.tolist(), strict=True):
+        event_counts[event.type.name] += int(count)
+    ranks = sorted(set(threads["rank"][~threads["launcher"]].tolist()))
     versions = [f"tausample {each}" for each in _values(data, "tausample Version")[:1]]
     versions += [f"TAU {each}" for each in _values(data, "TAU Version")[:1]]
     started = min(_numbers(data, "Starting Timestamp"), default=0) / 1e6
@@ -68,7 +84,8 @@ def facts_of(source: Path) -> dict[str, Any]:
         "hosts": sorted(set(threads["host"])),
         "started": started if 0 < started < _LATEST else None,
         "duration": float(data.slices[0, 1]) / 1e9,
-        "ranks": sorted(set(threads["rank"][~threads["launcher"]].tolist())) * data.has_ranks,
+        "ranks": ranks if data.has_ranks else [],
+        "worlds": _worlds(data),
         "processes": len(threads.groupby(["rank", "process"])),
         "threads": len(threads),
         "samples": {
@@ -77,12 +94,13 @@ def facts_of(source: Path) -> dict[str, Any]:
             "seconds": int(rows["exclusive"][is_sample].sum()) / 1e9,
         },
         "timer_calls": _timer_calls(data),
-        "event_counts": dict(events.most_common()),
+        "event_counts": dict(event_counts.most_common()),
         "throttled": sorted({site.function or "" for site in tree.sites if site.throttled}),
         "metric_names": data.listings.metrics,
         "metrics": {
             metric.name: rows[column][is_timer].sum().item()
             for metric, column in zip(data.metrics, data.metric_columns, strict=True)
         },
-        "warnings": list(data.warnings),
+        "warnings": list(map(str, data.warnings)),
+        "notes": [note.as_json() for note in data.warnings],
     }

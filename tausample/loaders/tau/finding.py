@@ -11,18 +11,21 @@ from typing import NamedTuple, TextIO
 
 from tausample.errors import TausampleError
 
-Place = tuple[int, int, int]  # node, context and thread
+ThreadId = tuple[int, int, int]  # node, context and thread
 
-_PLACE = r"\.([0-9]{1,9})\.([0-9]{1,9})\.([0-9]{1,9})(?:\.gz)?"
+_THREAD_ID = r"\.([0-9]{1,9})\.([0-9]{1,9})\.([0-9]{1,9})(?:\.gz)?"
 _MERGED = ("tauprofile.xml", "tauprofile.xml.gz")
-_START = 4096
+_BYTES_TO_SNIFF = 4096
 
 
 class Found(NamedTuple):
-    """A merged file, or else each thread's file in a folder for each metric."""
+    """The files of one TAU profile: a merged file, or a folder of thread files for each metric.
+
+    `passed_over` names the other kinds of profile in the same folder, which are not read.
+    """
 
     merged: Path | None
-    folders: list[dict[Place, Path]]
+    folders: list[dict[ThreadId, Path]]
     passed_over: list[str]
 
     @property
@@ -31,6 +34,7 @@ class Found(NamedTuple):
 
 
 def malformed(path: Path, line: int, problem: str) -> TausampleError:
+    """Returns the error for a problem at one line of a profile file."""
     return TausampleError(
         f"{path}, line {line}: {problem}.",
         "If the file was cut or changed, copy it again from where TAU wrote it.",
@@ -39,6 +43,7 @@ def malformed(path: Path, line: int, problem: str) -> TausampleError:
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[TextIO]:
+    """Opens a profile file as text, unpacking it if need be. Failures become TausampleError."""
     try:
         if not path.is_file():  # a pipe would never end
             raise TausampleError(f"{path} is not a file.", "Move it out of the folder.")
@@ -52,15 +57,15 @@ def opened(path: Path) -> Iterator[TextIO]:
         raise TausampleError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def _place(name: str, stem: str = "profile") -> Place | None:
-    match = re.fullmatch(stem + _PLACE, name)
+def _thread_id(name: str, stem: str = "profile") -> ThreadId | None:
+    match = re.fullmatch(stem + _THREAD_ID, name)
     return (int(match[1]), int(match[2]), int(match[3])) if match else None
 
 
-def _threads_in(folder: Path) -> dict[Place, Path]:
-    """Of a file and its packed copy, the first."""
-    places = ((_place(name), name) for name in sorted(os.listdir(folder), reverse=True))
-    return dict(sorted({place: folder / name for place, name in places if place}.items()))
+def _threads_in(folder: Path) -> dict[ThreadId, Path]:
+    """Returns each thread's file. A plain file is preferred to its gzipped copy."""
+    ids = ((_thread_id(name), name) for name in sorted(os.listdir(folder), reverse=True))
+    return dict(sorted({thread_id: folder / name for thread_id, name in ids if thread_id}.items()))
 
 
 def _in_folder(folder: Path) -> Found | None:
@@ -78,19 +83,20 @@ def _in_folder(folder: Path) -> Found | None:
 
 def _as_file(path: Path) -> Found | None:
     with opened(path) as file:
-        start = file.read(_START)
-    if _place(path.name) or re.match(r"\s*\d+\s+templated_functions", start):
-        return Found(None, [{_place(path.name, ".*") or (0, 0, 0): path}], [])
+        start = file.read(_BYTES_TO_SNIFF)
+    if _thread_id(path.name) or re.match(r"\s*\d+\s+templated_functions", start):
+        return Found(None, [{_thread_id(path.name, ".*") or (0, 0, 0): path}], [])
     is_merged = path.name.endswith((".xml", ".xml.gz")) or "<profile_xml" in start
     return Found(path, [], []) if is_merged else None
 
 
 def find(source: Path) -> Found | None:
+    """Returns the TAU profile at `source`, which is a folder or a file; None if there is none."""
     try:
         if source.is_dir():
             return _in_folder(source)
         return _as_file(source) if source.is_file() and source.suffix != ".tsr" else None
     except OSError as error:
         if error.filename == str(source):
-            return None  # the reader of recordings says so, with the cure
+            return None  # the reader of recordings reports that, with a hint
         raise TausampleError(f"Cannot read {error.filename}: {error.strerror}.") from error

@@ -11,7 +11,7 @@ import numpy as np
 
 from tausample.errors import TausampleError
 from tausample.loaders.tau import numbers
-from tausample.loaders.tau.finding import Place, malformed, opened
+from tausample.loaders.tau.finding import ThreadId, malformed, opened
 from tausample.profile.listings import Listing
 
 _LARGEST_FILE = 4 << 30
@@ -24,6 +24,8 @@ _WITH_TEXT = ("name", "value", "group", "interval_data", "atomic_data")
 
 @dataclass
 class _Element:
+    """An XML element that is still open."""
+
     tag: str
     attributes: dict[str, str]
     line: int
@@ -31,11 +33,13 @@ class _Element:
 
 
 class _Reader:
+    """Collects the threads, definitions and values of a merged file as expat reports them."""
+
     def __init__(self, path: Path) -> None:
         self._path, self._parser = path, expat.ParserCreate()
         self._open: list[_Element] = []
         self._text: list[str] = []
-        self._places: dict[str, tuple[Place, int]] = {}  # by a thread's id, with the line
+        self._thread_ids: dict[str, tuple[ThreadId, int]] = {}  # by XML id, with the line
         self._metadata: dict[str, dict[str, str]] = defaultdict(dict)
         self._described = _EVERY_THREAD
         # By thread id, tag and id: a name and a group.
@@ -58,7 +62,7 @@ class _Reader:
         self._text.clear()
         if tag == "thread":
             self._start_thread(attributes)
-        elif tag == "profile":  # of several snapshots, the last has it all
+        elif tag == "profile":  # snapshots are cumulative, so the last replaces the others
             empty = Listing([], [], np.zeros((0, 0)), [], np.zeros((0, 5)))
             self._listings[self._thread_of(self._open[-1])] = empty
 
@@ -66,13 +70,13 @@ class _Reader:
         words = [attributes.get(name, "") for name in ("node", "context", "thread")]
         if "id" not in attributes or not all(re.fullmatch("[0-9]{1,9}", word) for word in words):
             raise self._problem("<thread> needs an id, and numbers for node, context and thread")
-        thread, place = attributes["id"], (int(words[0]), int(words[1]), int(words[2]))
-        # What all threads share is written once, as if the first of them came again.
-        self._described = _EVERY_THREAD if thread in self._places else thread
-        self._places.setdefault(thread, (place, self._parser.CurrentLineNumber))
+        thread, thread_id = attributes["id"], (int(words[0]), int(words[1]), int(words[2]))
+        # TAU writes the metadata that all threads share once, under a repeat of the first thread.
+        self._described = _EVERY_THREAD if thread in self._thread_ids else thread
+        self._thread_ids.setdefault(thread, (thread_id, self._parser.CurrentLineNumber))
 
     def _thread_of(self, element: _Element) -> str:
-        if element.tag != "profile" or element.attributes.get("thread") not in self._places:
+        if element.tag != "profile" or element.attributes.get("thread") not in self._thread_ids:
             raise self._problem("these values belong to no thread that the file has defined")
         return element.attributes["thread"]
 
@@ -151,19 +155,20 @@ class _Reader:
         except expat.ExpatError as error:
             problem = f"this is not XML as TAU writes it: {expat.ErrorString(error.code)}"
             raise self._problem(problem, error.lineno) from error
-        threads: dict[Place, numbers.Thread] = {}
-        for thread, (place, line) in self._places.items():
+        threads: dict[ThreadId, numbers.Thread] = {}
+        for thread, (thread_id, line) in self._thread_ids.items():
             if thread not in self._listings or not self._listings[thread].values.shape[1]:
                 raise self._problem("this thread has no values", line)
-            if place in threads:
+            if thread_id in threads:
                 raise self._problem("an earlier thread has the same numbers", line)
             metadata = self._metadata[_EVERY_THREAD] | self._metadata[thread]
             metadata.pop("Metric Name", None)
-            threads[place] = numbers.Thread(place, metadata, self._listings[thread])
+            threads[thread_id] = numbers.Thread(thread_id, metadata, self._listings[thread])
         if not threads:
             raise self._problem("the file ends here, before any thread")
-        return self._metrics, [threads[place] for place in sorted(threads)]
+        return self._metrics, [threads[thread_id] for thread_id in sorted(threads)]
 
 
 def read(path: Path) -> tuple[list[str], list[numbers.Thread]]:
+    """Returns the names of the file's metrics, and its threads in order."""
     return _Reader(path).read()

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tausample.loaders.tau.finding import Place, malformed
+from tausample.columns.tables import Array
+from tausample.loaders.tau.finding import ThreadId, malformed
 from tausample.profile.listings import Listing
-from tausample.tables import Array
 
 LONGEST_NAME = 256 << 10
 LONGEST_TEXT = 256 << 20
@@ -16,27 +16,43 @@ MOST_ROWS = 2_000_000  # of one thread's timers, or events: a short row takes 50
 TOO_MANY_ROWS = f"there are over {MOST_ROWS:,} rows, the limit for one thread"
 _LARGEST = 9e15  # as microseconds, it still fits 64 bits of nanoseconds
 _LARGEST_COUNT = 9e18
+# TAU's names for the metrics that are times, the best first.
 _CLOCKS = (
-    *("TIME", "GET_TIME_OF_DAY", "CLOCK_GET_TIME", "P_WALL_CLOCK_TIME", "LINUX_TIMERS"),
-    *("BGL_TIMERS", "BGP_TIMERS", "BGQ_TIMERS", "CRAY_TIMERS", "TAU_MPI_WTIME", "TAUGPU_TIME"),
-    *("CPU_TIME", "P_VIRTUAL_TIME"),
+    "TIME",
+    "GET_TIME_OF_DAY",
+    "CLOCK_GET_TIME",
+    "P_WALL_CLOCK_TIME",
+    "LINUX_TIMERS",
+    "BGL_TIMERS",
+    "BGP_TIMERS",
+    "BGQ_TIMERS",
+    "CRAY_TIMERS",
+    "TAU_MPI_WTIME",
+    "TAUGPU_TIME",
+    "CPU_TIME",
+    "P_VIRTUAL_TIME",
 )
 
 
 class Thread(NamedTuple):
-    place: Place
+    """What TAU's files hold for one thread."""
+
+    id: ThreadId
     metadata: dict[str, str]
     listing: Listing
 
 
 def clock_among(metrics: Sequence[str]) -> int | None:
-    """The metric that is taken for time. A wall clock comes before a CPU clock."""
+    """Returns the index of the metric that is taken for time, preferring a wall clock."""
     names = [metric.upper() for metric in metrics]
     return next((names.index(clock) for clock in _CLOCKS if clock in names), None)
 
 
 def _table(path: Path, rows: Sequence[tuple[int, Sequence[str]]], largest: list[float]) -> Array:
-    """`rows` have their line numbers. The first column is a count."""
+    """Converts rows of words, each with its line number, into an array of numbers.
+
+    `largest` has each column's limit. The first column is a count, and so may not be negative.
+    """
     values = []
     for line, words in rows:
         if len(words) != len(largest):
@@ -56,14 +72,19 @@ def _table(path: Path, rows: Sequence[tuple[int, Sequence[str]]], largest: list[
 def timer_values(
     path: Path, rows: Sequence[tuple[int, Sequence[str]]], metrics: Sequence[str]
 ) -> Array:
+    """Returns the columns of `Listing.values`: calls, subcalls, and two for each metric."""
     limits = [_LARGEST if metric.upper() in _CLOCKS else _LARGEST_COUNT for metric in metrics]
     return _table(path, rows, [_LARGEST_COUNT] * 2 + np.repeat(limits, 2).tolist())
 
 
 def event_values(path: Path, rows: Sequence[tuple[int, Sequence[str]]]) -> Array:
+    """Returns the columns of `Listing.events`: count, max, min, mean and sum of squares."""
     return _table(path, rows, [_LARGEST_COUNT] + [np.inf] * 4)
 
 
 def is_finite(events: Array) -> Array:
-    """A bandwidth can be infinite. The bound leaves room for sums of squares."""
+    """Marks the rows of events that can be computed with; a bandwidth, for one, can be infinite.
+
+    The bounds leave room for sums of squares.
+    """
     return np.asarray((np.abs(events[:, 1:]) < [1e100, 1e100, 1e100, 1e250]).all(axis=1))

@@ -11,7 +11,7 @@ import numpy as np
 
 from tausample.errors import TausampleError
 from tausample.loaders.tau import numbers
-from tausample.loaders.tau.finding import Place, malformed, opened
+from tausample.loaders.tau.finding import ThreadId, malformed, opened
 from tausample.profile.listings import Listing
 
 _FIRST_LINE = re.compile(r"([0-9]{1,12})\s+templated_functions(?:_MULTI)?_?(.*)")
@@ -20,6 +20,8 @@ _GROUP = ' GROUP="'
 
 
 class _Lines:
+    """The lines of one file that are not blank, with the current line's number for errors."""
+
     def __init__(self, path: Path) -> None:
         with opened(path) as file:
             text = file.read(numbers.LONGEST_TEXT + 1)
@@ -57,7 +59,10 @@ class _Lines:
         return count
 
     def named(self, line: str, wanted: str) -> tuple[str, list[str]]:
-        """Quotes in a name are not escaped, so it ends at the last."""
+        """Splits a row into its quoted name and the words after it.
+
+        Quotes within a name are not escaped, so the name ends at the last quote.
+        """
         name, quote, rest = line[1:].rpartition('"')
         if not (line.startswith('"') and quote):
             raise self.problem(f"expected {wanted}, but found '{line[:60]}'")
@@ -72,7 +77,10 @@ def _text_in(markup: str, tag: str) -> str:
 
 
 def _metadata(heading: str) -> dict[str, str]:
-    """Not always XML: some of TAU's releases leave a `&` bare."""
+    """Returns the metadata in a file's heading.
+
+    No XML parser will do, because some of TAU's releases leave a `&` unescaped.
+    """
     return {_text_in(a, "name"): _text_in(a, "value") for a in heading.split("<attribute>")[1:]}
 
 
@@ -107,7 +115,7 @@ def _events(lines: _Lines) -> tuple[list[str], list[tuple[int, list[str]]]]:
     return names, rows
 
 
-def _read_file(path: Path, place: Place) -> tuple[str, numbers.Thread]:
+def _read_file(path: Path, thread_id: ThreadId) -> tuple[str, numbers.Thread]:
     lines = _Lines(path)
     if not (first := _FIRST_LINE.fullmatch(lines.next("the number of rows"))):
         raise lines.problem("expected `N templated_functions`, with which TAU's profiles begin")
@@ -119,18 +127,22 @@ def _read_file(path: Path, place: Place) -> tuple[str, numbers.Thread]:
     metadata = _metadata(heading)
     metric = metadata.pop("Metric Name", None) or first[2] or "TIME"
     names, groups, rows = [], [], []
-    for name, group, words in _timer_rows(lines, count, 5 + ("SumExclSqr" in heading[:60])):
+    columns = 6 if "SumExclSqr" in heading[:60] else 5
+    for name, group, words in _timer_rows(lines, count, columns):
         names.append(name)
         groups.append(group)
         rows.append((lines.number, words))
     values = numbers.timer_values(path, rows, [metric])
     event_names, events = _events(lines)
     listing = Listing(names, groups, values, event_names, numbers.event_values(path, events))
-    return metric, numbers.Thread(place, metadata, listing)
+    return metric, numbers.Thread(thread_id, metadata, listing)
 
 
 def _side_by_side(listings: list[Listing]) -> Listing:
-    """One thread's metrics. TAU writes the same rows for each, but other tools need not."""
+    """Joins one thread's listings, one for each metric, into a listing of all metrics.
+
+    TAU writes the same rows for each metric, but other tools need not.
+    """
     first = listings[0]
     if all(each.names == first.names for each in listings):
         others = (each.values[:, 2:] for each in listings[1:])
@@ -140,27 +152,30 @@ def _side_by_side(listings: list[Listing]) -> Listing:
     rows = {name: row for row, name in enumerate(groups)}
     values = np.zeros((len(rows), 2 + 2 * len(listings)))
     for number, each in enumerate(listings, 1):
-        places = np.array([rows[name] for name in each.names], np.int64)
-        values[places[:, None], [0, 1, 2 * number, 2 * number + 1]] = each.values
+        indices = np.array([rows[name] for name in each.names], np.int64)
+        values[indices[:, None], [0, 1, 2 * number, 2 * number + 1]] = each.values
     return first._replace(names=list(groups), groups=list(groups.values()), values=values)
 
 
-def read(folders: list[dict[Place, Path]]) -> tuple[list[str], list[numbers.Thread]]:
+def read(folders: list[dict[ThreadId, Path]]) -> tuple[list[str], list[numbers.Thread]]:
+    """Returns the names of the metrics, one for each folder, and the threads in order."""
     metrics: list[str] = []
     threads = []
-    for place in sorted({place for folder in folders for place in folder}):
-        for folder in (each for each in folders if place not in each):
-            path = next(iter(folder.values())).with_name("profile.{}.{}.{}".format(*place))
+    for thread_id in sorted({thread_id for folder in folders for thread_id in folder}):
+        for folder in (each for each in folders if thread_id not in each):
+            name = "profile.{}.{}.{}".format(*thread_id)
+            path = next(iter(folder.values())).with_name(name)
             raise TausampleError(
                 f"{path} is missing, though another metric has that thread.",
                 "Copy it again, or give the folder of one metric.",
             )
-        found = [_read_file(folder[place], place) for folder in folders]
+        found = [_read_file(folder[thread_id], thread_id) for folder in folders]
         metrics = metrics or [metric for metric, _ in found]
         for folder, expected, (metric, _) in zip(folders, metrics, found, strict=True):
             if metric != expected or Counter(metrics)[metric] > 1:
                 raise TausampleError(
-                    f"{folder[place]}, line 1: its metric, {metric[:60]}, does not fit the others.",
+                    f"{folder[thread_id]}, line 1: its metric, {metric[:60]}, does not fit the "
+                    "others.",
                     "Keep each run's files in a folder of their own.",
                 )
         listing = _side_by_side([thread.listing for _, thread in found])

@@ -21,7 +21,7 @@ from typing import NamedTuple
 Action = enum.IntEnum(
     "Action",
     "NONE SEND RECEIVE EXCHANGE START COMPLETE FORGET COLLECTIVE PUT GET READ WRITE ALLOCATE "
-    "CONTROL CARTESIAN FREE_RANKS INQUIRE MAKE_COMM",
+    "CONTROL CARTESIAN FREE_RANKS INQUIRE MAKE_COMM MEET",
     start=0,
 )
 Report = enum.IntEnum(
@@ -29,18 +29,31 @@ Report = enum.IntEnum(
     "SENT FETCHED RECEIVED RECEIVED_IN_WAIT WAITED BROADCAST REDUCE ALL_REDUCE SCAN REDUCE_SCATTER "
     "GATHER GATHERV SCATTER SCATTERV ALL_GATHER ALL_TO_ALL FILE_READ FILE_WRITTEN READ_RATE "
     "WRITE_RATE ALLOCATED FREED HEAP_USED COORDINATE PAUSED SIZE_UNKNOWN SIZE_ESTIMATED "
-    "NOT_FOLLOWED CUT_SHORT HEAP_AT_ENTRY HEAP_AT_EXIT HEAP_INCREASE HEAP_DECREASE",
+    "NOT_FOLLOWED CUT_SHORT",
     start=0,
 )
 Flag = enum.IntFlag(
     "Flag",
     "BLOCKS PERSISTENT WIDE WINDOW OWN_COUNT OWN_OTHER_COUNT FOR_EACH_PEER COUNTS_BY_PEER "
-    "TYPES_BY_PEER OPERATION",
+    "TYPES_BY_PEER OPERATION FORMERLY_WIDE ALL_ENTER",
 )
-Abi = enum.IntEnum("Abi", "UNKNOWN OPEN_MPI MPICH SHMEM", start=0)
+Abi = enum.IntEnum("Abi", "UNKNOWN OPEN_MPI MPICH SHMEM STANDARD", start=0)
 POSITIONS = (
-    *("buffer", "count", "factor", "type", "peer", "comm", "request", "status", "done", "index"),
-    *("other_count", "other_type", "other_peer", "tag", "other_tag"),
+    "buffer",
+    "count",
+    "factor",
+    "type",
+    "peer",
+    "comm",
+    "request",
+    "status",
+    "done",
+    "index",
+    "other_count",
+    "other_type",
+    "other_peer",
+    "tag",
+    "other_tag",
 )
 SHAPE_BYTES = 20
 NO_SHAPE = bytes(SHAPE_BYTES)
@@ -50,6 +63,8 @@ _INNERMOST_BRACES = re.compile(r"\{([^{}]*)\}")
 
 
 class Function(NamedTuple):
+    """A function of MPI or OpenSHMEM, with the description of its arguments."""
+
     name: str
     api: str  # "mpi" or "shmem"
     shape: bytes  # a struct ts_shape
@@ -63,6 +78,7 @@ class Entry(NamedTuple):
 
 
 def _expanded(pattern: str) -> Iterator[str]:
+    """Yields each name that a pattern with alternatives in braces stands for."""
     if match := _INNERMOST_BRACES.search(pattern):
         for choice in match[1].split(","):
             yield from _expanded(pattern[: match.start()] + choice + pattern[match.end() :])
@@ -71,6 +87,7 @@ def _expanded(pattern: str) -> Iterator[str]:
 
 
 def _shape(name: str, words: list[str], unit: int) -> bytes:
+    """Returns the struct ts_shape for a line's words. `unit` is an element's size, or 0."""
     if not words:
         return NO_SHAPE
     verb = words[0].upper()
@@ -78,16 +95,28 @@ def _shape(name: str, words: list[str], unit: int) -> bytes:
         (Action[verb], 0) if verb in Action.__members__ else (Action.COLLECTIVE, Report[verb])
     )
     flags: int = sum(Flag[word.upper()] for word in words[1:] if "=" not in word)
-    flags |= Flag.WIDE * name.endswith("_c")
+    if name.endswith("_c"):
+        flags |= Flag.WIDE
+    # These take a context before the arguments that the description numbers.
+    shift = 1 if name.startswith("shmem_ctx_") else 0
     positions = dict.fromkeys(POSITIONS, 0)
     for field, _, position in (word.partition("=") for word in words if "=" in word):
-        positions[field] += int(position) + name.startswith("shmem_ctx_")
+        positions[field] += int(position) + shift
     fields = bytes([action, report, unit, *positions.values()])
     return (flags.to_bytes(2, "little") + fields).ljust(SHAPE_BYTES, b"\0")
 
 
+def with_former_width(shape: bytes) -> bytes:
+    """Returns a function's shape for a library that has no MPI_Psend_init_c."""
+    flags = int.from_bytes(shape[:2], "little")
+    if flags & Flag.FORMERLY_WIDE:
+        flags |= Flag.WIDE
+    return flags.to_bytes(2, "little") + shape[2:]
+
+
 @functools.cache
 def functions(api: str) -> dict[str, Function]:
+    """Returns the functions that the description of "mpi" or "shmem" lists, by name."""
     sets: dict[str, list[list[str]]] = {"": [["", "0"]]}
     found = {}
     for line in Path(__file__).with_name(f"{api}.txt").read_text().splitlines():
@@ -104,20 +133,28 @@ def functions(api: str) -> dict[str, Function]:
 
 
 def _fortran_symbols(name: str) -> list[str]:
-    """With gfortran's and Intel's mangling. Any other is timed where it reaches the C function."""
+    """Returns the symbols of a function's Fortran bindings, as gfortran and Intel mangle them.
+
+    A binding with another mangling is timed where it reaches the C function.
+    """
     stem = name.lower().removesuffix("_c")
     if name.startswith("MPI_T_"):
         return []
     if name.endswith("_c"):
         # The standard's names, and then those of MPICH 4.0.
         return [f"{stem}_{end}_" for end in ("c_f08", "c_f08ts", "f08_large", "f08ts_large")]
-    gives_pointer = re.fullmatch("mpi_(alloc_mem|win_allocate.*|win_shared_query)", stem)
-    return [f"{stem}_", f"{stem}_f08_", f"{stem}_f08ts_"] + [f"{stem}_cptr_"] * bool(gives_pointer)
+    symbols = [f"{stem}_", f"{stem}_f08_", f"{stem}_f08ts_"]
+    if re.fullmatch("mpi_(alloc_mem|win_allocate.*|win_shared_query)", stem):
+        symbols.append(f"{stem}_cptr_")  # the form that returns a C pointer
+    return symbols
 
 
 @functools.cache
 def entries(api: str) -> dict[str, Entry]:
-    """By symbol. Fortran's bindings may go on to PMPI_ rather than MPI_."""
+    """Returns an API's entry points, by symbol.
+
+    They include the PMPI_ names, which Fortran's bindings may call in place of the MPI_ ones.
+    """
     found = {}
     for name, function in functions(api).items():
         found[name] = Entry(function, False)
@@ -128,31 +165,37 @@ def entries(api: str) -> dict[str, Entry]:
 
 
 def api_of(symbol: str) -> str:
-    """The only one that can have it."""
+    """Returns the only API that a symbol can belong to, going by its prefix."""
     return "mpi" if symbol.startswith(("MPI_", "PMPI_", "mpi_")) else "shmem"
 
 
 def entry_for(symbol: str) -> Entry | None:
+    """Returns the entry point that a symbol is, or None if it is not MPI's or OpenSHMEM's."""
     is_possible = symbol.startswith(("MPI_", "PMPI_", "mpi_", "sh", "start_pes"))
     return entries(api_of(symbol)).get(symbol) if is_possible else None
 
 
-def wrappers_assembly() -> str:
-    """For each symbol a stub, and its `struct wrapper`. See forwarding.c."""
-    symbols = entries("mpi") | entries("shmem")
-    stubs, table, strings = [], [], []
-    for number, (symbol, (function, is_fortran)) in enumerate(symbols.items()):
-        stubs.append(f'STUB {number}, "{symbol}"')
-        strings.append(f'.L{symbol}: .asciz "{symbol}"')
-        shape = ",".join(map(str, NO_SHAPE if is_fortran else function.shape))
-        table.append(
-            f".long .L{symbol} - wrapper_names, .L{function.name} - wrapper_names\n"
-            f".byte {shape}\n.long {int(function.api == 'shmem')}"
-        )
-    return "\n".join(
-        [
-            Path(__file__).with_name("x86_64.s").read_text(),
-            *("BEGIN_STUBS", *stubs, f"END_STUBS {len(symbols)}"),
-            *("wrappers:", *table, "wrapper_names:", *strings, ""),
-        ]
-    )
+def wrapper_tables() -> str:
+    """Assembly for the tables that forwarding.h declares."""
+    symbols = dict(sorted((entries("mpi") | entries("shmem")).items()))
+    numbers = {entry: number for number, entry in enumerate(dict.fromkeys(symbols.values()))}
+    wrappers = [
+        f".long .L{function.name} - wrapper_names\n"
+        f".byte {','.join(map(str, NO_SHAPE if is_fortran else function.shape))}\n"
+        f".long {int(function.api == 'shmem')}"
+        for function, is_fortran in numbers
+    ]
+    tables = {
+        "wrapped_symbol_count": [f".long {len(symbols)}"],
+        "wrapped_symbols": [
+            f".long .L{symbol} - wrapper_names, {numbers[entry]}"
+            for symbol, entry in symbols.items()
+        ],
+        "wrappers": wrappers,
+        "wrapper_names": [f'.L{symbol}: .asciz "{symbol}"' for symbol in symbols],
+    }
+    lines = ['.section .note.GNU-stack,"",@progbits', ".section .rodata", ".p2align 2"]
+    for name, rows in tables.items():
+        lines += [f".globl {name}", f".hidden {name}", f"{name}:", *rows]
+    lines += [".hidden wrapper_timers", f".comm wrapper_timers,{8 * len(numbers)},8", ""]
+    return "\n".join(lines)

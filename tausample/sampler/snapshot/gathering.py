@@ -5,24 +5,24 @@ as a rule, and otherwise its writer, once the time is up. So no answer is lost o
 """
 
 import contextlib
-import dataclasses
-import json
 import os
 import time
 from pathlib import Path
 
-from tausample.printable import counted
-from tausample.sampler.jobs import Task
+import msgspec
+
+from tausample.catalog import snapshot as notes
+from tausample.linux import private_files
 from tausample.sampler.snapshot import model
 from tausample.sampler.snapshot.model import Snapshot
+from tausample.sampler.system.slurm_jobs import Task
 
 PATIENCE = 15.0  # seconds
 _PAUSE = 0.05
-_CURE = "For one answer, run srun in a directory that all nodes share and you may write to."
 
 
 def _remove(path: Path) -> bool:
-    """Whether it was we who did."""
+    """Removes a file. Returns False if another node has done so first."""
     try:
         path.unlink()
     except FileNotFoundError:
@@ -31,9 +31,10 @@ def _remove(path: Path) -> bool:
 
 
 def _hand_in(snapshot: Snapshot, folder: Path, node: int) -> bool:
+    """Leaves a snapshot for the first node, and returns whether that has taken it in time."""
     draft, part = folder / f"{node}.draft", folder / f"{node}.json"
     try:
-        draft.write_text(json.dumps(dataclasses.asdict(snapshot)))
+        private_files.write(draft, model.encode(snapshot))
         draft.rename(part)
     finally:
         _remove(draft)
@@ -47,22 +48,24 @@ def _hand_in(snapshot: Snapshot, folder: Path, node: int) -> bool:
 
 
 def _collect(snapshot: Snapshot, folder: Path, nodes: int) -> None:
+    """Adds the other nodes' snapshots to the first node's, for as long as they keep coming."""
     deadline = time.monotonic() + PATIENCE
     while len(snapshot.hosts) < nodes and time.monotonic() < deadline:
         time.sleep(_PAUSE)
         for part in folder.glob("*.json"):
-            with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-                other = model.from_plain(json.loads(part.read_text()))
+            with contextlib.suppress(OSError, ValueError, msgspec.ValidationError):
+                other = model.decode(part.read_bytes())
                 if _remove(part):
                     snapshot.add(other)
                     deadline = time.monotonic() + PATIENCE
 
 
 def gather(snapshot: Snapshot, task: Task) -> Snapshot | None:
-    """What this node is to show, if anything."""
+    """Returns the snapshot that this node is to print; None if the first node prints it."""
     folder = Path(f".tausample-stacks-{task.step}")
     try:
-        folder.mkdir(0o700, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            private_files.make_folder(folder)
         if folder.lstat().st_uid == os.geteuid():
             if task.node == 0:
                 _collect(snapshot, folder, task.nodes)
@@ -74,6 +77,5 @@ def gather(snapshot: Snapshot, task: Task) -> Snapshot | None:
         with contextlib.suppress(OSError):
             folder.rmdir()
     if len(snapshot.hosts) < task.nodes:
-        part = f"{counted(len(snapshot.hosts), 'node')} of {task.nodes:,}"
-        snapshot.notes.append(f"This is {part}; the others answer for themselves. {_CURE}")
+        snapshot.notes.append(notes.SOME_NODES(count=len(snapshot.hosts), total=task.nodes))
     return snapshot

@@ -1,1 +1,1 @@
-"""Unwind tables, and the later walk over a copy of a stack."""
+"""Unwind tables, and deferred unwinding: the collector's walk over a copy of a stack."""

@@ -1,17 +1,21 @@
-"""The unwinder's C library and its structures (rule.h, cfi.h, walk.h). A test compares them."""
+"""The unwinder's C library and its structures (rule.h, cfi.h, walk.h, batch.h)."""
 
 import ctypes
 import enum
 import functools
+import weakref
 from ctypes import c_char_p, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import DTypeLike
+
+from tausample.columns.tables import Array
 
 MAX_FRAMES = 512
 MAX_HINTS = 16
 GUESSED = 1 << 63
-NEED_TABLE = 254
+NEED_RULE, NEED_TABLE = 253, 254
 REGISTERS = 16
 FRAME_POINTER, STACK_POINTER = 6, 7
 REGISTER_NAMES = (
@@ -29,6 +33,8 @@ COLUMNS = ("rbx", "rbp", "rsp", "r12", "r13", "r14", "r15", "ra")
 
 
 class RuleKind(enum.IntEnum):
+    """How a rule finds a frame's canonical frame address: enum ts_rule_kind."""
+
     NONE = 0
     OFFSET = 1
     LOAD = 2
@@ -38,6 +44,8 @@ class RuleKind(enum.IntEnum):
 
 
 class Saved(enum.IntEnum):
+    """Where a rule finds a caller's register: enum ts_saved."""
+
     SAME = 0
     UNDEFINED = 1
     AT_CFA = 2
@@ -48,6 +56,8 @@ class Saved(enum.IntEnum):
 
 
 class RegionState(enum.IntEnum):
+    """Whether a mapping's unwind table has been read: enum ts_region_state."""
+
     UNREAD = 0
     READ = 1
     ANONYMOUS = 2
@@ -68,12 +78,19 @@ CFI_ENTRY = np.dtype([("start", "i8"), ("end", "i8")])
 REGION = np.dtype(
     [
         *((name, "u8") for name in ("start", "end", "file_offset", "table_base", "rows", "rules")),
-        *(("row_count", "u4"), ("fd", "i4"), ("state", "u4"), ("padding", "u4")),
+        ("row_count", "u4"),
+        ("fd", "i4"),
+        ("state", "u4"),
+        ("table_id", "u4"),
+        *((name, "u8") for name in ("entry_starts", "entry_count", "load_bias")),
     ]
 )
+WALKED = np.dtype([("leaf", "u8"), ("callers", "u8"), ("stack_need", "u4"), ("end", "u4")])
 
 
 class CfiSection(ctypes.Structure):
+    """The CFI parser's input: struct ts_cfi_section."""
+
     _fields_ = (
         ("data", c_char_p),
         *((name, c_uint64) for name in ("size", "address", "code_start", "code_end")),
@@ -82,6 +99,8 @@ class CfiSection(ctypes.Structure):
 
 
 class Cfi(ctypes.Structure):
+    """The CFI parser's output: struct ts_cfi."""
+
     _fields_ = (
         *((name, c_void_p) for name in ("rows", "entries", "rules")),
         *((name, c_uint64) for name in ("row_count", "entry_count", "rule_count", "damaged")),
@@ -89,6 +108,8 @@ class Cfi(ctypes.Structure):
 
 
 class Cursor(ctypes.Structure):
+    """The registers of one frame: struct ts_cursor."""
+
     _fields_ = (
         ("pc", c_uint64),
         ("registers", c_uint64 * REGISTERS),
@@ -97,6 +118,8 @@ class Cursor(ctypes.Structure):
 
 
 class Hint(ctypes.Structure):
+    """A heuristic rule that a walk has confirmed: struct ts_hint."""
+
     _fields_ = (
         ("address", c_uint64),
         ("rule", c_uint8 * RULE.itemsize),
@@ -107,17 +130,65 @@ DeriveRule = ctypes.CFUNCTYPE(ctypes.c_int, c_uint32, c_uint64, c_void_p)
 
 
 class Walk(ctypes.Structure):
+    """The input and output of one deferred walk: struct ts_walk."""
+
     _fields_ = (
         ("cursor", Cursor),
         ("stack", c_char_p),
         ("stack_size", c_uint64),
         ("regions", c_void_p),
         ("derive_rule", DeriveRule),
-        *((name, c_uint32) for name in ("region_count", "stack_is_cut", "depth")),
-        *((name, c_uint32) for name in ("wanted_region", "hint_count", "padding")),
+        ("known_hints", c_void_p),
+        ("region_count", c_uint32),
+        ("live_tid", ctypes.c_int32),
+        *((name, c_uint32) for name in ("asked_size", "stack_is_cut", "depth")),
+        *((name, c_uint32) for name in ("wanted_region", "hint_count", "stack_need")),
         ("hints", Hint * MAX_HINTS),
         ("frames", c_uint64 * MAX_FRAMES),
     )
+
+
+class Copy(ctypes.Structure):
+    """A sample's registers, before the bytes of its stack: struct ts_copy."""
+
+    _fields_ = (
+        ("cursor", Cursor),
+        ("time", c_uint64),
+        *((name, c_uint32) for name in ("pid", "tid", "size", "asked_size")),
+    )
+
+
+class Space(ctypes.Structure):
+    """A process's mappings: struct ts_space."""
+
+    _fields_ = (("regions", c_void_p), ("region_count", c_uint32), ("owner", c_uint32))
+
+
+class Buffer(ctypes.Structure):
+    """Memory that C has filled and handed over: struct ts_buffer."""
+
+    _fields_ = (("data", c_void_p), ("size", c_uint64), ("capacity", c_uint64))
+
+    def as_array(self, dtype: DTypeLike) -> Array:
+        """Returns an array that owns the memory. Call it once."""
+        if not self.data:
+            return np.zeros(0, dtype)
+        # A ctypes array would make a new class for each size.
+        memory = _Memory(self.data, self.size)
+        return np.asarray(memory).view(dtype)
+
+
+class _Memory:
+    """A block from C's allocator, which is released with the last array that refers to it."""
+
+    def __init__(self, address: int, size: int) -> None:
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": "|u1",
+            "shape": (size,),
+            "data": (address, False),
+        }
+        weakref.finalize(self, library().ts_release, c_void_p(address)).atexit = False
 
 
 @functools.cache

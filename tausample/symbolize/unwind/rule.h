@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: (GPL-2.0-only OR BSD-3-Clause) */
-/* The unwind table format, read by the BPF walker and by the later walker. */
+/* The unwind table's format, for all walkers: BPF's, the deferred one (walk.c), and the runtime's. */
 #pragma once
 
 typedef unsigned char u8;
@@ -26,7 +26,8 @@ enum ts_end {
 	TS_END_BAD_FRAME = 6,
 	TS_END_STALE = 7,
 	TS_END_NO_ROOM = 8,
-	/* The next two never reach a recording. */
+	/* The next three never reach a recording. */
+	TS_NEED_RULE = 253,
 	TS_NEED_TABLE = 254,
 	TS_CONTINUE = 255,
 };

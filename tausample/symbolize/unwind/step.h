@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: (GPL-2.0-only OR BSD-3-Clause) */
 /*
- * One step from a frame to its caller. Both walkers compile this, so they cannot drift apart.
+ * One step from a frame to its caller. BPF, walk.c and the runtime's two walkers all compile this,
+ * so they cannot drift apart; the fast paths in BPF and in the runtime bypass it for the simplest
+ * rules.
  * The includer defines TS_STEP_FUNCTION (linkage) and ts_read(), which is nonzero on failure.
  */
 #pragma once

@@ -1,29 +1,42 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
 /*
- * Walks a copy of a stack with the same tables and step as BPF. Where code has no unwind data it
- * guesses the caller, and keeps a guess only if the walk from there holds up to its end.
+ * Deferred unwinding: walks a copy of a stack with the same tables and step as BPF. Where code has
+ * no unwind data it tries heuristic rules, and keeps one only if the walk from there reaches a
+ * plausible end.
  */
-#define _POSIX_C_SOURCE 200809L
+#define _GNU_SOURCE
 #include <unistd.h>
 
+#include "caller_history.h"
+#include "live_stack.h"
 #include "walk.h"
 #include "x86_64_code.h"
 
 /* Steps and scanned words that one walk may spend, so that backtracking stays short. */
 #define BUDGET 40000
 #define SCAN_WORDS 8192
-/* Saved registers and a small frame lie between a parked stack pointer and the return address. */
+/*
+ * A function may park its first stack pointer in a register. Saved registers and a small frame lie
+ * between that and the return address.
+ */
 #define PARKED_SCAN_WORDS 64
 #define SAVED_WORDS 24
 #define PROLOGUE_SEARCH_BYTES (128 << 10)
 #define THUNK_BYTES 256
 /* A failed read this far above the copy is more likely garbage than a large frame. */
 #define PLAUSIBLE_STACK_BYTES (1ULL << 30)
+#define ROW_CACHE_ENTRIES 16384
 
 static _Thread_local struct {
 	struct ts_walk *walk;
 	bool ran_past_copy;
+	bool has_used_hint;
 	int budget;
+	u64 furthest_read; /* from the copy's start */
+	u64 last_sp; /* of the frame that was reached last */
+	struct caller_history history;
+	struct live_stack live; /* its tid is 0 while only the copy may be read */
+	u32 row_cache[ROW_CACHE_ENTRIES]; /* by an address's hash, the index that its row last had */
 	u8 code[PROLOGUE_SEARCH_BYTES];
 } state;
 
@@ -34,10 +47,14 @@ static int ts_read(u64 address, u64 *value)
 
 	if (walk->stack_size >= 8 && offset <= walk->stack_size - 8) {
 		memcpy(value, walk->stack + offset, 8);
-		return 0;
+	} else if (!state.live.tid || offset >= PLAUSIBLE_STACK_BYTES ||
+		   !read_live_word(&state.live, address, value)) {
+		state.ran_past_copy = walk->stack_is_cut && offset < PLAUSIBLE_STACK_BYTES;
+		return -1;
 	}
-	state.ran_past_copy = walk->stack_is_cut && offset < PLAUSIBLE_STACK_BYTES;
-	return -1;
+	if (offset + 8 > state.furthest_read)
+		state.furthest_read = offset + 8;
+	return 0;
 }
 
 #define TS_STEP_FUNCTION static
@@ -54,7 +71,7 @@ struct unknown_frame {
 /* How well the call before a word on the stack fits the frame that it would return from. */
 enum fit { NO_CALL, ANY_CALL, FITTING_CALL };
 
-static int walk_from(struct ts_cursor cursor, u32 depth, bool on_trial);
+static int walk_from(struct ts_cursor cursor, u32 depth, bool is_tentative);
 
 static const struct ts_region *find_region(u64 address)
 {
@@ -76,16 +93,22 @@ static const struct ts_region *find_region(u64 address)
 
 static const struct ts_row *find_row(const struct ts_region *region, u64 address)
 {
+	u64 offset = address - region->table_base;
+	u32 *cached = &state.row_cache[ts_mix((u64)region->rows, offset) % ROW_CACHE_ENTRIES];
 	u32 low = 0, high = region->row_count;
 
+	if ((u64)*cached + 1 < high && region->rows[*cached].address <= offset &&
+	    region->rows[*cached + 1].address > offset)
+		return &region->rows[*cached];
 	while (low < high) {
 		u32 middle = (low + high) / 2;
 
-		if (region->rows[middle].address <= address - region->table_base)
+		if (region->rows[middle].address <= offset)
 			low = middle + 1;
 		else
 			high = middle;
 	}
+	*cached = low - 1;
 	return low ? &region->rows[low - 1] : NULL;
 }
 
@@ -117,7 +140,7 @@ static bool call_may_reach(u64 target, const struct unknown_frame *frame)
 	return is_stub(code) || has_jump_to(code, THUNK_BYTES, target, frame->code_start);
 }
 
-/* With no `frame`, any call fits. */
+/* Judges the call before a possible return address. With no `frame`, any call fits. */
 static enum fit fit_of(u64 return_address, const struct unknown_frame *frame)
 {
 	const struct ts_region *region = find_region(return_address - 1);
@@ -137,11 +160,12 @@ static enum fit fit_of(u64 return_address, const struct unknown_frame *frame)
 	return is_stack_bottom(before, before + CALL_BYTES) ? ANY_CALL : NO_CALL;
 }
 
-static bool holds_up(int end)
+static bool is_plausible_end(int end)
 {
 	return end == TS_END_ROOT || end == TS_END_DEPTH || end == TS_END_COPY || end == TS_NEED_TABLE;
 }
 
+/* Walks on from a frame by a heuristic rule, and keeps the rule for BPF if the walk confirms it. */
 static int try_rule(const struct unknown_frame *frame, const struct ts_rule *rule)
 {
 	struct ts_walk *walk = state.walk;
@@ -151,14 +175,14 @@ static int try_rule(const struct unknown_frame *frame, const struct ts_rule *rul
 	if (end == TS_CONTINUE)
 		end = walk_from(caller, frame->depth, true);
 	/* BPF needs no copy, so it can finish a walk that only the copy's end stopped here. */
-	bool is_confirmed = end == TS_END_ROOT || (holds_up(end) && walk->depth >= frame->depth + 2);
+	bool is_confirmed = end == TS_END_ROOT || (is_plausible_end(end) && walk->depth >= frame->depth + 2);
 
 	if (is_confirmed && walk->hint_count < TS_MAX_HINTS && frame->region->state == TS_REGION_READ)
 		walk->hints[walk->hint_count++] = (struct ts_hint){ts_lookup_address(frame->cursor), *rule};
 	return end;
 }
 
-static struct ts_rule guessed_rule(u32 cfa_register, s32 cfa_offset)
+static struct ts_rule heuristic_rule(u32 cfa_register, s32 cfa_offset)
 {
 	struct ts_rule rule = {.kind = TS_RULE_OFFSET, .cfa_register = (u8)cfa_register,
 			       .cfa_offset = cfa_offset, .guessed = 1};
@@ -172,7 +196,7 @@ static struct ts_rule guessed_rule(u32 cfa_register, s32 cfa_offset)
 
 static int try_frame_pointer(const struct unknown_frame *frame)
 {
-	struct ts_rule rule = guessed_rule(TS_FP, 16);
+	struct ts_rule rule = heuristic_rule(TS_FP, 16);
 	u64 fp;
 
 	if (ts_register_value(frame->cursor, TS_FP, &fp) || fp < frame->cursor->registers[TS_SP])
@@ -205,7 +229,7 @@ static int try_derived_rule(const struct unknown_frame *frame)
  */
 static int try_return_slot(const struct unknown_frame *frame, u32 base_register, u64 base, u64 cfa)
 {
-	struct ts_rule rule = guessed_rule(base_register, (s32)(cfa - base));
+	struct ts_rule rule = heuristic_rule(base_register, (s32)(cfa - base));
 	int end = try_rule(frame, &rule);
 
 	for (u64 floor = cfa; end == TS_END_BAD_FRAME;) {
@@ -226,7 +250,7 @@ static int try_return_slot(const struct unknown_frame *frame, u32 base_register,
 		if (lowest == cfa + PLAUSIBLE_STACK_BYTES)
 			break;
 		end = try_rule(frame, &rule);
-		end = holds_up(end) ? end : TS_END_BAD_FRAME;
+		end = is_plausible_end(end) ? end : TS_END_BAD_FRAME;
 		floor = lowest + 1;
 	}
 	return end;
@@ -241,6 +265,7 @@ static bool returns_to_root(u64 return_address)
 	return row && region->rules[row->rule].kind == TS_RULE_ROOT && fit_of(return_address, NULL);
 }
 
+/* Searches the stack, from where a register points, for a return address that leads to a plausible end. */
 static int scan(const struct unknown_frame *frame, u32 base_register, u32 words)
 {
 	u64 base, word;
@@ -249,13 +274,16 @@ static int scan(const struct unknown_frame *frame, u32 base_register, u32 words)
 	    base < frame->cursor->registers[TS_SP])
 		return TS_END_NO_RULE;
 	for (u64 slot = base; slot < base + 8 * words && state.budget-- > 0; slot += 8) {
+		/* A live stack is full of newer return addresses, so only the copy is searched. */
+		if (slot - state.walk->cursor.registers[TS_SP] >= state.walk->stack_size && state.live.tid)
+			break;
 		if (ts_read(slot, &word))
 			break;
 		if (fit_of(word, frame) != FITTING_CALL && !returns_to_root(word))
 			continue;
 		int end = try_return_slot(frame, base_register, base, slot + 8);
 
-		if (holds_up(end))
+		if (is_plausible_end(end))
 			return end;
 	}
 	return TS_END_NO_RULE;
@@ -284,7 +312,11 @@ static bool is_bottom(const struct unknown_frame *frame)
 	       is_stack_bottom(code, code + CALL_BYTES);
 }
 
-static int guess(const struct unknown_frame *frame)
+/*
+ * Walks on from a frame that has no unwind data. It tries the heuristics from the most to the least
+ * reliable.
+ */
+static int walk_heuristically(const struct unknown_frame *frame)
 {
 	int end = TS_END_NO_RULE;
 
@@ -295,9 +327,9 @@ static int guess(const struct unknown_frame *frame)
 	}
 	if (returns_from_signal(frame->cursor->pc))
 		end = try_rule(frame, &(struct ts_rule){.kind = TS_RULE_SIGNAL});
-	if (!holds_up(end))
+	if (!is_plausible_end(end))
 		end = try_derived_rule(frame);
-	if (holds_up(end))
+	if (is_plausible_end(end))
 		return end;
 	/* The derived rule led to a call, so the trouble lies further out, and a scan would hide it. */
 	if (state.walk->depth > frame->depth + 1 && end != TS_END_UNMAPPED)
@@ -308,13 +340,13 @@ static int guess(const struct unknown_frame *frame)
 	if (parked == TS_FP)
 		end = try_frame_pointer(frame);
 	/* Stale return addresses fill the space below a parked stack pointer, so start above it. */
-	if (!holds_up(end) && parked >= 0)
+	if (!is_plausible_end(end) && parked >= 0)
 		end = scan(frame, (u32)parked, PARKED_SCAN_WORDS);
-	if (!holds_up(end))
+	if (!is_plausible_end(end))
 		end = scan(frame, TS_SP, SCAN_WORDS);
-	if (!holds_up(end) && parked != TS_FP)
+	if (!is_plausible_end(end) && parked != TS_FP)
 		end = try_frame_pointer(frame);
-	if (holds_up(end))
+	if (is_plausible_end(end))
 		return end;
 	state.walk->depth = frame->depth;
 	return TS_END_NO_RULE;
@@ -326,7 +358,7 @@ static bool lacks_base(const struct ts_cursor *cursor, const struct ts_rule *rul
 	       !(cursor->known >> rule->cfa_register & 1);
 }
 
-/* The nearest row with nothing pushed yet: a call that fits the frame leads there. */
+/* Returns the nearest earlier row with nothing pushed yet: a call that fits the frame leads there. */
 static const struct ts_row *entry_row(const struct ts_region *region, const struct ts_row *row)
 {
 	for (; row > region->rows && row->rule && row[-1].rule; row--) {
@@ -339,39 +371,74 @@ static const struct ts_row *entry_row(const struct ts_region *region, const stru
 	return row;
 }
 
-static int walk_from(struct ts_cursor cursor, u32 depth, bool on_trial)
+/* Returns the rule that earlier walks have confirmed for an address with no unwind data, or null. */
+static const struct ts_rule *known_hint(const struct ts_region *region, const struct ts_row *row,
+					u64 address)
+{
+	/* Compilers at run time give their code frame pointers. */
+	static const struct ts_rule by_frame_pointer = {
+		.kind = TS_RULE_OFFSET, .cfa_register = TS_FP, .cfa_offset = 16, .guessed = 1,
+		.how = {TS_UNDEFINED, TS_AT_CFA, TS_SAME, TS_UNDEFINED,
+			TS_UNDEFINED, TS_UNDEFINED, TS_UNDEFINED, TS_AT_CFA},
+		.offset = {[TS_FP_COLUMN] = -16, [TS_RETURN_COLUMN] = -8},
+	};
+	const struct ts_map *hints = state.walk->known_hints;
+
+	state.has_used_hint = true;
+	if (region->state == TS_REGION_ANONYMOUS)
+		return &by_frame_pointer;
+	if (!row || row->rule)
+		return NULL;
+	const struct ts_rule *own =
+		ts_map_get(hints, ts_hint_key(region->table_id, (u32)(address - region->table_base), false));
+
+	return own ? own : ts_map_get(hints, ts_hint_key(region->table_id, row->address, true));
+}
+
+static int walk_from(struct ts_cursor cursor, u32 depth, bool is_tentative)
 {
 	struct ts_walk *walk = state.walk;
+	const struct ts_region *region = NULL;
 
 	for (walk->depth = depth; depth < TS_MAX_FRAMES;) {
 		u64 address = ts_lookup_address(&cursor);
-		const struct ts_region *region = find_region(address);
 
+		if (!region || address < region->start || address >= region->end)
+			region = find_region(address);
 		/* An address in no mapping is no frame, unless it is the sampled one. */
 		if (region || !depth)
 			walk->frames[depth++] = ts_frame_of(&cursor);
 		walk->depth = depth;
+		state.last_sp = cursor.registers[TS_SP];
 		if (!region)
 			return TS_END_UNMAPPED;
-		if (on_trial && (state.budget-- <= 0 || (!cursor.exact && !fit_of(cursor.pc, NULL))))
+		if (is_tentative && (state.budget-- <= 0 || (!cursor.exact && !fit_of(cursor.pc, NULL))))
 			return TS_END_NO_RULE;
 		if (region->state == TS_REGION_UNREAD) {
 			walk->wanted_region = (u32)(region - walk->regions);
 			return TS_NEED_TABLE;
 		}
 		const struct ts_row *row = find_row(region, address);
+		const struct ts_rule *rule = row && row->rule ? &region->rules[row->rule] : NULL;
 
-		/* After a guess of BPF's, the register that a frame is based on may be unknown. */
-		if (!row || !row->rule || (!on_trial && lacks_base(&cursor, &region->rules[row->rule]))) {
+		/*
+		 * After BPF has used a heuristic rule, the register that a frame is based on may be
+		 * unknown.
+		 */
+		if (rule && !is_tentative && lacks_base(&cursor, rule))
+			rule = NULL;
+		if (!rule && walk->known_hints && !(rule = known_hint(region, row, address)))
+			return TS_NEED_RULE;
+		if (!rule) {
 			u64 start = row ? region->table_base + entry_row(region, row)->address : region->start;
 
-			return guess(&(struct unknown_frame){
+			return walk_heuristically(&(struct unknown_frame){
 				&cursor, region, start > region->start ? start : region->start, depth});
 		}
 		struct ts_cursor caller;
 
 		state.ran_past_copy = false;
-		int end = ts_step(&cursor, &region->rules[row->rule], &caller);
+		int end = ts_step(&cursor, rule, &caller);
 
 		if (end != TS_CONTINUE)
 			return end == TS_END_BAD_FRAME && state.ran_past_copy ? TS_END_COPY : end;
@@ -380,10 +447,108 @@ static int walk_from(struct ts_cursor cursor, u32 depth, bool on_trial)
 	return TS_END_DEPTH;
 }
 
+/* Returns where the unwind entry that covers an address starts, or else its stretch of code. */
+static u64 function_start(const struct ts_region *region, u64 address)
+{
+	const struct ts_row *row = find_row(region, address);
+	u64 low = 0, high = region->entry_count;
+
+	if (!row || !row->rule)
+		return row ? region->table_base + row->address : region->start;
+	while (low < high) {
+		u64 middle = (low + high) / 2;
+
+		if ((u64)region->entry_starts[middle] + region->load_bias <= address)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low ? (u64)region->entry_starts[low - 1] + region->load_bias : region->start;
+}
+
+/* Whether the call in a walk's frame `depth` can have led to the frame before it. */
+static bool is_caller(u32 depth)
+{
+	const u64 *frames = state.walk->frames;
+	struct ts_cursor callee = {.pc = frames[depth - 1] & ~TS_GUESSED};
+	const struct ts_region *region = find_region(callee.pc);
+
+	if (!region)
+		return false;
+	struct unknown_frame frame = {&callee, region, function_start(region, callee.pc), depth};
+
+	return fit_of((frames[depth] & ~TS_GUESSED) + 1, &frame) == FITTING_CALL;
+}
+
+/* Returns a hash of the functions in a range of the walk's frames. */
+static u64 hash_of_functions(u64 hash, u32 first, u32 end)
+{
+	for (u32 depth = first; depth < end; depth++) {
+		u64 address = state.walk->frames[depth] & ~TS_GUESSED;
+		const struct ts_region *region = find_region(address);
+
+		hash = ts_mix(hash, region ? function_start(region, address) : address);
+	}
+	return hash;
+}
+
+/* Whether the frames from `depth` on are what the frame before them, at `sp`, has had of late. */
+static bool has_steady_callers(u32 depth, u64 sp)
+{
+	u64 frame = hash_of_functions(ts_mix((u64)state.walk->live_tid, sp), depth - 1, depth);
+
+	return note_callers(&state.history, frame, hash_of_functions(0, depth, state.walk->depth));
+}
+
+static int walk_from_start(u32 depth, s32 live_tid)
+{
+	state.budget = BUDGET;
+	state.has_used_hint = false;
+	state.furthest_read = 0;
+	state.live.tid = live_tid;
+	state.live.size = 0;
+	state.walk->hint_count = 0;
+	return walk_from(state.walk->cursor, depth, false);
+}
+
+/*
+ * Completes a walk that has run past its copy, from the thread's present stack. Outer frames last
+ * long, so they are likely to be still there. The result stands only if the first of them calls the
+ * last one in the copy, the others lead to the root, and that frame's callers do not keep changing.
+ * The first of them is marked as guessed.
+ */
+static int complete_from_live_stack(u32 first_depth)
+{
+	struct ts_walk *walk = state.walk;
+	u32 depth = walk->depth;
+	u64 last = walk->frames[depth - 1], sp = walk->cursor.registers[TS_SP], last_sp = state.last_sp;
+	int end = walk_from_start(first_depth, walk->live_tid);
+
+	if (end == TS_NEED_TABLE || end == TS_NEED_RULE)
+		return end;
+	make_present(walk->live_tid, sp + walk->stack_size, sp + walk->asked_size);
+	if ((end == TS_END_ROOT || end == TS_END_DEPTH) && walk->depth > depth &&
+	    walk->frames[depth - 1] == last && is_caller(depth) && has_steady_callers(depth, last_sp)) {
+		walk->frames[depth] |= TS_GUESSED;
+		return end;
+	}
+	return walk_from_start(first_depth, 0);
+}
+
 int ts_walk(struct ts_walk *walk)
 {
+	u32 first_depth = walk->depth;
+
 	state.walk = walk;
-	state.budget = BUDGET;
-	walk->hint_count = 0;
-	return walk_from(walk->cursor, walk->depth, false);
+	int end = walk_from_start(first_depth, 0);
+
+	if (end == TS_END_COPY && walk->live_tid)
+		end = complete_from_live_stack(first_depth);
+	walk->stack_need = 0;
+	if (end == TS_END_ROOT || end == TS_END_DEPTH)
+		walk->stack_need = (u32)state.furthest_read;
+	else if (end == TS_END_COPY)
+		walk->stack_need = (u32)walk->stack_size + 8;
+	/* A hint can be wrong at an address for which it was not confirmed. */
+	return state.has_used_hint && !is_plausible_end(end) ? TS_NEED_RULE : end;
 }

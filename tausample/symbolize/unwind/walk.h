@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The later walker, as walker.py calls it: it walks a copy of the stack. */
+/* Deferred unwinding, as walker.py calls it: a walk over a copy of the stack. */
 #pragma once
 
+#include "containers.h"
 #include "rule.h"
 
 #define TS_MAX_HINTS 16
@@ -18,14 +19,22 @@ struct ts_region {
 	u32 row_count;
 	s32 fd;
 	u32 state;
-	u32 padding;
+	u32 table_id;		 /* names the table in the keys of hints */
+	const s64 *entry_starts; /* of the table's unwind entries, sorted, as the file's own addresses */
+	u64 entry_count;
+	u64 load_bias;
 };
 
-/* A guess that held up, for BPF to use on later samples. */
+/* A heuristic rule that the rest of the walk confirmed, for BPF to use on later samples. */
 struct ts_hint {
 	u64 address;
 	struct ts_rule rule;
 };
+
+static inline u64 ts_hint_key(u32 table_id, u32 address, bool is_for_stretch)
+{
+	return ((u64)table_id + 1) << 33 | (u64)is_for_stretch << 32 | address;
+}
 
 struct ts_walk {
 	struct ts_cursor cursor;
@@ -34,12 +43,19 @@ struct ts_walk {
 	const struct ts_region *regions; /* sorted */
 	/* May be null. Nonzero if it could work out a rule from the code of that region. */
 	int (*derive_rule)(u32 region, u64 pc, struct ts_rule *rule);
+	/*
+	 * May be null. The rules that earlier walks have confirmed. With them, a walk tries no heuristic
+	 * of its own, and ends with TS_NEED_RULE where they are not enough.
+	 */
+	const struct ts_map *known_hints;
 	u32 region_count;
+	s32 live_tid;	/* unless 0, the thread whose present stack may complete a copy that is too short */
+	u32 asked_size; /* with live_tid: the size that the copy could have had */
 	u32 stack_is_cut;
 	u32 depth;	   /* in: the frames already found; out: all frames */
 	u32 wanted_region; /* with TS_NEED_TABLE: read this one and walk again */
 	u32 hint_count;
-	u32 padding;
+	u32 stack_need; /* out: the size that a copy must have for this walk; 0 if that is unknown */
 	struct ts_hint hints[TS_MAX_HINTS];
 	u64 frames[TS_MAX_FRAMES];
 };

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-3-Clause */
-/* The few x86-64 byte patterns that guessing a caller rests on. */
+/* The few x86-64 byte patterns that the heuristic unwind rules rest on. */
 #pragma once
 
 #include <stdbool.h>

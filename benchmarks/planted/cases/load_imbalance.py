@@ -1,0 +1,13 @@
+"""One rank has four times the work of the other."""
+
+from benchmarks.planted.case import TWO_RANKS, Planted, Setup
+
+_PROBLEM = Setup(source="load_imbalance.c", compiler="mpicc.openmpi", launcher=TWO_RANKS)
+CASE = Planted(
+    code="load_imbalance",
+    problem=_PROBLEM,
+    cured=_PROBLEM.with_flags("-DCURED"),
+    function="assemble",
+    line_mark="the cause",
+    ranks=(1,),
+)

@@ -1,0 +1,1 @@
+"""Loops and hot machine code: their time, their instructions, and what a compiler could gain."""

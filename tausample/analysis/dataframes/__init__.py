@@ -1,0 +1,1 @@
+"""The profile as pandas tables, for Python programs and notebooks."""

@@ -1,0 +1,1 @@
+"""What the system costs a job: waiting for CPUs, page faults and small I/O calls."""

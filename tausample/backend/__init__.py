@@ -1,0 +1,1 @@
+"""What the collector asks of a backend, and the events that every backend gives it."""

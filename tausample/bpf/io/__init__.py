@@ -1,0 +1,1 @@
+"""The BPF backend's part of `--io`."""

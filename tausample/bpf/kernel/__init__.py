@@ -1,0 +1,1 @@
+"""Timers, events and stacks in the kernel itself."""

@@ -1,0 +1,1 @@
+"""Attaches uprobes, and measures what they cost."""

@@ -1,0 +1,1 @@
+"""What the commands print besides reports: messages, the run summary and stack snapshots."""

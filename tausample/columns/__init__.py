@@ -1,0 +1,1 @@
+"""Column tables and their statistics in plain numpy, for code that must not import pandas."""

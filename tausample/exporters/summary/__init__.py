@@ -1,0 +1,1 @@
+"""The summary's words, which `report`, the run summary and the page share."""

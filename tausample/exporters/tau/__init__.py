@@ -1,0 +1,1 @@
+"""TAU's own profile formats."""

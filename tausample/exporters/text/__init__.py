@@ -1,0 +1,1 @@
+"""Text for the terminal: the renderer of sections, and the output of `compare`."""

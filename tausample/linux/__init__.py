@@ -1,0 +1,1 @@
+"""Linux interfaces that several layers need."""

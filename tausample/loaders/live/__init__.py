@@ -1,0 +1,1 @@
+"""Follows a recording while it grows, and loads its last seconds as a profile of their own."""

@@ -1,0 +1,1 @@
+"""Loads a recording into a profile."""

@@ -1,0 +1,1 @@
+"""Loads what `--trace` recorded."""

@@ -1,0 +1,140 @@
+"""The presets of AMD's Zen 2 to Zen 5. They count what PAPI's do."""
+
+from tausample.sampler.backends.metrics.presets.table import Table
+
+_BRANCHES, _TAKEN = "RETIRED_BRANCH_INSTRUCTIONS", "RETIRED_TAKEN_BRANCH_INSTRUCTIONS"
+_CONDITIONAL = "RETIRED_CONDITIONAL_BRANCH_INSTRUCTIONS"
+_UNCONDITIONAL = "RETIRED_UNCONDITIONAL_BRANCH_INSTRUCTIONS"
+_MISPREDICTED = "RETIRED_BRANCH_INSTRUCTIONS_MISPREDICTED"
+_LOADS_AND_STORES = "LS_DISPATCH:LD_ST_DISPATCH:STORE_DISPATCH:LD_DISPATCH"
+
+# What L1 asks of L2.
+_DATA_READS = "REQUESTS_TO_L2_GROUP1:RD_BLK_L"
+_DATA_FILLS = f"{_DATA_READS}:RD_BLK_X:LS_RD_BLK_C_S"
+_DATA_REQUESTS = f"{_DATA_FILLS}:CHANGE_TO_X"
+_CODE_READS = "REQUESTS_TO_L2_GROUP1:CACHEABLE_IC_READ"
+
+# What becomes of that in L2.
+_L2 = "CORE_TO_L2_CACHEABLE_REQUEST_ACCESS_STATUS"
+_DATA_MISSES, _CODE_MISSES = f"{_L2}:LS_RD_BLK_C", f"{_L2}:IC_FILL_MISS"
+_MODIFIABLE_HITS = f"{_L2}:LS_RD_BLK_L_HIT_X"
+_DATA_HITS = f"{_MODIFIABLE_HITS}:LS_RD_BLK_C_S:LS_RD_BLK_L_HIT_S:LS_RD_BLK_X"
+_CODE_HITS = f"{_L2}:IC_FILL_HIT_X:IC_FILL_HIT_S"
+_ALL_MISSES, _ALL_HITS = f"{_DATA_MISSES}:IC_FILL_MISS", f"{_DATA_HITS}:IC_FILL_HIT_X:IC_FILL_HIT_S"
+
+DATA_TLB_MISSES = "L1_DTLB_MISS:" + ":".join(
+    f"TLB_RELOAD_{page}_{outcome}"
+    for page in ("1G_L2", "2M_L2", "4K_L2", "COALESCED_PAGE")
+    for outcome in ("HIT", "MISS")
+)
+_CODE_TLB_RELOADS = "L1_ITLB_MISS_L2_ITLB_HIT"
+_CODE_TLB_WALKS = "L1_ITLB_MISS_L2_ITLB_MISS:IF1G:IF2M:IF4K"
+
+_FLOPS = "RETIRED_SSE_AVX_FLOPS"
+_FP_INSTRUCTIONS = "RETIRED_MMX_FP_INSTRUCTIONS:SSE_INSTR:MMX_INSTR:X87_INSTR"
+# Zen 4 on: the unit mask holds a number for scalar instructions, and above it one for vectors.
+_BY_TYPE = "RETIRED_FP_OPS_BY_TYPE"
+_TYPES = {"ADD": 0x1, "MUL": 0x3, "MAC": 0x4, "DIV": 0x5, "SQRT": 0x6, "ALL": 0xF}
+
+
+def _of_type(name: str) -> str:
+    return f"{_BY_TYPE}:VECTOR_{name} + {_BY_TYPE}:SCALAR_{name}"
+
+
+_CODES = {
+    _BRANCHES: 0x00C2,
+    _TAKEN: 0x00C4,
+    _CONDITIONAL: 0x00D1,
+    _UNCONDITIONAL: 0x1_0000_00C9,
+    _MISPREDICTED: 0x00C3,
+    _LOADS_AND_STORES: 0x0729,
+    _DATA_READS: 0x8060,
+    _DATA_FILLS: 0xE060,
+    _DATA_REQUESTS: 0xE860,
+    _CODE_READS: 0x1060,
+    f"{_CODE_READS}:L2_HW_PF": 0x1260,
+    _DATA_MISSES: 0x0864,
+    _CODE_MISSES: 0x0164,
+    _ALL_MISSES: 0x0964,
+    _MODIFIABLE_HITS: 0x4064,
+    _DATA_HITS: 0xF064,
+    _CODE_HITS: 0x0664,
+    _ALL_HITS: 0xF664,
+    DATA_TLB_MISSES: 0xFF45,
+    _CODE_TLB_RELOADS: 0x0084,
+    _CODE_TLB_WALKS: 0x0785,
+    f"{_CODE_TLB_WALKS}:COALESCED4K": 0x0F85,
+    _FP_INSTRUCTIONS: 0x07CB,
+    f"{_FLOPS}:ADD_SUB_FLOPS": 0x0103,
+    f"{_FLOPS}:MULT_FLOPS": 0x0203,
+    f"{_FLOPS}:DIV_FLOPS": 0x0403,
+    f"{_FLOPS}:ANY": 0x0F03,
+    **{f"{_BY_TYPE}:SCALAR_{name}": number << 8 | 0x0A for name, number in _TYPES.items()},
+    **{f"{_BY_TYPE}:VECTOR_{name}": number << 12 | 0x0A for name, number in _TYPES.items()},
+}
+
+# PAPI lacks some of these on some of the four, although the events are the same.
+_COMMON_FORMS = {
+    "PAPI_BR_CN": _CONDITIONAL,
+    "PAPI_BR_MSP": _MISPREDICTED,
+    "PAPI_L1_DCM": _DATA_REQUESTS,
+    "PAPI_L1_ICM": _CODE_READS,
+    "PAPI_L1_TCM": f"{_DATA_REQUESTS} + {_CODE_READS}",
+    "PAPI_L2_DCM": _DATA_MISSES,
+    "PAPI_L2_ICR": _CODE_READS,
+    "PAPI_L2_ICH": _CODE_HITS,
+    "PAPI_L2_ICM": _CODE_MISSES,
+    "PAPI_L2_TCM": _ALL_MISSES,
+    "PAPI_TLB_DM": DATA_TLB_MISSES,
+    "PAPI_FP_OPS": f"{_FLOPS}:ANY",
+}
+_ZEN_2_FORMS = _COMMON_FORMS | {
+    "PAPI_BR_TKN": _TAKEN,
+    "PAPI_L1_DCA": "L1-dcache-loads",
+    "PAPI_L2_DCR": _DATA_READS,
+    "PAPI_L2_DCH": _MODIFIABLE_HITS,
+    "PAPI_TLB_IM": f"{_CODE_TLB_RELOADS} + {_CODE_TLB_WALKS}",
+    "PAPI_FP_INS": _FP_INSTRUCTIONS,
+}
+_ZEN_3_FORMS = _COMMON_FORMS | {
+    "PAPI_BR_UCN": f"{_BRANCHES} + -1*{_CONDITIONAL}",
+    "PAPI_BR_TKN": f"{_TAKEN} + -1*{_BRANCHES} + {_CONDITIONAL}",
+    "PAPI_BR_NTK": f"{_BRANCHES} + -1*{_TAKEN}",
+    "PAPI_BR_PRC": f"{_CONDITIONAL} + -1*{_MISPREDICTED}",
+    "PAPI_L1_DCA": _LOADS_AND_STORES,
+    "PAPI_L2_DCR": _DATA_REQUESTS,
+    "PAPI_L2_DCH": _DATA_HITS,
+    "PAPI_L2_ICA": _CODE_READS,
+    "PAPI_TLB_IM": f"{_CODE_TLB_RELOADS} + {_CODE_TLB_WALKS}:COALESCED4K",
+    # Here PAPI's instructions are operations, and one event has both divisions and square roots.
+    "PAPI_FP_INS": f"{_FLOPS}:ANY",
+    "PAPI_VEC_INS": f"{_FLOPS}:ANY",
+    "PAPI_FAD_INS": f"{_FLOPS}:ADD_SUB_FLOPS",
+    "PAPI_FML_INS": f"{_FLOPS}:MULT_FLOPS",
+    "PAPI_FDV_INS": f"{_FLOPS}:DIV_FLOPS",
+    "PAPI_FSQ_INS": f"{_FLOPS}:DIV_FLOPS",
+}
+_ZEN_4_FORMS = _ZEN_3_FORMS | {
+    "PAPI_BR_UCN": _UNCONDITIONAL,
+    "PAPI_BR_TKN": f"{_TAKEN} + -1*{_UNCONDITIONAL}",
+    "PAPI_L2_ICA": f"{_CODE_READS}:L2_HW_PF",
+    "PAPI_L2_TCH": _ALL_HITS,
+    "PAPI_FP_INS": _of_type("ALL"),
+    "PAPI_VEC_INS": f"{_BY_TYPE}:VECTOR_ALL",
+    "PAPI_FAD_INS": _of_type("ADD"),
+    "PAPI_FML_INS": _of_type("MUL"),
+    "PAPI_FMA_INS": _of_type("MAC"),
+    "PAPI_FDV_INS": _of_type("DIV"),
+    "PAPI_FSQ_INS": _of_type("SQRT"),
+}
+# It has no CHANGE_TO_X.
+_ZEN_5_FORMS = _ZEN_4_FORMS | {
+    "PAPI_L1_DCM": _DATA_FILLS,
+    "PAPI_L1_TCM": f"{_DATA_FILLS} + {_CODE_READS}",
+    "PAPI_L2_DCR": _DATA_FILLS,
+}
+
+ZEN_2 = Table(_CODES, _ZEN_2_FORMS)
+ZEN_3 = Table(_CODES, _ZEN_3_FORMS)
+ZEN_4 = Table(_CODES | {f"{_FLOPS}:ANY": 0x1F03}, _ZEN_4_FORMS)  # with a mask for bfloat16
+ZEN_5 = Table(_CODES, _ZEN_5_FORMS)

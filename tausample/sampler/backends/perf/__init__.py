@@ -1,0 +1,1 @@
+"""The `perf` backend, which needs no privilege."""

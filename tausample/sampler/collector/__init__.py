@@ -1,0 +1,1 @@
+"""The collector drains a backend, drives the sources, and writes time slices."""

@@ -1,0 +1,1 @@
+"""The profiled processes: their threads, mappings and mapped files."""

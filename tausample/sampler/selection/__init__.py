@@ -1,0 +1,1 @@
+"""Decides which functions get timed, and whether by the runtime or by uprobes."""

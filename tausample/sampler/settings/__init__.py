@@ -1,0 +1,1 @@
+"""What the user asked for, through options, TAU's variables and select files."""

@@ -1,0 +1,1 @@
+"""--metrics under the perf backend: the counts of timers and of whole threads."""

@@ -1,0 +1,1 @@
+"""`--memory`: allocations, leaks and the heap's peak."""

@@ -1,0 +1,1 @@
+"""`--io`: bytes, time and bandwidth for each file."""

@@ -1,0 +1,1 @@
+"""`--kernel`, `--tracepoint`, `--kprobe` and `--bcc`: timers and events in the kernel."""

@@ -1,0 +1,1 @@
+"""The timers and events that the runtime measures inside each process."""

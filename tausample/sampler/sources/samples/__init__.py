@@ -1,0 +1,1 @@
+"""Samples, and the stacks that they are filed under."""

@@ -1,0 +1,1 @@
+"""`--trace`: single events from BPF and from the runtime."""

@@ -1,0 +1,1 @@
+"""Timers and markers made of uprobes."""

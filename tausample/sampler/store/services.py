@@ -1,0 +1,73 @@
+"""What three of the sources do for the others and for the session.
+
+No source imports another, so each of the three puts its service into the store. Until then, or if
+that source is off, the store has the classes Arenas and Probing, which do nothing.
+"""
+
+import socket
+from collections.abc import Callable
+from typing import Protocol
+
+from tausample.backend.events import StackCopySample
+from tausample.recording.schema import End
+from tausample.sampler.processes.address_space import AddressSpace
+from tausample.sampler.processes.files import MappedFile
+from tausample.sampler.processes.tracker import Process, Thread
+from tausample.sampler.store.context_log import ContextLog
+
+
+class Unwinder(Protocol):
+    """The service of the samples' source, which is always on."""
+
+    def finish(self, space: AddressSpace, sample: StackCopySample) -> tuple[list[int], End]:
+        """Returns a stack copy's run-time addresses, innermost first, and why the walk ended."""
+
+
+class Arenas:
+    """The service of the runtime's source. An arena is the memory that a process measures into."""
+
+    def serve(self, connection: socket.socket, process: Process) -> None:
+        """Answers a process's request for an arena."""
+
+    def note_giving_up(self, process: Process, environment: bytes) -> None:
+        """Takes in that a process, which may have ended, had no answer in time and went on."""
+
+    def log_of(self, thread: Thread) -> ContextLog | None:
+        """Returns a thread's log of contexts. There is none if the backend reports contexts."""
+        return None
+
+    def read_pauses(self, process: Process) -> None:
+        """Brings a process's pause clock up to date."""
+
+
+class Probing:
+    """The service of the uprobes' source."""
+
+    is_available = False
+    needs_handshake = False  # new processes should wait until their probes are attached
+
+    @property
+    def times_libraries(self) -> bool:
+        """Whether uprobes time calls of MPI, OpenSHMEM or OpenMP."""
+        return False
+
+    def update(self, process: Process) -> None:
+        """Attaches the probes that a process should have by now, and detaches the others."""
+
+    def answer_handshake(self, process: Process, is_still_waiting: Callable[[], bool]) -> None:
+        """Attaches probes to a process that is waiting in its start-up handshake."""
+
+    def attach_before_exec(self, process: Process, path: str) -> MappedFile | None:
+        """Attaches probes for the program that a held process will exec, and returns its file."""
+        return None
+
+    def insist_on_matches(self) -> None:
+        """Raises TausampleError if a pattern has matched nothing in the files seen so far."""
+
+    def is_timed(self, file: MappedFile, address: int) -> bool:
+        """Returns whether a uprobe times the function at one of a file's own addresses."""
+        return False
+
+    def explain_breakpoint(self, process: Process, address: int) -> str | None:
+        """Returns the reason for a fatal breakpoint, if it is the copy of a uprobe."""
+        return None

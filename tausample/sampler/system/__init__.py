@@ -1,0 +1,1 @@
+"""What Linux, Slurm and launchers say about processes, and what those inherit."""

@@ -1,0 +1,1 @@
+"""The structure of an ELF file: sections, segments, symbols, PLT stubs and USDT markers."""

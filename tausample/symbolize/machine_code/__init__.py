@@ -1,0 +1,1 @@
+"""Analyses of machine code: exits, loops, safe probe points and heuristic unwind rules."""

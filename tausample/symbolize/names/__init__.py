@@ -1,0 +1,1 @@
+"""Symbolization: from addresses to functions, inlined calls, loops and source lines."""

@@ -1,0 +1,1 @@
+"""Helpers for text that people read or type: names, counts, ranges and secrets."""

@@ -1,0 +1,101 @@
+"""MPI libraries that Debian lacks, from conda-forge and PyPI, for the tests in system/conda.
+
+They are installed at their first use. TAUSAMPLE_TEST_INSTALLATIONS names a folder that keeps them
+between runs.
+"""
+
+import fcntl
+import functools
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+_call = functools.partial(subprocess.run, check=True, umask=0o022)  # for any user to read
+
+
+def _from_conda_forge(place, *packages):
+    create = ("micromamba", "create", "--quiet", "--yes", "--prefix", place)
+    _call([*create, "--override-channels", "--channel", "conda-forge", *packages])
+
+
+def _from_pypi(place, *packages):
+    options = ("--quiet", "--no-deps", "--ignore-installed", "--no-warn-script-location")
+    _call([sys.executable, "-m", "pip", "install", *options, "--prefix", place, *packages])
+
+
+# A build whose name starts with "h" is a real one. The others stand for the system's own library.
+_RECIPES = {
+    "openmpi-5.0.11": (_from_conda_forge, "openmpi=5.0.11=h*"),
+    "mpich-4.3.2": (_from_conda_forge, "mpich=4.3.2=h*"),
+    "mpich-5.0.2": (_from_conda_forge, "mpich=5.0.2=h*"),
+    "mvapich-4.1": (_from_conda_forge, "mvapich=4.1=h*"),
+    "impi-2021.19.3": (_from_pypi, "impi-rt==2021.19.3", "impi-devel==2021.19.0"),
+    "glibc-2.28": (_from_conda_forge, "sysroot_linux-64=2.28"),
+}
+OPEN_MPI_5, MPICH_4_3, MPICH_5, MVAPICH_4, INTEL_MPI, OLD_GLIBC = _RECIPES
+
+
+class Mpi(NamedTuple):
+    """One installed MPI library."""
+
+    name: str
+    prefix: Path
+
+    def flags(self, library="mpi"):
+        """For the `build` fixture. The libraries' own wrappers want conda's compilers."""
+        lib = self.prefix / "lib"
+        paths = f"-I{self.prefix / 'include'}", f"-L{lib}", f"-Wl,-rpath,{lib}"
+        return *paths, "-Wl,--allow-shlib-undefined", f"-l{library}"
+
+    @property
+    def variables(self):
+        """The settings that keep a job within this machine, and let ranks share a core."""
+        if self.name == OPEN_MPI_5:
+            settings = {"pml": "ob1", "btl": "self,sm", "mpi_yield_when_idle": "1"}
+            return {f"OMPI_MCA_{name}": value for name, value in settings.items()}
+        if self.name == INTEL_MPI:
+            return {"I_MPI_FABRICS": "shm", "I_MPI_HYDRA_IFACE": "lo", "I_MPI_THREAD_YIELD": "2"}
+        return {"HYDRA_IFACE": "lo", "UCX_TLS": "self,posix", "FI_PROVIDER": "shm"}
+
+    @property
+    def activated(self):
+        """A prefix for commands, with the library's programs on the PATH, as a module would set."""
+        settings = [f"{name}={value}" for name, value in self.variables.items()]
+        return ["env", f"PATH={self.prefix / 'bin'}:{os.environ['PATH']}", *settings]
+
+    @property
+    def mpirun(self):
+        """The launcher for one host, to follow `activated`."""
+        sharing = ["--oversubscribe", "--bind-to", "none"] if self.name == OPEN_MPI_5 else []
+        return [self.prefix / "bin/mpirun", *sharing]
+
+
+@pytest.fixture(scope="session")
+def install(open_folder):
+    """A function that installs one of the recipes, and returns its folder."""
+    folder = Path(os.environ.get("TAUSAMPLE_TEST_INSTALLATIONS") or open_folder / "installations")
+    folder.mkdir(exist_ok=True)
+    folder.chmod(0o755)
+
+    def install(name):
+        place, (source, *packages) = folder / name, _RECIPES[name]
+        with open(folder / "lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (place / "installed").exists():
+                shutil.rmtree(place, ignore_errors=True)
+                source(place, *packages)
+                (place / "installed").touch()
+        return place
+
+    return install
+
+
+@pytest.fixture(scope="session")
+def mpi_library(install):
+    """A function that gives the Mpi of a name, such as MPICH_5."""
+    return lambda name: Mpi(name, install(name))
