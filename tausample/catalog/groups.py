@@ -22,6 +22,7 @@ class Group(enum.StrEnum):
     # Of frames.
     USER = "user"
     INLINED = "inlined"
+    PYTHON = "python"
     LOOP = "loop"
     FILE = "file"  # all of a source file, at that resolution
     MODULE = "module"  # all of a binary, at that resolution
@@ -56,6 +57,7 @@ TRAITS: dict[str, Traits] = {
     Group.ANY_CALL: Traits(),
     Group.USER: Traits(),
     Group.INLINED: Traits(),
+    Group.PYTHON: Traits(),
     Group.LOOP: Traits(is_named_by_position=True, otf2_role="LOOP"),
     Group.FILE: Traits(is_named_by_position=True),
     Group.MODULE: Traits(is_named_by_position=True),

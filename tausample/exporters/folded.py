@@ -12,7 +12,7 @@ from tausample.exporters.names import function_name
 from tausample.profile.measurements import Measurements
 from tausample.profile.tree import SAMPLE, UNWIND
 
-_SUFFIXES = {Group.KERNEL: "_[k]", Group.INLINED: "_[i]"}
+_SUFFIXES = {Group.KERNEL: "_[k]", Group.INLINED: "_[i]", Group.PYTHON: "_[p]"}
 _TOLERATED_SHARE = 0.01  # of the CPU time, in rows that have no samples
 
 

@@ -98,6 +98,7 @@ class ModuleKind(enum.StrEnum):
     VDSO = "vdso"
     KERNEL = "kernel"
     GENERATED = "generated"  # at run time
+    PYTHON = "python"  # its path is that of a source file, as the interpreter knows it
     OVERHEAD = "overhead"  # it stands for the profiler's own code
     UNKNOWN = "unknown"  # it stands for addresses that lie in no mapping
     NOTE = "note"  # its path is a remark, which stands in place of frames
@@ -112,6 +113,7 @@ class FrameKind(enum.IntEnum):
     PLACEHOLDER = 3  # no code, and no address
     FAULTS = 4  # as NATIVE, but it stands for the kernel's handling of the page faults there
     ESTIMATE = 5  # unsampled time, under the start routine at this address of its module
+    PYTHON = 6  # a serial number for a function and line
 
 
 NO_FRAME = (0, 0, 0, FrameKind.PLACEHOLDER)  # stands in for one that was lost to damage
@@ -120,6 +122,7 @@ _FRAME_KINDS: dict[str, FrameKind] = {
     ModuleKind.VDSO: FrameKind.NATIVE,
     ModuleKind.KERNEL: FrameKind.KERNEL,
     ModuleKind.GENERATED: FrameKind.GENERATED,
+    ModuleKind.PYTHON: FrameKind.PYTHON,
 }
 
 

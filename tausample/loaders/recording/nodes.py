@@ -31,6 +31,10 @@ from tausample.text.printable import encodable
 _DAMAGED = "[lost to damage]"
 _REMEMBERED_FRAMES = 1 << 15
 _GROUPS = {"function": Group.USER, "inlined": Group.INLINED}
+_GROUPS_OF_KINDS: dict[int, Group] = {
+    schema.FrameKind.KERNEL: Group.KERNEL,
+    schema.FrameKind.PYTHON: Group.PYTHON,
+}
 CAUSE_NAMES = {
     **{cause.value: cause.name.lower().replace("_", " ") for cause in schema.Cause},
     schema.Cause.PREEMPTED: "waiting for a CPU",
@@ -76,7 +80,7 @@ def _code_sites(
         if scope == "inlined" and sites and (source or "").endswith("/TAU.h"):
             continue  # our header's wrapper around a call into the runtime
         if scope != "loop":
-            group = Group.KERNEL if frame_kind == schema.FrameKind.KERNEL else _GROUPS[scope]
+            group = _GROUPS_OF_KINDS.get(frame_kind) or _GROUPS[scope]
             guessed = is_guessed and not sites
             sites.append(Site(outer_kind, group, function, source, line, path, start, guessed))
         elif with_loops:

@@ -45,8 +45,10 @@ class Stacks:
         self._notes: dict[str, MappedFile] = {}
         self._kernel_modules: dict[str, MappedFile] = {}
         self._kernel_frames: dict[KernelFunction, int] = {}
+        self._python_modules: dict[str, MappedFile] = {}
+        self._python_lines: dict[tuple[str, str, int], int] = {}  # to a serial number
         # Symbolization empties these two: frames whose names are known, and those still to name.
-        self.kernel_names: dict[int, list[Scope]] = {}
+        self.known_names: dict[int, list[Scope]] = {}
         self.unnamed: dict[MappedFile, dict[int, int]] = defaultdict(dict)  # frame to address
 
     def _module(self, file: MappedFile) -> int:
@@ -72,8 +74,8 @@ class Stacks:
             if key[-1] in (FrameKind.KERNEL, FrameKind.FAULTS):
                 self._frames_of_kernel_time.add(frame)
             if file.kind in (ModuleKind.OVERHEAD, ModuleKind.NOTE):
-                self.kernel_names[frame] = [Scope("function", file.path, None, 0)]
-            elif file.kind != ModuleKind.KERNEL:
+                self.known_names[frame] = [Scope("function", file.path, None, 0)]
+            elif file.kind not in (ModuleKind.KERNEL, ModuleKind.PYTHON):
                 self.unnamed[file][frame] = address
         return self._frames[key]
 
@@ -121,8 +123,22 @@ class Stacks:
                 function.module, MappedFile(ModuleKind.KERNEL, function.module)
             )
             frame = self._kernel_frames[function] = self.frame_in(module, len(self._kernel_frames))
-            self.kernel_names[frame] = [Scope("function", function.name, None, 0)]
+            self.known_names[frame] = [Scope("function", function.name, None, 0)]
         return self._kernel_frames[function]
+
+    def python_frame(self, function: str, file: str, line: int, is_estimate: bool = False) -> int:
+        """Returns the frame for a line of Python. `function` is the qualified name.
+
+        An estimate was read from outside, at another moment than the rest of its stack.
+        """
+        if file not in self._python_modules:
+            self._python_modules[file] = MappedFile(ModuleKind.PYTHON, file)
+        number = self._python_lines.setdefault((function, file, line), len(self._python_lines))
+        count = len(self._frames)
+        frame = self.frame_in(self._python_modules[file], number, is_estimate)
+        if frame > count:
+            self.known_names[frame] = [Scope("function", function, file, line)]
+        return frame
 
     def push(self, caller: int, frame: int) -> int:
         """Returns the stack `caller` with one more frame. Nothing goes below the overhead frame."""

@@ -54,9 +54,9 @@ class Symbolization:
 
     def advance(self) -> None:
         """Lets the background work go on, and stores its names if it is done."""
-        if self._stacks.kernel_names:
-            self._writer.write_names(self._stacks.kernel_names)
-            self._stacks.kernel_names = {}
+        if self._stacks.known_names:
+            self._writer.write_names(self._stacks.known_names)
+            self._stacks.known_names = {}
         if self._batch and self._batch.advance():
             self._store(self._batch.results)
 
