@@ -83,6 +83,11 @@ def runtime_sources() -> list[Path]:
     return sorted(set(RUNTIME.rglob("*.c")) - set(RUNTIME.glob("link/*.c")))
 
 
+def unwinder_sources() -> list[Path]:
+    """Returns the sources of the collector's walkers, of native and of Python frames."""
+    return sorted([*UNWINDER.parent.glob("*.c"), *PACKAGE.glob("symbolize/python/*.c")])
+
+
 def perf_reader_sources() -> list[Path]:
     """Returns the reader's own sources, and those of the walker that its threads run."""
     walker = [UNWINDER.with_name(name) for name in ("walk.c", "batch.c")]
@@ -163,7 +168,7 @@ def build(warnings_are_errors: bool = False) -> list[Path]:
         objects = {path: Path(folder, f"{n}.o") for n, path in enumerate(runtime_sources())}
         commands = [
             _bpf_command(),
-            library_command(sorted(UNWINDER.parent.glob("*.c")), UNWINDER, *_COLLECTOR_FLAGS),
+            library_command(unwinder_sources(), UNWINDER, *_COLLECTOR_FLAGS),
             library_command(perf_reader_sources(), PERF_READER, *_COLLECTOR_FLAGS),
             _linked_in_command(),
             _tau_library_command(),

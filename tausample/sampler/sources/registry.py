@@ -10,12 +10,19 @@ from tausample.sampler.sources.gauges.settings import GaugeSettings
 from tausample.sampler.sources.heap.settings import HeapSettings
 from tausample.sampler.sources.io.settings import IoSettings
 from tausample.sampler.sources.kernel.settings import KernelSettings
+from tausample.sampler.sources.python.settings import PythonSettings
 
 if TYPE_CHECKING:
     from tausample.sampler.sources.base import Preparation, Source
 
 # Of the sources that declare flags or TAU settings of their own, in the order of --help.
-SETTINGS: list[type[SourceSettings]] = [KernelSettings, IoSettings, HeapSettings, GaugeSettings]
+SETTINGS: list[type[SourceSettings]] = [
+    KernelSettings,
+    IoSettings,
+    HeapSettings,
+    GaugeSettings,
+    PythonSettings,
+]
 
 
 def preparation_types() -> "list[type[Preparation]]":
@@ -43,6 +50,7 @@ def source_types() -> "list[type[Source]]":
     from tausample.sampler.sources.linked_tables import LinkedTablesSource
     from tausample.sampler.sources.lock_holders import LockHolderSource
     from tausample.sampler.sources.messages import MessageSource
+    from tausample.sampler.sources.python.source import PythonSource
     from tausample.sampler.sources.runtime.source import RuntimeSource
     from tausample.sampler.sources.samples.source import SampleSource
     from tausample.sampler.sources.short_threads.source import ShortThreadSource
@@ -55,7 +63,9 @@ def source_types() -> "list[type[Source]]":
     from tausample.sampler.sources.waits.source import WaitSource
 
     return [
-        # First: BPF should get new unwind tables before uprobes, which are slow, are attached.
+        # First, so that the others find its service in the store when they are made.
+        PythonSource,
+        # BPF should get new unwind tables before uprobes, which are slow, are attached.
         SampleSource,
         # Before the sources of timers: a context is defined before any row can refer to it, so
         # reading the timers afterwards defines the contexts of all rows that were read here.

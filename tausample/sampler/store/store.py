@@ -22,7 +22,7 @@ from tausample.sampler.store.data_sizes import DataSizes
 from tausample.sampler.store.notes import Notes
 from tausample.sampler.store.pauses import Pauses
 from tausample.sampler.store.sample_counts import SampleCounts
-from tausample.sampler.store.services import Arenas, Probing, Unwinder
+from tausample.sampler.store.services import Arenas, Probing, PythonFrames, Unwinder
 from tausample.sampler.store.slice_schedule import SliceSchedule
 from tausample.sampler.store.stacks import Stacks
 from tausample.sampler.store.timer_tree import TimerTree
@@ -94,6 +94,7 @@ class Store:
 
         # What sources provide for one another.
         self.arenas, self.probing = Arenas(), Probing()
+        self.python = PythonFrames(self.stacks)
         self.unwinder: Unwinder
         # With counters: the stack `[estimate] ROUTINE` of each thread that has ended in this slice.
         self.start_stacks: dict[int, int] = {}

@@ -270,6 +270,11 @@ def _numbers_in(folder: str) -> list[int]:
         return []
 
 
+def own_tid(tid: int) -> int:
+    """Returns a thread's id in its own PID namespace."""
+    return int(fields(f"/proc/{tid}/status").get("NSpid", str(tid)).split()[-1])
+
+
 def outer_tids(pid: int) -> dict[int, int]:
     """Maps the thread ids of a process in another PID namespace to those in this namespace."""
     ids = (fields(f"/proc/{tid}/status").get("NSpid", "") for tid in tids(pid))

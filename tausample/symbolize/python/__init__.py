@@ -1,0 +1,1 @@
+"""CPython's frames: recognising an interpreter, walking its stacks, and naming their lines."""

@@ -1,0 +1,48 @@
+"""Finds the symbols by which an interpreter is known."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from tausample.symbolize.elf.file import SHT_DYNSYM, ElfError, ElfFile
+from tausample.symbolize.elf.symbols import read_table
+
+LOOP, RUNTIME, CODE_TYPE = "_PyEval_EvalFrameDefault", "_PyRuntime", "PyCode_Type"
+
+
+class Definition(NamedTuple):
+    """Where a file defines a function or a variable."""
+
+    address: int
+    size: int
+
+
+def definitions(elf: ElfFile, table_type: int, names: Iterable[str]) -> dict[str, Definition]:
+    """Returns those of the names that a type of symbol table defines. May raise ElfError."""
+    found = {}
+    for section in (each for each in elf.sections if each.type == table_type):
+        entries, strings = read_table(elf, section)
+        entries = entries[entries["section"] != 0]
+        for name in names:
+            for entry in entries[np.isin(entries["name"], _places(strings, name))][:1]:
+                found[name] = Definition(int(entry["address"]), int(entry["size"]))
+    return found
+
+
+def exported(elf: ElfFile, names: Iterable[str]) -> dict[str, int]:
+    """Returns the addresses of those of the names that a file exports."""
+    try:
+        return {name: each.address for name, each in definitions(elf, SHT_DYNSYM, names).items()}
+    except ElfError:
+        return {}
+
+
+def _places(strings: bytes, name: str) -> list[int]:
+    """Returns where a string table has a name. It may be the tail of a longer one."""
+    places, needle = [], name.encode() + b"\0"
+    at = strings.find(needle)
+    while at >= 0:
+        places.append(at)
+        at = strings.find(needle, at + 1)
+    return places
