@@ -71,7 +71,7 @@ def _build(binary: Binary, symbols: _Symbols) -> Build | Note:
         table = _contents(elf, symbols[RUNTIME].address, debug_offsets.SIZE)
         is_free_threaded = debug_offsets.is_free_threaded(table)
         layout = debug_offsets.confirm(LAYOUTS[minor, is_free_threaded], table)
-        version += "t" * is_free_threaded
+        version += "t" if is_free_threaded else ""
     if layout is None or not _has_the_sizes(elf, symbols, layout):
         return notes.UNKNOWN_BUILD(version=f"Python {version}", path=binary.path)
     return Build(

@@ -5,7 +5,9 @@ import functools
 import struct
 from typing import NamedTuple
 
+from tausample.symbolize.python.layouts import version_number
 from tausample.symbolize.python.line_tables import LineTable
+from tausample.symbolize.python.qualified_names import qualified
 from tausample.symbolize.unwind import native
 
 HEADER = struct.Struct("QIIIIHBBI")  # struct ts_python_description
@@ -40,7 +42,7 @@ def _text(data: bytes, width: int, is_cut: bool) -> str:
     else:
         numbers = struct.unpack_from(f"{len(data) // width}{_CHARACTERS[width]}", data)
         text = "".join(map(_character, numbers))
-    return text.replace("\0", "\\x00") + "..." * is_cut
+    return text.replace("\0", "\\x00") + ("..." if is_cut else "")
 
 
 class Code:
@@ -52,12 +54,12 @@ class Code:
         )
         name_end = HEADER.size + name_size
         file_end = name_end + file_size
-        self.version: int = version
-        self.first_line: int = first_line
         self.name = _text(
             description[HEADER.size : name_end], name_width, bool(cuts & _NAME_IS_CUT)
         )
         self.file = _text(description[name_end:file_end], file_width, bool(cuts & _FILE_IS_CUT))
+        if version < version_number(11):
+            self.name = qualified(self.name, path=self.file, first_line=first_line)
         self.size = len(description) + _BYTES_BESIDE_A_DESCRIPTION
         self._lines = LineTable(
             description[file_end:],

@@ -60,8 +60,10 @@ def interleave(
     outer = [frame for run in outer_runs for frame in run]
 
     if outer_runs and not is_native_whole:
-        is_cut_outside = bool(native) and (keeps_interpreter or native[-1][0] >= Part.SYSTEM)
-        frames += [*shown(rest), *[gap] * is_cut_outside, *outer]
+        frames += shown(rest)
+        if shown(native[-1:]):
+            frames.append(gap)
+        frames += outer
     elif not is_python_whole:
         frames += outer
     elif keeps_interpreter or is_embedded or any(part == Part.OTHER for part, _ in rest):
