@@ -9,16 +9,16 @@ import tempfile
 
 import atheris
 
-from fuzz.targets import ROOT, TARGETS
+from fuzz.targets import IN_C, ROOT, TARGETS
 
 
 def _with_sanitizers(folder):
     """The environment for a C parser that has coverage, and the runtimes that atheris brings."""
     checks = ["-fsanitize=address,undefined,fuzzer-no-link", "-fno-sanitize-recover=all"]
-    source = ROOT / "tausample/symbolize/unwind/cfi.c"
-    command = ["clang", "-O1", "-g", "-fPIC", *checks, "-c", source, "-o", folder / "cfi.o"]
-    subprocess.run(command, check=True)
-    subprocess.run(["gcc", "-shared", folder / "cfi.o", "-o", folder / "cfi.so"], check=True)
+    sources = sorted(ROOT.glob("tausample/symbolize/*/*.c"))
+    subprocess.run(["clang", "-O1", "-g", "-fPIC", *checks, "-c", *sources], check=True, cwd=folder)
+    objects = [folder / f"{source.stem}.o" for source in sources]
+    subprocess.run(["gcc", "-shared", *objects, "-o", folder / "parsers.so"], check=True)
     return {"LD_PRELOAD": f"{atheris.path()}/asan_with_fuzzer.so", "ASAN_OPTIONS": "detect_leaks=0"}
 
 
@@ -29,7 +29,7 @@ def is_clean(name, seconds):
         (folder / part).mkdir(parents=True, exist_ok=True)
     # A mutated recording must send no build id to a server.
     environment = os.environ | {"PYTHONPATH": f"{ROOT}:{ROOT}/tests", "DEBUGINFOD_URLS": ""}
-    environment |= _with_sanitizers(folder) if name == "eh-frame" else {}
+    environment |= _with_sanitizers(folder) if name in IN_C else {}
     command = [sys.executable, "-m", "fuzz.guided", name, folder, f"-max_total_time={seconds}"]
     with tempfile.TemporaryDirectory() as scratch, (folder / "log").open("w") as log:
         status = subprocess.call(command, cwd=scratch, env=environment, stdout=log, stderr=log)

@@ -14,7 +14,7 @@ import atheris
 
 import tausample
 from fuzz import mutations
-from fuzz.targets import LARGEST_INPUT, ROOT, TARGETS, accepts
+from fuzz.targets import IN_C, LARGEST_INPUT, ROOT, TARGETS, accepts
 from tausample.symbolize.unwind import native
 
 # Only what parses and loads guides the search.
@@ -50,8 +50,8 @@ def _keep(folder, data, error):
 
 def main(name, folder, *options):
     target, corpus, findings = TARGETS[name], Path(folder, "corpus"), Path(folder, "findings")
-    if name == "eh-frame":
-        native.library = functools.cache(lambda: ctypes.CDLL(f"{folder}/cfi.so"))
+    if name in IN_C:
+        native.library = functools.cache(lambda: ctypes.CDLL(f"{folder}/parsers.so"))
         native.library()  # libFuzzer must know of its counters before it starts
         del os.environ["LD_PRELOAD"]  # the compiler is not to be sanitized
     else:

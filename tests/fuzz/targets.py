@@ -7,11 +7,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from fuzz import daemon_requests, mutations, profiles, seed_recording, texts, unwind_data
+from fuzz import (
+    daemon_requests,
+    mutations,
+    profiles,
+    python_frames,
+    seed_recording,
+    texts,
+    unwind_data,
+)
 from tausample.errors import TausampleError
 
 ROOT = Path(__file__).resolve().parents[2]
 LARGEST_INPUT = 1 << 16
+IN_C = ("eh-frame", "python-memory", "python-code")  # these are run with sanitizers
 
 
 class Target(NamedTuple):
@@ -54,6 +63,13 @@ TARGETS = {
     "tau-profile": _of_text(profiles.tau_profile, profiles.tau_seeds, profiles.TAU_WORDS),
     "tau-merged": _of_text(profiles.tau_merged, profiles.merged_seeds, profiles.TAU_WORDS),
     "eh-frame": _target(unwind_data.eh_frame, unwind_data.seeds, mutations.of_bytes),
+    "python-memory": _target(python_frames.memory, python_frames.memory_seeds, mutations.of_bytes),
+    "python-code": _target(
+        python_frames.description, python_frames.description_seeds, mutations.of_bytes
+    ),
+    "python-source": _of_text(
+        python_frames.source, "tests/programs/python/blocked.py", python_frames.SOURCE_WORDS
+    ),
     "select-file": _of_text(texts.select, "tests/fuzz/seeds/select.tau", texts.SELECT_WORDS),
     "tau-conf": _of_text(texts.tau_conf, "tests/fuzz/seeds/tau.conf", texts.CONF_WORDS),
     "layout": _of_text(texts.layout, "examples/layouts.viz", texts.LAYOUT_WORDS),

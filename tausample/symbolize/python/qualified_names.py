@@ -1,6 +1,6 @@
 """Finds the qualified names that code objects lack before 3.11, in their source files.
 
-It follows only indentation and brackets. `ast` takes ten times as long, while samples wait.
+It follows only indentation and brackets. `ast` takes far longer, while samples wait.
 """
 
 import functools
