@@ -108,6 +108,7 @@ class StackCopySample:
     is_in_probe: bool = False
     is_wait: bool = False  # its weight is then the ticket of a row of waits
     counts: tuple[int, ...] = ()
+    python_chain: int = 0  # a key of PythonRecords.chains; 0 for none
 
     @classmethod
     def of_sleeper(cls, cursor: bytes, stack: bytes, *, is_cut: bool) -> "StackCopySample":
@@ -263,6 +264,31 @@ class KernelFunction(NamedTuple):
     module: str
 
 
+class PythonChain(NamedTuple):
+    """The Python frames of a stack. BPF sends them once, like a chain of callers."""
+
+    frames: bytes  # each a struct ts_python_frame, innermost first
+    is_whole: bool
+
+
+class PythonSite(NamedTuple):
+    """A call site with the innermost Python frame above it."""
+
+    return_address: int
+    key: int  # of the code object's description
+    instruction: int
+
+
+class PythonRecords(NamedTuple):
+    """What BPF has seen of Python for the first time. The dictionaries' keys are hashes."""
+
+    descriptions: list[bytes]  # of code objects
+    chains: dict[int, PythonChain]
+    # The hashes of a Chain and of a PythonChain, by the one that a sample has as its `callers`.
+    joined: dict[int, tuple[int, int]]
+    sites: dict[int, PythonSite]  # by the hash that a timer has as its return address
+
+
 @dataclass(slots=True)
 class Batch:
     """All that happened up to `time`. Samples may refer to the chains of earlier batches."""
@@ -275,6 +301,7 @@ class Batch:
     markers: Array | None = None  # of records.MARKER
     traced: Array | None = None  # of records.TRACED
     stack_copies: Array | None = None  # bytes: each a struct ts_copy, and then its stack
+    python: PythonRecords | None = None
 
 
 class EventQueue:

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 from tausample.backend.events import Batch
 from tausample.backend.kernel_choice import KernelChoice
+from tausample.backend.python_maps import PythonMaps
 from tausample.backend.unwind_maps import UnwindMaps
 from tausample.backend.uprobes import Uprobes
 from tausample.columns.tables import Array, Table
@@ -45,6 +46,10 @@ class BpfServices(Protocol):
     @property
     def unwind_maps(self) -> UnwindMaps | None:
         """The unwind tables in the kernel; None if the request is for no sampling."""
+
+    @property
+    def python_maps(self) -> PythonMaps:
+        """The interpreters whose frames are walked in the kernel."""
 
     @property
     def uprobes(self) -> Uprobes | None:

@@ -54,6 +54,8 @@ def perf_sample_with(counters: int) -> np.dtype[Any]:
 COPIED = 254
 # The generation of a sample that was walked with exactly the mappings of its time.
 EXACT_GENERATION = (1 << 32) - 1
+# Set in a timer's return address if that is the hash of an events.PythonSite.
+PYTHON_SITE_BIT = 1 << 63
 SAMPLE = sample_with(MAX_COUNTERS)
 # A single value, such as that of a USDT marker, a tracepoint's field or the size of a message.
 MARKER = np.dtype(

@@ -30,6 +30,7 @@ from tausample.bpf.feature import Feature
 from tausample.bpf.kernel import choice, hooks
 from tausample.bpf.kernel.chains import KernelChains
 from tausample.bpf.kernel.symbols import KernelSymbols
+from tausample.bpf.python.maps import LocalPythonMaps
 from tausample.bpf.rings import Ring
 from tausample.bpf.slots import MAX_SLOTS, Slots
 from tausample.bpf.traced_processes import TracedProcesses
@@ -42,6 +43,7 @@ from tausample.linux.perf_events import Flag, PerfRing, Record
 
 _TASK_PROGRAMS = ("ts_free", "ts_exit", "ts_exec", "ts_fork", "ts_signal")
 _MOST_HELD_CHAINS = 4096  # more than this many new chains are worth a batch
+_MOST_HELD_PYTHON_BYTES = 1 << 20
 
 
 def _in_time_order(*parts: Array) -> Array:
@@ -160,6 +162,7 @@ class BpfBackend:
         self._timers = timer_rows.TimerRows(programs, state, self._slots)
         self._waits = WaitRows(programs, state, self._slots)
         self.unwind_maps = unwind_maps.LocalUnwindMaps(programs) if request.period else None
+        self.python_maps = LocalPythonMaps(programs, state)
         self.uprobes = None
         if request.may_probe:
             self.uprobes = links.LocalUprobes(
@@ -292,6 +295,7 @@ class BpfBackend:
         """
         waiting, rings = self._queue.waiting, (self._samples, self._markers, self._traced)
         is_behind = len(self._decoder.chains) > _MOST_HELD_CHAINS
+        is_behind |= self._decoder.python.bytes_held > _MOST_HELD_PYTHON_BYTES
         if waiting or is_behind or any(ring.is_filling for ring in rings):
             return True
         self._read_mappings(time.monotonic_ns())
@@ -322,6 +326,7 @@ class BpfBackend:
             kernel_chains=self._kernel_chains.take_new(),
             markers=self._markers.take_fixed(records.MARKER),
             traced=traced,
+            python=self._decoder.python.take(),
         )
         self._decoder.chains = {}
         return batch
@@ -386,4 +391,4 @@ class BpfBackend:
         self._cleanup.close()
         # The kernel keeps a map for as long as it is mapped, so these views must go too.
         del self._state, self._timers, self._waits, self._slots, self._decoder, self._multiplexing
-        del self.processes
+        del self.processes, self.python_maps

@@ -9,6 +9,7 @@ from tausample.backend import events, records
 from tausample.bpf import layouts, signals
 from tausample.bpf.kernel.chains import KernelChains
 from tausample.bpf.layouts import EventKind
+from tausample.bpf.python import decoder as python_decoder
 from tausample.bpf.slots import Slots
 
 
@@ -19,13 +20,16 @@ class EventDecoder:
         self._slots, self._counter_count = slots, counter_count
         self._kernel_chains = kernel_chains
         self.chains: dict[int, events.Chain] = {}
+        self.python = python_decoder.PythonDecoder()
         self._texts: dict[tuple[int, int], bytes] = defaultdict(bytes)
 
     def decode(self, record: bytes) -> events.Event | None:
-        """Returns a record's event; None for a chain or a piece of text, which is kept."""
+        """Returns a record's event; None for a part of later events, which is kept."""
         kind, thread = int.from_bytes(record[:4], "little"), int.from_bytes(record[4:8], "little")
         if kind in (EventKind.CHAIN, EventKind.KERNEL_CHAIN):
             self._keep_chain(kind, thread, record)
+        elif kind in python_decoder.KINDS:
+            self.python.keep(kind, record)
         elif kind in (EventKind.ARGUMENTS, EventKind.ENVIRONMENT):
             size = int(np.frombuffer(record, layouts.TEXT, 1)["size"][0])
             self._texts[kind, thread] += record[layouts.TEXT.itemsize :][:size]
@@ -73,8 +77,8 @@ class EventDecoder:
 
 def _stack_copy_sample(record: bytes, counter_count: int) -> events.StackCopySample:
     header = np.frombuffer(record, layouts.STACK_COPY_SAMPLE, 1)[0]
-    time, context, _, kernel_chain, _, weight, thread, generation, *rest = header["sample"].item()
-    _, in_probe, kind, counts = rest
+    time, context, python_chain, kernel_chain, _, weight, thread, *rest = header["sample"].item()
+    generation, _, in_probe, kind, counts = rest
     return events.StackCopySample(
         time=time,
         thread=thread,
@@ -89,4 +93,5 @@ def _stack_copy_sample(record: bytes, counter_count: int) -> events.StackCopySam
         is_in_probe=bool(in_probe),
         is_wait=kind == records.SampleKind.WAIT_STACK,
         counts=tuple(counts[:counter_count].tolist()),
+        python_chain=python_chain,
     )

@@ -34,6 +34,10 @@ class EventKind(enum.IntEnum):
     STACK_COPY_SAMPLE = 9
     SLEEPER = 10
     SIGNAL = 11
+    PYTHON_CHAIN = 12
+    JOINED_CHAIN = 13
+    PYTHON_SITE = 14
+    DESCRIPTION_PIECE = 15
 
 
 class KernelClass(enum.IntEnum):
@@ -90,6 +94,7 @@ LOSS_COUNTERS = (
     "waits_lost",
     "threads_dropped",
     "threads_without_slot",
+    "python_walks_dropped",
 )
 TRACE_LOSSES = "trace_events_lost", "trace_messages_lost"
 STATE = np.dtype(
@@ -99,7 +104,7 @@ STATE = np.dtype(
     + fields(
         "u4", "root_pid collector_pid is_final_scan pid_level last_thread last_image last_slot"
     )
-    + fields("u4", "last_timer_row last_wait_row wait_rows_made padding")
+    + fields("u4", "last_timer_row last_wait_row wait_rows_made python_epoch")
     + fields("u8", "user_namespace threads_started threads_ended " + " ".join(LOSS_COUNTERS))
     + fields("u8", " ".join(TRACE_LOSSES) + " trace_is_stopped threads_adopted samples_of_others")
 )
@@ -153,7 +158,7 @@ THREAD = np.dtype(
     + fields("u8", "waiting_since running_since unsampled_time credit_from waits_not_walked")
     + [("recent_waits", "V32"), ("preempted", "V40")]
     + fields("u4", "wait_row is_runnable last_cpu migrations")
-    + fields("u8", "is_untraced")
+    + fields("u8", "is_untraced python_state")
 )
 CPU = np.dtype(
     [

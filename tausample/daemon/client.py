@@ -79,6 +79,22 @@ class _UnwindMaps:
         self._rpc.tell(protocol.DropImage(image))
 
 
+class _PythonMaps:
+    """`PythonMaps` through the daemon."""
+
+    def __init__(self, rpc: _Rpc) -> None:
+        self._rpc = rpc
+
+    def publish(self, image: int, interpreter: bytes, code_start: int, code_end: int) -> None:
+        self._rpc.tell(protocol.PublishPython(image, interpreter, code_start, code_end))
+
+    def drop(self, image: int) -> None:
+        self._rpc.tell(protocol.DropPython(image))
+
+    def send_again(self) -> None:
+        self._rpc.tell(protocol.SendPythonAgain())
+
+
 class _Uprobes:
     """`Uprobes` through the daemon."""
 
@@ -154,6 +170,7 @@ class DaemonBackend:
         self.context_slots = ContextSlots(slots_fd, MAX_SLOTS)
         self.kernel_choice = opened.kernel_choice
         self.unwind_maps = _UnwindMaps(rpc) if request.period else None
+        self.python_maps = _PythonMaps(rpc)
         self.uprobes = _Uprobes(rpc, opened, request) if request.may_probe else None
         self.has_traced_tasks = False
         self._no_samples = np.zeros(0, records.sample_with(len(request.counters)))

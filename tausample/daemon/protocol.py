@@ -11,20 +11,22 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Raw, Struct
 
-from tausample.backend.events import Batch, Chain, Event, KernelFunction
+from tausample.backend.events import Batch, Chain, Event, KernelFunction, PythonRecords
 from tausample.backend.kernel_choice import KernelChoice
 from tausample.backend.request import Request
 from tausample.backend.unwind_maps import LoadedTable, WalkableMapping
 from tausample.bpf import layouts
+from tausample.bpf.python.layouts import INTERPRETER_BYTES
 from tausample.bpf.uprobes.links import MAX_SITES
 from tausample.columns.tables import Array
 from tausample.daemon.policy import Policy
 
-VERSION = 4
+VERSION = 5
 # The largest first request, and the largest later one, which fits any unwind table.
 MOST_BYTES_AT_FIRST, MOST_BYTES = 64 << 10, 40 << 20
 
 U32 = Annotated[int, Meta(ge=0, lt=1 << 32)]
+Address = Annotated[int, Meta(ge=0, lt=1 << 62)]
 Pid = Annotated[int, Meta(gt=0, lt=1 << 31)]
 
 
@@ -135,6 +137,25 @@ class DropImage(Message):
     image: U32
 
 
+class PublishPython(Message):
+    """Calls `PythonMaps.publish`."""
+
+    image: U32
+    interpreter: Annotated[bytes, Meta(min_length=INTERPRETER_BYTES, max_length=INTERPRETER_BYTES)]
+    code_start: Address
+    code_end: Address
+
+
+class DropPython(Message):
+    """Calls `PythonMaps.drop`."""
+
+    image: U32
+
+
+class SendPythonAgain(Message):
+    """Calls `PythonMaps.send_again`."""
+
+
 class AddSites(Message):
     """Calls `Uprobes.add_sites`."""
 
@@ -206,6 +227,7 @@ RecordingRequest = (
 )
 TracingRequest = SetTraced | StopTracing
 UnwindingRequest = LoadTable | Hint | Publish | DropImage
+PythonRequest = PublishPython | DropPython | SendPythonAgain
 ProbeRequest = (
     AddSites
     | ChangeSite
@@ -282,6 +304,7 @@ class Drained(Struct):
     has_traced_tasks: bool
     traced: Array | None
     stack_copies: Array | None = None
+    python: PythonRecords | None = None
 
     @classmethod
     def of(cls, batch: Batch, has_traced_tasks: bool) -> "Drained":
@@ -296,6 +319,7 @@ class Drained(Struct):
             has_traced_tasks=has_traced_tasks,
             traced=batch.traced,
             stack_copies=batch.stack_copies,
+            python=batch.python,
         )
 
     def as_batch(self) -> Batch:
@@ -308,6 +332,7 @@ class Drained(Struct):
             markers=self.markers,
             traced=self.traced,
             stack_copies=self.stack_copies,
+            python=self.python,
         )
 
 

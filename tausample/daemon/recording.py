@@ -8,6 +8,7 @@ import threading
 import numpy as np
 
 from tausample.backend import events
+from tausample.backend.python_maps import PythonMaps
 from tausample.backend.request import Owner
 from tausample.backend.unwind_maps import UnwindMaps
 from tausample.bpf import layouts, libbpf
@@ -103,6 +104,8 @@ class Recording:
             return _serve_tracing(message, self._backend)
         if isinstance(message, protocol.UnwindingRequest) and self._backend.unwind_maps:
             return _serve_unwinding(message, self._backend.unwind_maps)
+        if isinstance(message, protocol.PythonRequest):
+            return _serve_python(message, self._backend.python_maps)
         if isinstance(message, protocol.ProbeRequest) and self._probing:
             return self._probing.serve(message, fds)
         raise ValueError("the recording was opened without that")
@@ -180,6 +183,22 @@ def _serve_tracing(message: protocol.TracingRequest, backend: BpfBackend) -> obj
             backend.set_traced(thread, is_traced)
         case protocol.StopTracing():
             backend.stop_tracing()
+    return None
+
+
+def _serve_python(message: protocol.PythonRequest, maps: PythonMaps) -> object:
+    """Stores an interpreter's layout, of which the protocol has checked only the size.
+
+    Images are numbered within the recording, and only the client's own processes have one. BPF
+    uses the layout to read such a process's user memory, and bounds every offset itself.
+    """
+    match message:
+        case protocol.PublishPython(image, interpreter, code_start, code_end):
+            maps.publish(image, interpreter, code_start, code_end)
+        case protocol.DropPython(image):
+            maps.drop(image)
+        case protocol.SendPythonAgain():
+            maps.send_again()
     return None
 
 

@@ -27,6 +27,7 @@ _LATER_REQUESTS = (
     protocol.RecordingRequest
     | protocol.TracingRequest
     | protocol.UnwindingRequest
+    | protocol.PythonRequest
     | protocol.ProbeRequest
 )
 _BAD_REQUEST = (FrameError, ValueError, LookupError, OverflowError, RecursionError, struct.error)

@@ -108,7 +108,7 @@ INLINE void enter_library(struct library_thread *own, struct tracee *tracee, con
 		else
 			own->timer = point->timer, own->entry = registers->ip, own->has_reported = 0;
 		own->jumped_at = 0, own->return_address = return_address;
-		enter_timer(tracee, own->timer, sp, counted, return_address);
+		enter_timer(tracee, own->timer, sp, counted, site_of_call(tracee, return_address, sp));
 		own->row = tracee->open_row == outer ? 0 : tracee->open_row;
 	}
 	if (point->function.shape.action && point->timer == own->timer && !own->has_reported)

@@ -36,12 +36,12 @@ struct ts_state {
 	u32 pid_level; /* of the collector's PID namespace */
 	u32 last_thread, last_image, last_slot, last_timer_row;
 	u32 last_wait_row, wait_rows_made;
-	u32 padding;
+	u32 python_epoch; /* set by the collector: 0 until there is an interpreter; a new one has all sent again */
 	u64 user_namespace; /* the collector's */
 	u64 threads_started, threads_ended;
 	u64 samples_seen, samples_lost, samples_skipped, events_lost, threads_lost;
 	u64 timer_calls_lost, timer_calls_overflowed, markers_lost, samples_paused, waits_lost;
-	u64 threads_dropped, threads_without_slot;
+	u64 threads_dropped, threads_without_slot, python_walks_dropped;
 	u64 trace_events_lost, trace_messages_lost;
 	u64 trace_is_stopped; /* set by the collector */
 	u64 threads_adopted;
@@ -73,7 +73,7 @@ enum ts_sample_kind { TS_SAMPLE_RUNNING, TS_SAMPLE_PREEMPTED, TS_SAMPLE_WAIT_STA
 struct ts_sample {
 	u64 time;
 	u64 context;
-	u64 callers;	  /* the hash of a ts_chain; 0 for none */
+	u64 callers;	  /* the hash of a ts_chain or of a ts_joined_chain; 0 for none */
 	u64 kernel_chain; /* the same for the kernel's stack */
 	u64 leaf;
 	u64 weight;
@@ -98,6 +98,10 @@ enum ts_event_kind {
 	TS_STACK_COPY_SAMPLE,
 	TS_SLEEPER,
 	TS_SIGNAL,
+	TS_PYTHON_CHAIN,
+	TS_JOINED_CHAIN,
+	TS_PYTHON_SITE,
+	TS_DESCRIPTION_PIECE,
 };
 
 struct ts_event {
@@ -132,7 +136,7 @@ struct ts_chain {
 
 /*
  * A sample whose walk BPF could not finish, for deferred unwinding. It is sent only up to the end of
- * the stack copy.
+ * the stack copy. Its `callers` is the hash of a ts_python_chain, or 0.
  */
 struct ts_stack_copy_sample {
 	struct ts_event event;
@@ -245,7 +249,7 @@ struct ts_timer_row {
 	u32 slot;
 	u64 unreturned;
 	u64 overlapped; /* a context of the runtime that was still open when this one returned */
-	u64 call_site; /* a return address, in a row for the calls of one line */
+	u64 call_site; /* a return address or a ts_python_site's hash, in a row for the calls of one line */
 	/*
 	 * For --trace: 1 if the open call's start was sent, or 2 + the measured time if it began in a
 	 * pause.
@@ -313,6 +317,7 @@ struct ts_thread {
 	u32 wait_row, is_runnable;
 	u32 last_cpu, migrations;
 	u64 is_untraced; /* In a process's slot: the collector has turned --trace off for it, until its next exec */
+	u64 python_state; /* the address of the interpreter's state for it, as last found */
 };
 
 struct ts_cpu {

@@ -2,10 +2,10 @@
 /* Takes the running thread's user stack, and sends it. */
 #pragma once
 
+#include "python/chains.h"
 #include "timers.h"
 #include "unwind.h"
 
-#define SENT_ENTRIES 65536
 /*
  * Deferred unwinding starts over if BPF's walk failed this close to its start, in case a table was
  * stale.
@@ -17,8 +17,6 @@
 #define HEURISTIC_RESTART_BYTES (TS_STACK_COPY_BYTES - RESTART_BYTES)
 
 KEYLESS_MAP(ts_samples, RINGBUF, 0, 1);
-/* Hashes of the chains already sent. A collision only sends a chain again. */
-MAP(ts_sent, ARRAY, u32, u64, SENT_ENTRIES, 0);
 
 /* Sends scratch->chain unless it was sent before. Returns its hash, or 0 if there is no room. */
 GLOBAL u64 ts_send_chain(u32 kind, u64 count)
@@ -27,18 +25,14 @@ GLOBAL u64 ts_send_chain(u32 kind, u64 count)
 
 	if (!scratch || count > TS_MAX_FRAMES)
 		return 0;
-	u64 hash = scratch->hash | 1, *sent = element(&ts_sent, (hash >> 8) % SENT_ENTRIES);
+	u64 hash = scratch->hash | 1, *sent = sent_entry(hash);
 
 	if (!sent || *sent == hash)
 		return hash;
 	scratch->chain.event = scratch->deferred.event;
 	scratch->chain.event.kind = kind;
 	scratch->chain.hash = hash;
-	/* The last eighth of the ring is kept for threads and processes. */
-	if (fuller_than(&ts_events, 7) ||
-	    bpf_ringbuf_output(&ts_events, &scratch->chain,
-			       __builtin_offsetof(struct ts_chain, frames) + 8 * count,
-			       wake_when_filling(&ts_events)))
+	if (send_definition(&scratch->chain, __builtin_offsetof(struct ts_chain, frames) + 8 * count))
 		return 0;
 	*sent = hash;
 	return hash;
@@ -112,6 +106,31 @@ GLOBAL int ts_send_stack_copy(u64 main_stack_top, u64 thread_stack_top)
 				  BPF_RB_FORCE_WAKEUP) != 0;
 }
 
+/* Sends the chains of the stack that was just walked. Returns 0 if it sent a stack-copy sample instead. */
+GLOBAL int ts_send_callers(int has_python, int may_defer, u64 main_stack_top, u64 thread_stack_top)
+{
+	struct scratch *scratch = own_scratch();
+
+	if (!scratch)
+		return 1;
+	struct ts_sample *sample = &scratch->deferred.sample;
+	u64 python_chain = has_python ? ts_send_python_chain() : 0, callers = 0;
+
+	sample->end = scratch->end;
+	if (sample->end != TS_END_ROOT && sample->end != TS_END_DEPTH) {
+		sample->callers = python_chain;
+		if (may_defer && !ts_send_stack_copy(main_stack_top, thread_stack_top))
+			return 0;
+		sample->end = TS_END_NO_ROOM;
+	} else if (scratch->depth > 1) {
+		callers = ts_send_chain(TS_CHAIN, scratch->depth - 1);
+		if (!callers)
+			sample->end = TS_END_NO_ROOM;
+	}
+	sample->callers = python_chain ? ts_join_chains(callers, python_chain) : callers;
+	return 1;
+}
+
 /*
  * Moves the pc back to a probed instruction, which the kernel runs in a page of its own. Returns
  * whether it did.
@@ -174,17 +193,7 @@ INLINE int take_stack_from(const void *saved_registers, struct task_struct *task
 	if (!is_supported_mode(registers))
 		return 1;
 	walk_user_stack(scratch, tracee);
-	sample->end = scratch->end;
-	if (sample->end != TS_END_ROOT && sample->end != TS_END_DEPTH) {
-		if (may_defer && !ts_send_stack_copy(first_sp + 8, thread_pointer(task)))
-			return 0;
-		sample->end = TS_END_NO_ROOM;
-	} else if (scratch->depth > 1) {
-		sample->callers = ts_send_chain(TS_CHAIN, scratch->depth - 1);
-		if (!sample->callers)
-			sample->end = TS_END_NO_ROOM;
-	}
-	return 1;
+	return ts_send_callers(python_of(tracee) != NULL, may_defer, first_sp + 8, thread_pointer(task));
 }
 
 INLINE int take_user_stack(struct task_struct *task, const struct tracee *tracee,
@@ -196,6 +205,7 @@ INLINE int take_user_stack(struct task_struct *task, const struct tracee *tracee
 INLINE void start_sample(struct scratch *scratch, const struct tracee *tracee, u32 kind, u64 time, u64 context)
 {
 	scratch->is_busy = 1;
+	scratch->python_steps = 0;
 	scratch->deferred.sample = (struct ts_sample){.time = time, .context = context, .thread = tracee->id, .kind = kind};
 	scratch->deferred.event = (struct ts_event){TS_STACK_COPY_SAMPLE, tracee->id, time};
 }

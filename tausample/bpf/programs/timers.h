@@ -6,6 +6,7 @@
 #pragma once
 
 #include "counters.h"
+#include "python/sites.h"
 #include "trace.h"
 
 MAP(ts_probe_points, ARRAY, u32, struct ts_probe_point, 1, BPF_F_MMAPABLE);
@@ -305,14 +306,17 @@ INLINE int take_hit(struct machine_registers *registers, struct hit *hit)
 	return 1;
 }
 
-INLINE u64 call_site_of(const struct ts_probe_point *point, const struct machine_registers *registers)
+INLINE u64 call_site_of(const struct tracee *tracee, const struct ts_probe_point *point,
+			const struct machine_registers *registers)
 {
 	const struct ts_state *state = element(&ts_state, 0);
 
 	/* gcc gives a body's first instruction the line of its pragma, and the call often another. */
 	if (point->flags & TS_SITE_IS_BODY)
 		return first_argument(registers) + 1;
-	return point->flags & TS_BY_CALL_SITE || (state && state->by_call_site) ? return_address_at(registers->sp) : 0;
+	if (state && state->by_call_site)
+		return site_of_call(tracee, return_address_at(registers->sp), registers->sp);
+	return point->flags & TS_BY_CALL_SITE ? return_address_at(registers->sp) : 0;
 }
 
 INLINE int on_hit(struct machine_registers *registers, const struct hit *hit)
@@ -326,7 +330,7 @@ INLINE int on_hit(struct machine_registers *registers, const struct hit *hit)
 	if (point->flags & TS_ENTERS && !loops_to_entry(tracee, point, registers->sp)) {
 		/* A frame as deep as this new one is gone: an exception or longjmp passed its exits. */
 		close_timers(tracee, registers->sp, now, NO_TIMER);
-		enter_timer(tracee, point->timer, registers->sp, now, call_site_of(point, registers));
+		enter_timer(tracee, point->timer, registers->sp, now, call_site_of(tracee, point, registers));
 	}
 	if (point->flags & TS_SETTLES)
 		close_timers(tracee, first_argument(registers), now, NO_TIMER);

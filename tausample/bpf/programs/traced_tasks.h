@@ -67,6 +67,8 @@ INLINE void add_tracee(u32 kind, const struct task_struct *task, const struct tr
 	/* A main thread that has exited stays in the set: the other threads are found through it. */
 	if (!tracee || failed || fresh.ended)
 		return;
+	if (relative && !same_process)
+		inherit_python(relative, tracee->image);
 	struct ts_process *process = same_process ? NULL : process_of(tracee);
 
 	if (process) {

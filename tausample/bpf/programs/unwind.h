@@ -44,6 +44,7 @@ struct scratch {
 	struct ts_cursor cursor, caller;
 	u32 image, depth, end, guessed;
 	u64 hash, is_busy;
+	u64 python_steps; /* what the walk of Python frames took */
 	struct quick_walk quick;
 	struct machine_registers registers;
 	struct ts_sample preempted;

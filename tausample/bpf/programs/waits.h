@@ -12,6 +12,7 @@
 #define MOST_CREDIT 100000000
 #define WALK_COST 500000
 #define STACK_COPY_COST 8000000
+#define PYTHON_STEP_COST 5000
 /*
  * Credit that is kept for waits at new locations, so that one long wait after many short ones still
  * gets its stack.
@@ -180,7 +181,8 @@ INLINE void begin_wait(struct task_struct *task, const struct tracee *tracee, st
 
 	cancel_wait(thread);
 	if (state && scratch && state->takes_stacks) {
-		u64 hash = wait_key(context, reason, mix(USER_REGISTER(task, ip), USER_REGISTER(task, sp) << 16));
+		u64 position = mix(USER_REGISTER(task, ip), USER_REGISTER(task, sp) << 16);
+		u64 hash = wait_key(context, reason, position ^ (is_blocked && python_of(tracee) ? ts_python_position() : 0));
 		struct ts_recent_wait *place = &thread->recent_waits[hash % TS_RECENT_WAITS];
 		int is_known = place->hash == (u32)(hash >> 32);
 
@@ -188,6 +190,7 @@ INLINE void begin_wait(struct task_struct *task, const struct tracee *tracee, st
 			start_sample(scratch, tracee, TS_SAMPLE_WAIT_STACK, now.time, context);
 			scratch->deferred.sample.weight = now.time & ~1ULL;
 			index = row_with_stack(task, tracee, thread, scratch, reason);
+			thread->credit_from += scratch->python_steps * PYTHON_STEP_COST;
 			scratch->is_busy = 0;
 			const struct ts_wait_row *row = element(&ts_wait_rows, index);
 

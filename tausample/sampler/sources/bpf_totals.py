@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from tausample import runtime
 from tausample.backend.events import Batch
+from tausample.backend.records import PYTHON_SITE_BIT
 from tausample.columns import tables
 from tausample.columns.tables import Table
 from tausample.recording import schema
 from tausample.sampler.processes import address_space
 from tausample.sampler.processes.tracker import Process
 from tausample.sampler.sources.base import Source
+from tausample.sampler.sources.python_sites import PythonSites
 from tausample.sampler.store.store import Store
 
 
@@ -38,9 +40,14 @@ class BpfTotalsSource(Source):
         super().__init__(store)
         self._sources: Sequence[Source] = ()
         self._undefined: list[_NewContext] = []
+        self._python_sites = PythonSites()
 
     def on_open(self, sources: Sequence[Source]) -> None:
         self._sources = sources
+
+    def before_batch(self, batch: Batch) -> None:
+        if batch.python:
+            self._python_sites.by_hash |= batch.python.sites
 
     def after_batch(self, batch: Batch) -> None:
         if self._undefined:
@@ -89,7 +96,7 @@ class BpfTotalsSource(Source):
         ]
 
     def _define(self, new: _NewContext, may_wait: bool) -> bool:
-        """Returns False if the call site may lie in a mapping that is yet to be reported."""
+        """Returns False if the call site, or the mapping that it lies in, is yet to be reported."""
         store = self.store
         thread, timer = store.processes.threads.get(new.thread), store.tree.timers[new.timer]
         is_by_call_site = (
@@ -99,13 +106,18 @@ class BpfTotalsSource(Source):
         )
         frame = 0
         if is_by_call_site and new.return_address and new.parent != schema.OVERFLOW_CONTEXT:
-            space, address = thread and thread.process.space, new.return_address - 1
+            python = self._python_sites.by_hash.get(new.return_address)
+            address = (python.return_address if python else new.return_address) - 1
+            space = thread and thread.process.space
             mapping = address_space.find(space.mappings, address) if space else None
             if may_wait and not mapping:
                 return False
             # A runtime that cannot reach the collector may still forward the call, which hides the
             # program's call site.
-            if space and not (mapping and runtime.is_ours(mapping.file.path)):
+            is_hidden = mapping and runtime.is_ours(mapping.file.path)
+            if python and mapping and self._python_sites.is_binding(mapping.file):
+                frame = store.python.frame(python.key, python.instruction)
+            elif space and not is_hidden and address < PYTHON_SITE_BIT:
                 frame = store.stacks.user_frame(space, address)
         store.tree.define(new.context_hash, new.parent, new.timer, frame)
         return True

@@ -12,6 +12,7 @@ import signal
 import socket
 import struct
 import subprocess
+import sys
 import time
 import typing
 from pathlib import Path
@@ -35,11 +36,15 @@ from support.daemons import (
 from tausample.backend import events
 from tausample.backend.request import Counter, Request
 from tausample.bpf import layouts, libbpf
+from tausample.bpf.python.layouts import INTERPRETER_BYTES
 from tausample.catalog import backends
 from tausample.columns.tables import Array, Table
 from tausample.daemon import protocol
 from tausample.daemon.channel import Channel
 from tausample.linux import special_files
+from tausample.sampler.processes import moved_code
+from tausample.sampler.processes.files import Files
+from tausample.sampler.processes.interpreters import Interpreters
 from tausample.sampler.system import procfs
 
 PAGE_FAULTS = Counter("page-faults", 1, 2)
@@ -421,6 +426,65 @@ def test_registrations_are_rationed_over_all_of_a_users_recordings(daemon, conne
         for client, file in zip(clients, files, strict=True):
             client.attach(running.pid, file, served.entry)
     assert time.monotonic() - began >= 12 / 2 - 5  # the first five seconds' worth are free
+
+
+# Python
+
+# It runs each line of its input in a function that has the line's first word for a name.
+OBEYING = """
+import ctypes, sys, time
+def work():
+    end = time.thread_time() + 0.05
+    while time.thread_time() < end: pass
+print("ready 0 0 0", flush=True)
+for line in sys.stdin:
+    name, statement = line.split(" ", 1)
+    exec(f"def {name}(): {statement}{name}()")
+    print("ready 0 0 0", flush=True)
+"""
+
+
+def python_target(start, client):
+    """Returns an adopted Python, and the request that has its frames walked."""
+    running = Target(start, *as_user(FIRST), os.path.realpath(sys.executable), "-c", OBEYING)
+    (started,) = of_kind(client.adopt(running.pid), events.ThreadStarted)
+    with contextlib.closing(Files()) as files:
+        space = moved_code.present_space(running.pid, running.pid, files)
+        found = Interpreters(pytest.fail).find(space, procfs.executable(running.pid))
+        return running, protocol.PublishPython(started.image, found.packed, 0, 1 << 47)
+
+
+def described(client):
+    records = client.drain().python
+    return b"".join(records.descriptions) if records else b""
+
+
+def test_python_is_read_only_while_the_process_may_be_observed(connect, start):
+    client, other = connect().open(), connect(SECOND).open()
+    running, publish = python_target(start, client)
+    client.ask(publish), other.ask(publish)
+    running.do("in_the_open work()")
+    assert b"in_the_open" in described(client) and not described(other)
+    running.do("hiding ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)")
+    running.do("in_hiding work()")
+    assert b"in_hiding" not in described(client) and client.losses()["threads_dropped"] == 1
+
+
+def test_a_wrong_python_layout_does_no_harm(connect, start):
+    client, chance = connect().open(), random.Random(5)
+    running, right = python_target(start, client)
+    for _ in range(10):
+        wrong = bytearray(right.interpreter)
+        wrong[chance.randrange(INTERPRETER_BYTES)] = chance.choice((8, 0x7F, 0xFF))
+        client.ask(protocol.PublishPython(right.image, bytes(wrong), 0, 1 << 47))
+        running.do("misread work()")
+        assert samples_in(client.drain())
+    client.ask(right)
+    running.do("read_again work()")
+    assert b"read_again" in described(client)
+    with refused("cannot use"):
+        client.ask(protocol.PublishPython(right.image, right.interpreter + b"\0", 0, 0))
+    assert running.end() == 0
 
 
 # The kernel's addresses

@@ -10,6 +10,8 @@ from tausample.backend import events, records
 from tausample.bpf import layouts, signals
 from tausample.bpf.io import feature as io_feature
 from tausample.bpf.io import file_names
+from tausample.bpf.python import decoder as python_decoder
+from tausample.bpf.python import layouts as python_layouts
 from tausample.catalog import messages
 from tausample.recording import schema
 from tausample.runtime import apis, counters
@@ -169,6 +171,24 @@ def test_the_perf_readers_layouts_match_their_headers():
         fields = fields_of(layout)
         claims += [f"__builtin_offsetof(struct {name}, {f}) == {at}" for f, at, _ in fields]
     lines = [f'#include "{ROOT}/tausample/sampler/backends/perf/reader/reader.h"']
+    lines += [f'_Static_assert({claim}, "{claim}");' for claim in claims]
+    command = ["gcc", "-fsyntax-only", "-x", "c", "-"]
+    result = subprocess.run(command, input="\n".join(lines), capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def test_the_layouts_of_python_frames_match_their_header():
+    event = layouts.EVENT.itemsize
+    claims = [
+        f"sizeof(struct ts_python_interpreter) == {python_layouts.INTERPRETER_BYTES}",
+        f"sizeof(struct ts_python_image) == {python_layouts.IMAGE.itemsize}",
+        f"offsetof(struct ts_python_chain, frames) == {event + python_decoder.CHAIN.size}",
+        f"sizeof(struct ts_joined_chain) == {event + python_decoder.JOINED.size}",
+        f"sizeof(struct ts_python_site) == {event + python_decoder.SITE.size}",
+        f"offsetof(struct ts_description_piece, bytes) == {event + python_decoder.PIECE.size}",
+        f"TS_PYTHON_SITE_BIT == {records.PYTHON_SITE_BIT}ULL",
+    ]
+    lines = ["#include <stddef.h>", f'#include "{ROOT}/tausample/bpf/programs/python/records.h"']
     lines += [f'_Static_assert({claim}, "{claim}");' for claim in claims]
     command = ["gcc", "-fsyntax-only", "-x", "c", "-"]
     result = subprocess.run(command, input="\n".join(lines), capture_output=True, text=True)

@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import guest
@@ -43,7 +44,9 @@ record bcc --trace --no-ebs --no-blocked --no-preload --bcc {example} -- \\
 mount -t tmpfs none /sys/devices/kprobe
 record io --trace --io --kprobe vfs_write -- sh -c './kernel writes 1000; ./files ways
     ./crashes store raise; ./crashes store exit
-    echo 0 >/sys/fs/cgroup/small/cgroup.procs; exec dd if=/dev/zero of=/dev/null bs=64M count=1'
+    {python} -IS -c "$0"
+    echo 0 >/sys/fs/cgroup/small/cgroup.procs; exec dd if=/dev/zero of=/dev/null bs=64M count=1' \\
+    $'import time\\ndef spin():\\n  while time.thread_time() < 4: sum(range(999))\\nspin()'
 """
 
 pytestmark = pytest.mark.timeout(2 * SECONDS)
@@ -62,6 +65,7 @@ def shares(kernel_work, served, build, tau_flags, open_folder):
             "headers": folder / "headers",
             "example": ROOT / "examples/tcp_sends.c",
             "root": ROOT,
+            "python": sys.executable,
         }
         words = {name: shlex.quote(str(path)) for name, path in paths.items()}
         script = SCRIPT.format(tausample=shlex.join(TAUSAMPLE), **words)
@@ -144,6 +148,13 @@ def test_a_caught_fault_has_its_stack_and_timer(recorded):
     for death in deaths:
         assert [frame["function"] for frame in death["stack"][:3]] == ["store", "fail", "main"]
         assert (death["address"], death["timers"]) == (0x1230, ["outer", "failing"])
+
+
+def test_samples_have_python_frames(recorded):
+    recording = recorded("io")
+    rows = recording.samples[recording.samples["function"] == "spin"]
+    stacks = {tuple((f.function, f.line) for f in recording.frames(node)) for node in rows["node"]}
+    assert (("<module>", 4), ("spin", 3)) in stacks
 
 
 def test_a_kill_for_lack_of_memory_is_a_crash(recorded):

@@ -14,8 +14,10 @@ from tausample.backend.records import EXACT_GENERATION
 from tausample.bpf.kernel.chains import IN_A_PROBE
 from tausample.columns.tables import Array
 from tausample.recording.schema import End, SampleFlag
+from tausample.sampler.processes import address_space
 from tausample.sampler.processes.address_space import AddressSpace
 from tausample.sampler.processes.tracker import Process
+from tausample.sampler.sources.samples.python_chains import PythonChains
 from tausample.sampler.sources.samples.stack_cache import ENTRY, StackCache, hashes_of
 from tausample.sampler.sources.samples.unwinding import Unwinding
 from tausample.sampler.store.stacks import EMPTY_STACK
@@ -46,10 +48,14 @@ class SampleStacks:
         self._new_chains: list[tuple[int, int]] = []  # each hash with its thread
         self._kernel_chains: dict[int, tuple[events.KernelFunction, ...]] = {}
         self._cache = StackCache()
+        self._store = store
+        self.python_chains = PythonChains(store)
 
     def learn_chains(self, batch: events.Batch) -> None:
         self.add_chains(batch.chains.items())
         self._kernel_chains |= batch.kernel_chains
+        if batch.python:
+            self.python_chains.learn(batch.python)
 
     def add_chains(self, chains: Iterable[tuple[int, events.Chain]]) -> None:
         """Takes chains, each after its hash."""
@@ -108,23 +114,43 @@ class SampleStacks:
             return EMPTY_STACK, end, 0, False
         stack, flags, is_lasting, space = EMPTY_STACK, 0, True, thread.process.space
         if end != End.NO_USER_STACK:
-            stack, end, flags = self._user_stack(thread.process, generation, callers, leaf, end)
-            is_sound = _is_sound(generation, space)
-            is_lasting = is_sound and callers in self._chains and leaf in space.frames
+            process = thread.process
+            callers, python = self.python_chains.split(callers)
+            if python:
+                frames, end = self._sound_frames(process, generation, callers, leaf, end)
+                stack, end, is_lasting = self._store.python.stack(process, frames, end, python)
+                flags = flags_of(frames)
+                is_lasting = is_lasting and address_space.find(space.mappings, leaf) is not None
+            else:
+                stack, end, flags = self._user_stack(process, generation, callers, leaf, end)
+                is_lasting = leaf in space.frames
+            is_lasting = is_lasting and _is_sound(generation, space) and callers in self._chains
         return self.with_kernel_part(stack, kernel_chain, is_in_probe), end, flags, is_lasting
+
+    def _sound_frames(
+        self, process: Process, generation: int, callers: int, leaf: int, end: int
+    ) -> tuple[list[int], int]:
+        """Returns the addresses and end. A walk with outdated tables is cut where it strayed."""
+        if callers not in self._chains:
+            return [leaf], End.NO_ROOM
+        frames = [leaf, *self._chains[callers]]
+        if not _is_sound(generation, process.space) and end in (End.ROOT, End.DEPTH):
+            self._processes.changed.add(process)
+            if depth := self._unwinding.sound_depth(process.space, generation, frames):
+                return frames[:depth], End.STALE
+        return frames, end
 
     def _user_stack(
         self, process: Process, generation: int, callers: int, leaf: int, end: int
     ) -> tuple[int, int, int]:
-        """Returns the stack, end and flags. A walk with outdated tables is cut where it strayed."""
+        """Returns the stack, end and flags of a sample that has no Python frames."""
         space, stacks = process.space, self._stacks
         if callers not in self._chains:
             callers, end = 0, End.NO_ROOM
-        if not _is_sound(generation, space) and end in (End.ROOT, End.DEPTH):
-            self._processes.changed.add(process)
-            frames = [leaf, *self._chains[callers]]
-            if depth := self._unwinding.sound_depth(space, generation, frames):
-                return stacks.user_stack(space, frames[:depth]), End.STALE, flags_of(frames[:depth])
+        if not _is_sound(generation, space):
+            frames, end = self._sound_frames(process, generation, callers, leaf, end)
+            if end == End.STALE:
+                return stacks.user_stack(space, frames), end, flags_of(frames)
         if callers not in space.chains:
             frames = self._chains[callers]
             space.chains[callers] = stacks.user_stack(space, frames), flags_of(frames)

@@ -13,6 +13,7 @@ from tausample.sampler.sources.base import Source
 from tausample.sampler.sources.samples.perf_samples import PerfSamples
 from tausample.sampler.sources.samples.sample_stacks import SampleStacks, flags_of
 from tausample.sampler.sources.samples.unwinding import Unwinding
+from tausample.sampler.store.services import PythonStack
 from tausample.sampler.store.store import Store
 from tausample.sampler.system import procfs, stack_memory
 from tausample.symbolize.unwind.batch_walker import BatchWalker
@@ -57,6 +58,7 @@ class SampleSource(Source):
         processes = self.store.processes
         if self._perf:
             self._perf.after_batch(batch)
+        self._stacks.python_chains.after_batch()
         self._stacks.forget_chains(processes.ended)
         for image in processes.old_images:
             self._unwinding.drop(image)
@@ -152,19 +154,20 @@ class SampleSource(Source):
     def on_event(self, event: events.Event) -> None:
         match event:
             case events.StackCopySample():
-                self._add_stack_copy(event)
+                python = self._stacks.python_chains.find(event.python_chain)
+                self._add_stack_copy(event, python)
             case events.KernelTime() if self._perf:
                 self._perf.take_kernel_time(event)
             case events.Sleeper() if self.store.options.is_sampling:
                 self._add_sleeper(event)
 
-    def _add_stack_copy(self, sample: events.StackCopySample) -> None:
+    def _add_stack_copy(self, sample: events.StackCopySample, python: PythonStack | None) -> None:
         store = self.store
         if (process := self._process_of(sample.thread, 0 if sample.is_wait else 1)) is None:
             return
         frames, end = self._unwinding.finish(process.space, sample)
         store.processes.changed.add(process)
-        stack = store.stacks.user_stack(process.space, frames)
+        stack, end, _ = store.python.stack(process, frames, end, python)
         stack = self._stacks.with_kernel_part(stack, sample.kernel_chain, sample.is_in_probe)
         if sample.is_wait:
             store.waits.learn_stack(sample.thread, sample.weight, stack, end)
@@ -188,6 +191,7 @@ class SampleSource(Source):
         tid = thread.record.tid
         stack_pointer = Cursor.from_buffer_copy(sleeper.cursor).registers[STACK_POINTER]
         stack = stack_memory.read(tid, stack_pointer, _SLEEPERS_STACK_BYTES)
+        python = self._python_of_sleeper(thread.process, tid) if stack else None
         if stack and procfs.blocked_stack_pointer(tid) == stack_pointer:
             self._add_stack_copy(
                 events.StackCopySample(
@@ -202,5 +206,17 @@ class SampleSource(Source):
                     stack=stack,
                     stack_is_cut=len(stack) == _SLEEPERS_STACK_BYTES,
                     is_wait=True,
-                )
+                ),
+                python,
             )
+
+    def _python_of_sleeper(self, process: Process, tid: int) -> PythonStack | None:
+        """Reads a sleeper's Python frames, which hold only if it has not run meanwhile."""
+        if self.store.python.interpreter_of(process) is None:
+            return None
+        before = procfs.cpu_time(process.record.pid, tid)
+        try:
+            python = self.store.python.read(process, tid)
+        except TimeoutError:
+            return None
+        return python if procfs.cpu_time(process.record.pid, tid) == before else None

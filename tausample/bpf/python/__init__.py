@@ -1,0 +1,1 @@
+"""Python frames: the maps and the records of programs/python/."""

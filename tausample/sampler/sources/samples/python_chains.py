@@ -1,0 +1,82 @@
+"""Has BPF walk the Python frames of the processes that have an interpreter, and keeps its chains.
+
+Python chains are the same in all processes, so none can be dropped when a process ends. When there
+are many, BPF is told to send again those that it still meets, and the older half is dropped.
+"""
+
+from tausample.backend.events import PythonRecords
+from tausample.sampler.processes.address_space import AddressSpace
+from tausample.sampler.processes.interpreters import Interpreter
+from tausample.sampler.store.services import PythonStack
+from tausample.sampler.store.store import Store
+
+_MOST_BYTES = 32 << 20  # in each half
+_BYTES_OF_AN_ENTRY = 256  # without its frames
+
+
+class PythonChains:
+    """The Python chains that BPF has sent, and the native chains that they came with."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._bpf = store.backend.bpf
+        self._published: dict[int, Interpreter] = {}  # by image
+        self._has_published = False
+        self._chains: dict[int, PythonStack] = {}
+        self._joined: dict[int, tuple[int, int]] = {}
+        self._older_chains, self._older_joined = self._chains.copy(), self._joined.copy()
+        self._bytes = self._epoch = 0
+
+    def learn(self, records: PythonRecords) -> None:
+        """Takes a batch's records, before its samples."""
+        if records.descriptions:
+            self._store.python.learn(b"".join(records.descriptions))
+        for name, chain in records.chains.items():
+            self._chains[name] = PythonStack(chain.frames, chain.is_whole)
+            self._bytes += len(chain.frames)
+        self._joined |= records.joined
+        self._bytes += _BYTES_OF_AN_ENTRY * (len(records.chains) + len(records.joined))
+
+    def find(self, name: int) -> PythonStack | None:
+        """Returns the Python chain with a hash."""
+        return self._chains.get(name) or self._older_chains.get(name)
+
+    def split(self, callers: int) -> tuple[int, PythonStack | None]:
+        """Returns the hash of a sample's native chain, and its Python frames if it has any."""
+        if joined := self._joined.get(callers) or self._older_joined.get(callers):
+            return joined[0], self.find(joined[1])
+        return callers, None
+
+    def after_batch(self) -> None:
+        """Brings BPF's table of interpreters up to date."""
+        if self._bpf is None:
+            return
+        processes, python = self._store.processes, self._store.python
+        for process in processes.changed:
+            if process.image is not None and process.live_threads and not process.is_held:
+                self._publish(process.image, process.space, python.interpreter_of(process))
+        if not self._has_published:
+            return
+        # BPF gives a forked child its parent's interpreter, so any image may have one.
+        for image in (*processes.old_images, *(process.image for process in processes.ended)):
+            if image is not None:
+                self._published.pop(image, None)
+                self._bpf.python_maps.drop(image)
+        if self._bytes > _MOST_BYTES or self._epoch != python.epoch:
+            self._older_chains, self._older_joined = self._chains, self._joined
+            self._chains, self._joined = {}, {}
+            self._bytes, self._epoch = 0, python.epoch
+            self._bpf.python_maps.send_again()
+
+    def _publish(self, image: int, space: AddressSpace, interpreter: Interpreter | None) -> None:
+        assert self._bpf
+        if interpreter == self._published.get(image):
+            return
+        if interpreter is None:
+            del self._published[image]
+            self._bpf.python_maps.drop(image)
+        else:
+            own = [each for each in space.mappings if each.file is interpreter.file]
+            code = own[0].start, own[-1].end
+            self._published[image], self._has_published = interpreter, True
+            self._bpf.python_maps.publish(image, interpreter.packed, *code)
