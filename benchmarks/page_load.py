@@ -20,6 +20,7 @@ from tausample.exporters.viewer.page import page
 from tausample.loaders.sources import read_measurements
 from tausample.profile import selection
 from tausample.profile.measurements import EventName, Measurements
+from tausample.profile.threads import ThreadTable
 
 if TYPE_CHECKING:
     from playwright.sync_api import Page
@@ -54,21 +55,19 @@ def multiplied(data: Measurements, grid: tuple[int, ...]) -> Measurements:
         rows=tables.sum_by(data.rows, ["slice", "thread", "node"]),
         events=moments.merge_by(data.events, ["slice", "thread", "node", "event"]),
     )
-    rank_count, real_count = int(np.prod(grid)), data.threads["rank"].nunique()
-    copies, stride = rank_count // real_count, int(data.threads.index.max()) + 1
+    rank_count, real_count = int(np.prod(grid)), len(data.threads.distinct("rank"))
+    copies, stride = rank_count // real_count, int(data.threads.ids.max()) + 1
 
     def copied(table: Table) -> Table:
         many = {name: np.tile(column, copies) for name, column in table.items()}
         many["thread"] += np.repeat(np.arange(copies) * stride, tables.length(table))
         return many
 
-    def copied_frame(frame: pd.DataFrame) -> pd.DataFrame:
-        return pd.DataFrame(copied({str(name): frame[name].to_numpy() for name in frame}))
-
-    threads = copied_frame(data.threads.reset_index()).set_index("thread")
+    threads = pd.DataFrame(copied(data.threads.columns | {"thread": data.threads.ids}))
+    threads = threads.set_index("thread")
     threads["rank"] += threads.index // stride * real_count
     threads["host"] = [f"node{rank // _RANKS_ON_A_HOST:04}" for rank in threads["rank"]]
-    metadata = copied_frame(data.metadata)
+    metadata = pd.DataFrame(copied(data.metadata))
     for name, values in {
         "Hostname": threads["host"],
         "MPI Cartesian Coordinates": threads["rank"].map(
@@ -93,8 +92,8 @@ def multiplied(data: Measurements, grid: tuple[int, ...]) -> Measurements:
     peers = [EventName(messages.SENT_TO(peer=r), True, False) for r in range(rank_count)]
     return replace(
         data,
-        threads=threads,
-        metadata=metadata,
+        threads=replace(ThreadTable.numbered(dict(threads)), ids=threads.index.to_numpy()),
+        metadata={str(name): metadata[name].to_numpy() for name in metadata},
         rows=rows,
         events=tables.concatenate(events),
         event_names=[*data.event_names, *peers],

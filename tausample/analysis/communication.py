@@ -103,7 +103,7 @@ class Calls:
 
     def __init__(self, data: Measurements) -> None:
         self._data, self._owners = data, data.owners()
-        self.ranks = np.unique(self._owners[data.threads.index])
+        self.ranks = np.unique(self._owners[data.threads.ids])
 
     def _by_rank(self, rows: Table, key: int, column: str) -> Array:
         chosen = np.arange(*rows["node"].searchsorted([key, key + 1]))

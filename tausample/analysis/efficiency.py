@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import pandas as pd
 
 from tausample.analysis.activities import OF_MPI, Activity
 from tausample.catalog.groups import Group
@@ -93,8 +92,8 @@ def _sums(part: Measurements, kinds: Array) -> Table:
     return tables.sum_by(keys | {"time": rows["exclusive"]}, list(keys))
 
 
-def _thread_totals(data: Measurements, activities: Array) -> pd.DataFrame:
-    """Returns the table of threads, with a column of seconds for each of `_weights`."""
+def _thread_totals(data: Measurements, activities: Array) -> Table:
+    """Returns some columns of the threads' table, and one of seconds for each of `_weights`."""
     weights = _weights(data.tree, activities)
     kinds, examples = tables.groups(weights, list(weights))
     sums = tables.concatenate(list(parts.each(data, _sums, kinds)))
@@ -102,53 +101,55 @@ def _thread_totals(data: Measurements, activities: Array) -> pd.DataFrame:
 
     def seconds(marks: Array) -> Array:
         times = sums["time"] * marks[examples][sums["kind"]]
-        return np.maximum(np.bincount(sums["thread"], times, size)[threads.index], 0) / 1e9
+        return np.maximum(np.bincount(sums["thread"], times, size)[threads.ids], 0) / 1e9
 
-    totals = threads.assign(**{name: seconds(marks) for name, marks in weights.items()})
-    totals["rank"] = data.owners()[threads.index]
-    return totals[totals["life"] > 0]
+    totals = {name: threads[name] for name in ("world", "start", "end", "mpi_init", "mpi_finalize")}
+    totals |= {name: seconds(marks) for name, marks in weights.items()}
+    totals |= {"thread": threads.ids, "rank": data.owners()[threads.ids]}
+    return tables.take(totals, totals["life"] > 0)
 
 
-def _leaders(totals: pd.DataFrame) -> pd.DataFrame:
-    """Returns the thread that stands for each rank: of those that call MPI, the busiest."""
+def _leaders(totals: Table) -> Table:
+    """Returns the thread that stands for each rank, in order: the busiest that calls MPI."""
     if totals["mpi"].any():
         # MPI's helper threads are sampled in it too, but have no timers.
-        callers = totals[totals["timed" if totals["timed"].any() else "mpi"] > 0]
+        callers = tables.take(totals, totals["timed" if totals["timed"].any() else "mpi"] > 0)
         work = callers["life"] - callers["mpi"] - callers["blocked"]
     else:
-        callers = totals[totals["regions"] > 0] if totals["regions"].any() else totals
+        callers = tables.take(totals, totals["regions"] > 0) if totals["regions"].any() else totals
         work = callers["life"]
-    in_order = callers.assign(work=work).sort_values("work", ascending=False, kind="stable")
-    return in_order.drop_duplicates("rank").set_index("rank")
+    order = np.argsort(-work, kind="stable")
+    return tables.take(callers, order[np.unique(callers["rank"][order], return_index=True)[1]])
 
 
-def _elapsed(leaders: pd.DataFrame, covered: tuple[float, float]) -> "pd.Series[float]":
+def _elapsed(leaders: Table, covered: tuple[float, float]) -> Array:
     """Returns each rank's selected seconds from the end of MPI_Init to the call of MPI_Finalize."""
     of_life = leaders["life"] - leaders["init"] - leaders["finalize"]
-    begin = leaders["mpi_init"].clip(lower=covered[0])
-    end = leaders["mpi_finalize"].fillna(leaders["end"]).clip(upper=covered[1])
+    begin = leaders["mpi_init"].clip(min=covered[0])
+    end = np.where(np.isnan(leaders["mpi_finalize"]), leaders["end"], leaders["mpi_finalize"])
+    between = end.clip(max=covered[1]) - begin - leaders["init"]  # NaN without a time of MPI_Init
     # The first is the less if only a part of the call tree is selected, or the run was paused.
-    return pd.concat([of_life, end - begin - leaders["init"]], axis=1).min(axis=1).clip(lower=0)
+    elapsed: Array = np.fmin(of_life, between).clip(min=0)
+    return elapsed
 
 
-def _most_at_once(threads: pd.DataFrame) -> "pd.Series[int]":
-    """Returns each rank's greatest number of these threads alive together."""
-    edges = [
-        pd.DataFrame({"rank": threads["rank"], "time": threads[column], "step": step})
-        for column, step in (("start", 1), ("end", -1))
-    ]
-    steps = pd.concat(edges, ignore_index=True).sort_values(["rank", "time", "step"])
-    return steps["step"].cumsum().groupby(steps["rank"]).max()
+def _most_at_once(threads: Table) -> Array:
+    """Returns each rank's greatest number of these threads alive together, in order of rank."""
+    ranks, times = np.tile(threads["rank"], 2), np.append(threads["start"], threads["end"])
+    steps = np.repeat([1, -1], tables.length(threads))
+    order = np.lexsort([steps, times, ranks])
+    alive = {"rank": ranks[order], "count": np.cumsum(steps[order])}
+    return tables.sum_by(alive, ["rank"], most=["count"])["count"]
 
 
-def _factors(ranks: pd.DataFrame) -> Factors | None:
-    """`ranks` has the columns world, elapsed, and the count, sum and most of the useful times.
+def _by_world(ranks: Table) -> Table:
+    """`ranks` has the columns world, elapsed, and the count, sum and most of the useful times."""
+    return tables.sum_by(ranks, ["world"], most=("most", "elapsed"))
 
-    MPI worlds may run one after another, so each is judged against its own slowest member.
-    """
-    worlds = ranks.groupby("world").agg(
-        {"count": "sum", "sum": "sum", "most": "max", "elapsed": "max"}
-    )
+
+def _factors(ranks: Table) -> Factors | None:
+    """MPI worlds may run one after another, so each is judged against its own slowest member."""
+    worlds = _by_world(ranks)
     most, elapsed = ((worlds["count"] * worlds[name]).sum() for name in ("most", "elapsed"))
     if most <= 0:
         return None
@@ -158,20 +159,17 @@ def _factors(ranks: pd.DataFrame) -> Factors | None:
     )
 
 
-def _with_threads(ranks: pd.DataFrame, leaders: pd.DataFrame, totals: pd.DataFrame) -> pd.DataFrame:
+def _with_threads(ranks: Table, leaders: Table, totals: Table) -> Table:
     """Returns `ranks` with OpenMP's workers counted in, and its overhead taken out."""
-    workers = totals[(totals["regions"] > 0) & ~totals.index.isin(leaders["thread"])]
-    useful = workers.groupby("rank")["useful_in_regions"]
-    of_leader = (ranks["sum"] - leaders["openmp"]).clip(lower=0)
-
-    def by_rank(values: "pd.Series[float] | pd.Series[int]") -> "pd.Series[float]":
-        return values.reindex(ranks.index, fill_value=0).astype(float)
-
-    return ranks.assign(
-        count=1 + by_rank(_most_at_once(workers)),
-        sum=of_leader + by_rank(useful.sum()),
-        most=np.maximum(of_leader, by_rank(useful.max())),
-    )
+    is_worker = (totals["regions"] > 0) & ~np.isin(totals["thread"], leaders["thread"])
+    workers = tables.take(totals, is_worker & np.isin(totals["rank"], leaders["rank"]))
+    rank, useful = leaders["rank"].searchsorted(workers["rank"]), workers["useful_in_regions"]
+    of_leader = (ranks["sum"] - leaders["openmp"]).clip(min=0)
+    count, most = ranks["count"].copy(), of_leader.copy()
+    count[np.unique(rank)] += _most_at_once(workers)
+    np.maximum.at(most, rank, useful)
+    total = of_leader + np.bincount(rank, useful, len(count))
+    return ranks | {"count": count, "sum": total, "most": most}
 
 
 def of_profile(
@@ -183,16 +181,15 @@ def of_profile(
     """
     totals = _thread_totals(data, activities)
     has_mpi, has_regions = bool(totals["mpi"].any()), bool(totals["regions"].any())
-    if totals.empty or not (has_mpi or has_regions or len(totals) == 1):
+    if not (has_mpi or has_regions or tables.length(totals) == 1):
         return None
-    leaders = _leaders(totals.assign(thread=totals.index))
+    leaders = _leaders(totals)
     elapsed = _elapsed(leaders, covered)
-    useful = (elapsed - leaders["mpi"] + leaders["init"] + leaders["finalize"]).clip(lower=0)
-    ranks = pd.DataFrame(
-        {"world": leaders["world"], "elapsed": elapsed, "count": 1, "sum": useful, "most": useful}
-    )
+    useful = (elapsed - leaders["mpi"] + leaders["init"] + leaders["finalize"]).clip(min=0)
+    ranks = {"world": leaders["world"], "elapsed": elapsed, "sum": useful, "most": useful}
+    ranks["count"] = np.ones(len(elapsed), np.int64)
     threads = _with_threads(ranks, leaders, totals) if has_regions else ranks
-    has_workers = threads["count"].sum() > len(ranks)
+    has_workers = threads["count"].sum() > tables.length(ranks)
     of_ranks = _factors(ranks)
     whole = _factors(threads) if has_workers else of_ranks
     if not (of_ranks and whole):
@@ -201,10 +198,10 @@ def of_profile(
         whole=whole,
         mpi=of_ranks if has_mpi else None,
         openmp=whole.over(of_ranks) if has_workers else None,
-        elapsed_seconds=float(ranks.groupby("world")["elapsed"].max().sum()),
+        elapsed_seconds=float(_by_world(ranks)["elapsed"].sum()),
         useful_seconds=float((threads if has_workers else ranks)["sum"].sum()),
-        ranks=len(ranks),
+        ranks=tables.length(ranks),
         threads=int(threads["count"].sum()),
-        includes_start_and_end=bool(leaders["init"].any() and leaders["mpi_init"].isna().any()),
+        includes_start_and_end=bool(leaders["init"].any() and np.isnan(leaders["mpi_init"]).any()),
         is_estimate=has_mpi and not totals["timed"].any(),
     )

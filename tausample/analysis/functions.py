@@ -1,14 +1,10 @@
-"""A profile by function, under names that stay the same from one build to the next."""
+"""Names for functions that stay the same from one build to the next."""
 
-import functools
 import os
 import re
 
-import pandas as pd
-
-from tausample.analysis.rank_means import Summary
 from tausample.catalog.groups import Group
-from tausample.profile.tree import APPLICATION, BLOCKED, SAMPLE, TIMER, UNWIND, WAITS, Site
+from tausample.profile.tree import APPLICATION, TIMER, Site
 
 WAIT = "wait"
 OUTSIDE_TIMERS = (TIMER, APPLICATION.function)
@@ -19,7 +15,6 @@ _CLONE = re.compile(
     # Regions are numbered through the file, so that adding one renames the others.
     r"|(?<=\._omp_fn)\.\d+|(?<=omp_outlined)(\.\.?\d+)+$|(?<=omp_outlined_debug__)\.\d+$"
 )
-_LEFT_OUT = Site(UNWIND, Group.NOTE)
 
 
 def library_name(module: str) -> str:
@@ -44,26 +39,3 @@ def lasting_name(site: Site) -> str:
     is_chosen_name = site.kind == TIMER and site.traits.is_named_by_program
     name = site.function if is_chosen_name else _CLONE.sub("", site.function)
     return f"{name}()" if site.traits.is_call else name
-
-
-def _key(site: Site) -> Site:
-    """Returns the label by which nodes are merged. Waits of both kinds go under BLOCKED."""
-    if site.kind in (TIMER, SAMPLE) or (site.kind in WAITS and site.group == Group.CAUSE):
-        return Site(BLOCKED if site.kind in WAITS else site.kind, Group.NOTE, lasting_name(site))
-    return _LEFT_OUT
-
-
-def by_function(summary: Summary, column: str | None = None) -> pd.DataFrame:
-    """Returns a table of the mean rank's calls and amounts, indexed by kind and lasting name.
-
-    The amount is exclusive seconds, or the exclusive count of the metric in `column`.
-    """
-    rows = []
-    for row in summary.flat(functools.cache(_key)):
-        kind = WAIT if row.site.kind == BLOCKED else row.site.kind.value
-        time = (row.inclusive if kind == WAIT else row.exclusive) / 1e9
-        amount = row.counts[column] if column else time
-        if row.site != _LEFT_OUT and (amount or row.site.kind == TIMER):
-            rows.append((kind, row.site.function, row.calls, amount))
-    table = pd.DataFrame(rows, columns=["kind", "name", "calls", "amount"])
-    return table.astype({"calls": float, "amount": float}).set_index(["kind", "name"])

@@ -1,5 +1,7 @@
 """Gives a profile's headline figures, which are those of the run summary if all is selected."""
 
+import numpy as np
+
 from tausample.analysis import idle
 from tausample.analysis.rules import figures, launcher_time
 from tausample.analysis.rules.figures import Figures
@@ -33,7 +35,7 @@ def duration(data: Measurements) -> float:
 def time_in_launchers(whole: Measurements) -> launcher_time.LauncherTime | None:
     """The launchers' CPU time, if that is large. `whole` must still have all its threads."""
     threads = whole.threads
-    seconds = threads["cpu_time"].fillna(0)
+    seconds = np.nan_to_num(threads["cpu_time"]).tolist()
     return launcher_time.if_large(
         zip(threads["launcher"], threads["executable"], seconds, strict=True)
     )

@@ -11,7 +11,7 @@ import numpy as np
 
 from tausample.catalog import heap
 from tausample.catalog.events import EventKind
-from tausample.columns import moments
+from tausample.columns import moments, tables
 from tausample.columns.tables import Array
 from tausample.profile import events
 from tausample.profile.measurements import Measurements
@@ -72,8 +72,9 @@ def peaks(data: Measurements, kind: EventKind) -> list[Peak]:
     if not len(values["thread"]):
         return []
     found, by_thread = [], np.argsort(values["thread"], kind="stable")
-    for _, threads in data.threads.groupby(["rank", "process"]):
-        ids = threads.index.to_numpy()
+    threads = {"id": data.threads.ids, "process": data.threads.process_numbers()}
+    threads, starts = tables.grouped(threads, ["process"])
+    for ids in np.split(threads["id"], starts)[1:]:
         span = values["thread"].searchsorted([ids.min(), ids.max() + 1], sorter=by_thread)
         if len(rows := by_thread[slice(*span)]):
             row = rows[values["max"][rows].argmax()]

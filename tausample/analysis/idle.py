@@ -68,15 +68,14 @@ def thread_times(data: Measurements) -> ThreadTimes:
     rows = tables.concatenate(list(parts.each(data, _sums, _columns(data.tree), is_timed)))
     totals = np.zeros((len(SUMS) + 1, len(owners)))  # the last is for the column -1
     np.add.at(totals, (rows["column"], rows["thread"]), rows["time"])
-    sums = dict(zip(SUMS, totals[:-1, threads.index], strict=True))
+    sums = dict(zip(SUMS, totals[:-1, threads.ids], strict=True))
     sums["blocked"] += sum(sums[name] for name in set(COLUMN_OF_CAUSE.values()))
-    processes = {name: threads[name].to_numpy() for name in ("rank", "process")}
     return ThreadTimes(
-        rank=owners[threads.index],
-        process=tables.groups(processes, list(processes))[0],
-        is_main=threads["number"].to_numpy() == 0,
-        has_timers=np.isin(threads.index, rows["thread"][rows["is_timed"]]),
-        cpu_time=threads["cpu_time"].to_numpy(float) * 1e9,
+        rank=owners[threads.ids],
+        process=threads.process_numbers(),
+        is_main=threads["number"] == 0,
+        has_timers=np.isin(threads.ids, rows["thread"][rows["is_timed"]]),
+        cpu_time=threads["cpu_time"] * 1e9,
         **sums,
         has_ranks=data.has_ranks,
         has_waits=data.has_waits,
@@ -99,6 +98,6 @@ def without_waiting(
     `times` are the data's `thread_times`, if the caller has them.
     """
     tree, is_idle = data.tree, np.zeros(len(data.owners()), bool)
-    is_idle[data.threads.index] = idle_threads.find(times or thread_times(data))
+    is_idle[data.threads.ids] = idle_threads.find(times or thread_times(data))
     change = functools.partial(_only_samples, is_idle, tree.is_kind(SAMPLE), tree.timers())
     return parts.changed(data, change), np.flatnonzero(is_idle).tolist()

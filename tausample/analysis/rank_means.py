@@ -179,7 +179,7 @@ class Summary:
         self._ranks = data.owners()
         self.is_idle = np.zeros(len(self._ranks), bool)
         self.is_idle[idle_threads] = True
-        self.rank_count = max(len(set(self._ranks[data.threads.index].tolist())), 1)
+        self.rank_count = max(len(set(self._ranks[data.threads.ids].tolist())), 1)
         self.total, *counts = (self._of_roots() / self.rank_count).tolist()
         self._whole_counts = [
             (INCLUSIVE + name, count)

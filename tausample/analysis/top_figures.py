@@ -169,14 +169,15 @@ def of(summary: rank_means.Summary) -> TopFigures:
     data, threads = summary.data, summary.data.threads
     number, name = ("rank", "host") if data.has_ranks else ("tid", "name")
     workers = np.zeros(len(data.owners()), np.int64)
-    workers[threads.index] = threads[number]
+    workers[threads.ids] = threads[number]
     times, states = _times(data, workers), _states(data, workers)
     seen: dict[int, float] = defaultdict(float)
     for (worker, _), own in times.items():
         seen[worker] += own.sum()
     wholes = {worker: max(float(each.sum()), seen[worker], 1) for worker, each in states.items()}
-    busy = threads[~summary.is_idle[threads.index]]
-    names, hottest = dict(zip(busy[number], busy[name], strict=True)), _hottest_by_worker(times)
+    busy = threads.where(~summary.is_idle[threads.ids])
+    names = dict(zip(busy[number].tolist(), busy[name], strict=True))
+    hottest = _hottest_by_worker(times)
     return TopFigures(
         functions=_ranked(times, wholes, _function),
         lines=_ranked(times, wholes, lambda spot: spot),

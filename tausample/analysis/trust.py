@@ -50,7 +50,7 @@ def _of_own_names(case: Case, figures: Figures) -> Check | None:
 
 
 def _of_pauses(data: Measurements) -> Check | None:
-    if not (paused := sum(data.paused.get(thread, 0) for thread in data.threads.index) / 1e9):
+    if not (paused := sum(data.paused.get(thread, 0) for thread in data.threads.ids) / 1e9):
         return None
     lives = (data.threads["end"] - data.threads["start"]).sum()
     return trust.of_pauses(paused / max(lives, paused))

@@ -125,7 +125,8 @@ def _values(data: Measurements, own: Table) -> dict[tuple[str, str], Array]:
 def _fields(data: Measurements) -> Iterator[bytes]:
     tree, own, ids = data.tree, data.by_thread(), _Tables(data.tree)
     values, timers = _values(data, own), tree.timers().tolist()
-    for program in data.threads["executable"].mode()[:1]:
+    threads = data.threads.data_frame()
+    for program in threads["executable"].mode()[:1]:
         ids.mapping(program)  # pprof takes the first mapping for the program
     for kind, unit in values:
         yield _message((1, _message((1, ids.string(kind)), (2, ids.string(unit)))))
@@ -136,9 +137,7 @@ def _fields(data: Measurements) -> Iterator[bytes]:
     # The labels are strings, since pprof drops a numeric label that is 0.
     labels = {
         thread: ids.label("rank", str(rank)) + ids.label("thread", f"{process}.{number}")
-        for thread, rank, process, number in data.threads[
-            ["rank", "process", "number"]
-        ].itertuples()
+        for thread, rank, process, number in threads[["rank", "process", "number"]].itertuples()
     }
     timer_label = functools.cache(lambda node: ids.label("timer", _name(tree.sites[node])))
     rows = np.rint(np.column_stack(list(values.values()))).astype(np.int64).tolist()

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from tausample.catalog.events import EventType
 from tausample.catalog.notes import Note
@@ -16,35 +15,8 @@ from tausample.profile.listings import Listings, thread_sums
 from tausample.profile.partial_tree import UNPLACED, PartialTree
 from tausample.profile.sampled_code import SampledCode
 from tausample.profile.system_use import SystemUse
+from tausample.profile.threads import ThreadTable
 from tausample.profile.tree import INCLUSIVE, METRIC, ROOT, TIMER, Site, Tree
-
-# The columns of `Measurements.threads` and their types. The manual's page on Python explains them.
-THREAD_COLUMNS = {
-    "rank": "int64",
-    "process": "int64",
-    "number": "int64",
-    "launcher": "bool",
-    "host": "object",
-    "pid": "int64",
-    "tid": "int64",
-    "name": "object",
-    "executable": "object",
-    "start": "float64",
-    "end": "float64",
-    "cpu_time": "float64",
-    "blocked_time": "float64",
-    "preempted_time": "float64",
-    "allowed_cpus": "object",
-    "used_cpus": "object",
-    "migrations": "float64",
-    "world": "int64",
-    "world_rank": "int64",
-    # "thread", or "stream" for a queue on a device, whose rows have calls and events but no time.
-    # It is not called "kind", because users join this table with the nodes, which have one.
-    "location": "object",
-    "mpi_init": "float64",
-    "mpi_finalize": "float64",
-}
 
 _BLOCKING_CALLS = ("caller", "calls", "time", "transfer", "is_collective", "is_matched")
 
@@ -75,8 +47,8 @@ class Measurements:
     """The data behind a Profile. Times are in nanoseconds."""
 
     tree: Tree
-    threads: pd.DataFrame
-    metadata: pd.DataFrame
+    threads: ThreadTable
+    metadata: Table  # columns thread, name and value
     # Columns slice, thread, node, calls and exclusive. A sample or wait counts as a call.
     # Each of `metrics` has a column of exclusive counts too. With a PartialTree there are
     # also columns that begin with UNPLACED.
@@ -116,7 +88,7 @@ class Measurements:
         """Returns the rows of TAU's files as they were read, if whole threads are selected."""
         if self.listings is None:
             return None
-        sums, threads = thread_sums(self.rows), self.threads.index.tolist()
+        sums, threads = thread_sums(self.rows), self.threads.ids.tolist()
         if any(sums.get(thread) != self.listed_sums[thread] for thread in threads):
             return None
         return Listings(self.listings.metrics, {t: self.listings.by_thread[t] for t in threads})
@@ -124,8 +96,8 @@ class Measurements:
     def owners(self) -> Array:
         """For each thread's id, its rank; 0 in a job without ranks, which is one sum."""
         threads = self.threads
-        ranks = np.zeros(int(threads.index.max()) + 1 if len(threads) else 0, np.int64)
-        ranks[threads.index] = threads["rank"] if self.has_ranks else 0
+        ranks = np.zeros(int(threads.ids.max(initial=-1)) + 1, np.int64)
+        ranks[threads.ids] = threads["rank"] if self.has_ranks else 0
         return ranks
 
     @property

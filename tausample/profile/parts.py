@@ -101,8 +101,8 @@ def each(
         return iter([function(data, *arguments)])
     bare = replace(
         data.with_rows({}),
-        threads=data.threads.iloc[:0],
-        metadata=data.metadata.iloc[:0],
+        threads=data.threads.where(np.zeros(len(data.threads), bool)),
+        metadata={},
         events={},
         event_names=[],
         call_sites={},

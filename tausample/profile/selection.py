@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from tausample.catalog import loading as notes
 from tausample.catalog.groups import Group
@@ -16,6 +15,7 @@ from tausample.columns.tables import Array, Table
 from tausample.errors import TausampleError
 from tausample.profile import parts
 from tausample.profile.measurements import Measurements
+from tausample.profile.threads import ThreadTable
 from tausample.profile.tree import CONTEXT, ROOT, SAMPLE, TIMER, UNWIND, WAITS, Tree
 from tausample.text.cpp_names import spellings
 from tausample.text.ranges import Ranges
@@ -73,44 +73,45 @@ class Selection:
         return span._replace(is_short=span.start < span.end and not span.holds(slices).any())
 
 
-def _of_world(threads: pd.DataFrame, world: int) -> pd.DataFrame:
+def _of_world(threads: ThreadTable, world: int) -> ThreadTable:
     """Returns one world's threads, and those of any launchers, which belong to no world."""
-    present = sorted(set(threads["world"][~threads["launcher"]].tolist()))
+    present = threads.where(~threads["launcher"]).distinct("world")
     if present and world not in present:
         hint = f"They run from {present[0]} to {present[-1]}."
         raise TausampleError(
             "--world selects nothing.", hint if present[1:] else f"There is only {present[0]}."
         )
-    return threads[(threads["world"] == world) | threads["launcher"]]
+    return threads.where((threads["world"] == world) | threads["launcher"])
 
 
 def _of_threads(data: Measurements, chosen: Selection) -> Measurements:
-    threads = data.threads if chosen.launchers else data.threads[~data.threads["launcher"]]
+    threads = data.threads if chosen.launchers else data.threads.where(~data.threads["launcher"])
     if chosen.world is not None:
         threads = _of_world(threads, chosen.world)
-    warnings, rank_count = data.warnings, threads["rank"].nunique()
+    warnings, rank_count = data.warnings, len(threads.distinct("rank"))
     for option, column, wanted in (
         ("--ranks", "rank", chosen.ranks),
         ("--threads", "number", chosen.threads),
     ):
         if wanted is None:
             continue
-        present = sorted(set(threads[column].tolist()))
+        present = threads.distinct(column)
         if present and not any(number in wanted for number in present):
             raise TausampleError(
                 f"{option} selects nothing.", f"They run from {present[0]} to {present[-1]}."
             )
         if absent := wanted.beyond(present):
             warnings += (notes.NOT_IN_PROFILE(option=option, numbers=absent),)
-        threads = threads[threads[column].isin([number for number in present if number in wanted])]
+        kept = [number for number in present if number in wanted]
+        threads = threads.where(np.isin(threads[column], kept))
     is_chosen = np.zeros(len(data.owners()), bool)
-    is_chosen[threads.index] = True
+    is_chosen[threads.ids] = True
     return replace(
         data.where(parts.marked("thread", is_chosen)),
         threads=threads,
         warnings=warnings,
-        lacks_ranks=data.lacks_ranks or threads["rank"].nunique() < rank_count,
-        metadata=data.metadata[data.metadata["thread"].isin(threads.index)],
+        lacks_ranks=data.lacks_ranks or len(threads.distinct("rank")) < rank_count,
+        metadata=tables.take(data.metadata, np.isin(data.metadata["thread"], threads.ids)),
     )
 
 

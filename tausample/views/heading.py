@@ -1,6 +1,5 @@
 """The lines above every view: whose time is shown, how it splits, and what is left out."""
 
-import os
 import textwrap
 
 import numpy as np
@@ -20,7 +19,7 @@ _MOST_PROGRAMS = 3
 
 def _scope(request: Request) -> str:
     data, threads, rank_count = request.data, request.data.threads, request.case.rank_count
-    programs = threads["executable"].map(os.path.basename).value_counts().index
+    programs = threads.programs()
     if not data.has_ranks:
         who = f"sum of {counted(len(threads), 'thread')}"
     elif rank_count == 1:
@@ -53,8 +52,9 @@ def _split(summary: Summary) -> str:
 def _launchers(request: Request, only_if_busy: bool) -> list[str]:
     """Returns the words for the launchers that are left out, if there are any."""
     whole = request.whole or request.data
-    is_left_out = ~whole.threads.index.isin(request.data.threads.index)
-    if not (count := whole.threads[whole.threads["launcher"] & is_left_out]["rank"].nunique()):
+    is_left_out = request.data.threads.positions(whole.threads.ids) < 0
+    left_out = whole.threads.where(whole.threads["launcher"] & is_left_out)
+    if not (count := len(left_out.distinct("rank"))):
         return []
     text = counted(count, "launcher process", "launcher processes")
     if not request.data.threads["launcher"].any() and (time := headline.time_in_launchers(whole)):

@@ -78,10 +78,11 @@ def _by_rank(request: Request) -> Section:
     """
     data = request.summary.data
     ranks = np.zeros(len(data.owners()), np.int64)
-    ranks[data.threads.index] = data.threads["rank"]
+    ranks[data.threads.ids] = data.threads["rank"]
     interrupts = kernel_time.interrupts_by_rank(data, ranks)
     threads, rows, noise = defaultdict(list), {}, {}
-    for thread in data.threads[["rank", "host", "allowed_cpus", "migrations"]].itertuples(False):
+    names = ("rank", "host", "allowed_cpus", "migrations")
+    for thread in zip(*(data.threads[name].tolist() for name in names), strict=True):
         threads[thread[0]].append(thread[1:])
     for rank, times in wall_time.by_key(split.split_along(data, "thread", ranks)).items():
         hosts, cpus, migrations = zip(*threads[rank], strict=True)

@@ -111,7 +111,11 @@ def _left_out(outside: Table) -> Section:
 
 def _worlds(data: Measurements) -> Section:
     """Returns a note on the ranks of each MPI world, if the selection has several."""
-    ranks = data.threads[~data.threads["launcher"]].groupby("world")["rank"].unique()
+    threads = data.threads.where(~data.threads["launcher"])
+    ranks = {
+        world: threads.where(threads["world"] == world).distinct("rank")
+        for world in threads.distinct("world")
+    }
     if len(ranks) < 2:
         return Section()
     notes = [f"  World {world}: {as_ranges(own)}" for world, own in ranks.items()]

@@ -116,7 +116,10 @@ def _path_table(
 
 
 def _process_name(data: Measurements, thread: int) -> str:
-    row = data.threads.loc[thread]
+    row = {
+        name: data.threads.of([thread], name)[0]
+        for name in ("executable", "pid", "rank", "launcher")
+    }
     name = f"{str(row['executable']).rpartition('/')[2]} ({row['pid']})"
     return f"rank {row['rank']}, {name}" if data.has_ranks and not row["launcher"] else name
 

@@ -85,7 +85,8 @@ def lines(request: Request) -> Iterator[str]:
     sums: dict[str, Array] = {}
     whole = 0.0
     yield "Reading Profile files in profile.*"
-    places = data.threads.loc[list(listings), ["rank", "process", "number"]].to_numpy().tolist()
+    ids, names = list(listings), ("rank", "process", "number")
+    places = np.transpose([data.threads.of(ids, name) for name in names]).tolist()
     for listing, place in zip(listings.values(), places, strict=True):
         shown = listing.merged(_as_shown)
         values = shown.values[:, [CALLS, SUBCALLS, 2 + 2 * index, 3 + 2 * index]]

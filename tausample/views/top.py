@@ -75,8 +75,7 @@ class Frame:
         self._warnings = [f"Warning: {each}" for each in notes]
 
     def _heading_of(self, data: Measurements, summary: Summary) -> list[str]:
-        busy = data.threads[~summary.is_idle[data.threads.index]]
-        programs = busy["executable"].map(os.path.basename).value_counts().index
+        programs = data.threads.where(~summary.is_idle[data.threads.ids]).programs()
         start, end = parts.time_covered(data) or (0, 0)
         workers = counted(len(self._figures.workers), self._worker)
         samples = counted(headline.sample_count(data), "sample")
@@ -84,7 +83,7 @@ class Frame:
         shares = {name: each for name, each in self._figures.shares.items() if each >= _LEAST_SHARE}
         split = [f"{share:.1%} {words.PART_NAMES[name]}" for name, share in shares.items()]
         return [
-            f"{listed(list(programs), 3) or 'No program yet'}: {workers}, {when}, {samples}",
+            f"{listed(programs, 3) or 'No program yet'}: {workers}, {when}, {samples}",
             f"Wall time: {', '.join(split) or 'none'}",
         ]
 

@@ -1,11 +1,11 @@
 """Builds a profile from stacks and timers that a test writes down."""
 
 import numpy as np
-import pandas as pd
 
 from tausample.catalog.groups import Group
 from tausample.columns import moments
-from tausample.profile.measurements import THREAD_COLUMNS, Measurements
+from tausample.profile.measurements import Measurements
+from tausample.profile.threads import THREAD_COLUMNS, ThreadTable, metadata_table
 from tausample.profile.tree import ROOT, SAMPLE, TIMER, UNWIND, Site, Tree
 
 SECOND = 10**9
@@ -57,7 +57,9 @@ class StackProfile:
         return self
 
     def measurements(self):
-        threads = pd.DataFrame(self._threads, columns=list(THREAD_COLUMNS)).astype(THREAD_COLUMNS)
+        threads = ThreadTable.numbered(
+            {name: [each.get(name) for each in self._threads] for name in THREAD_COLUMNS}
+        )
         names = ("slice", "thread", "node", "calls", "exclusive")
 
         def empty(*columns):
@@ -65,8 +67,8 @@ class StackProfile:
 
         return Measurements(
             tree=self.tree,
-            threads=threads.rename_axis("thread"),
-            metadata=pd.DataFrame(columns=["thread", "name", "value"]),
+            threads=threads,
+            metadata=metadata_table([]),
             rows=dict(zip(names, np.array(self._rows, np.int64).T, strict=True)),
             slices=np.array([[0, round(threads["end"].max() * SECOND)]]),
             has_ranks=bool(threads["rank"].any()),

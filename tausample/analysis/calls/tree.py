@@ -94,7 +94,7 @@ class _Builder:
         data = self._data = summary.data
         tree = self._tree = data.tree
         is_main_thread = np.zeros(len(data.owners()), bool)
-        is_main_thread[data.threads.index] = data.threads["number"] == 0
+        is_main_thread[data.threads.ids] = data.threads["number"] == 0
         sums = tables.sum_of_all(parts.each(data, _sums, is_main_thread), ["node"])
 
         def mean(column: str) -> Array:

@@ -11,6 +11,7 @@ from tausample.analysis.comparing.setup import SetUp, setup_of
 from tausample.analysis.efficiency import Efficiency
 from tausample.analysis.findings.case import Case
 from tausample.analysis.findings.diagnosis import Diagnosis, diagnose
+from tausample.analysis.function_table import by_function
 from tausample.catalog.groups import Group
 from tausample.columns import tables
 from tausample.errors import TausampleError
@@ -32,7 +33,7 @@ class Run:
     total: float  # the time of the longest thread, or the count of the mean rank
     total_step: float  # what one sample adds to it; 0 if it was timed
     rank_total: float  # the sum over the mean rank's busy threads
-    rows: pd.DataFrame  # of `functions.by_function`
+    rows: pd.DataFrame  # of `by_function`
     # What one sample adds to a row; 0 unless samples were taken at even steps of this metric.
     step: float
     has_samples: bool
@@ -101,7 +102,7 @@ def run_of(data: Measurements, name: str, metric: str = TIME) -> Run:
     """Returns what comparisons need of a profile, for one metric."""
     case, data = Case(data), coarsen.with_held_as_cause(data)
     column, summary = _column(data, name, metric), rank_means.Summary(data)
-    rows, ranks = functions.by_function(summary, column), summary.rank_count
+    rows, ranks = by_function(summary, column), summary.rank_count
     kinds = rows.index.get_level_values("kind")
     samples, rank_total = rows[kinds == SAMPLE].sum(), rows["amount"][kinds == TIMER].sum()
     sampled = rows["amount"][(kinds == SAMPLE) & (rows["calls"] > 0)].sum()  # without estimates

@@ -78,9 +78,10 @@ def setup_of(summary: Summary, threads: int) -> SetUp:
     """Returns a run's set-up. `threads` is the number of busy threads in a typical rank."""
     data = summary.data
     facts = {"ranks": f"{summary.rank_count:,}", "busy threads in a rank": f"{threads:,}"}
-    facts["hosts"] = f"{data.threads['host'].nunique():,}"
-    pairs = data.metadata[["name", "value"]].drop_duplicates()
-    values = {str(name): sorted(rows) for name, rows in pairs.groupby("name")["value"]}
+    facts["hosts"] = f"{len(data.threads.distinct('host')):,}"
+    values: dict[str, list[str]] = {}
+    for name, value in sorted(set(zip(data.metadata["name"], data.metadata["value"], strict=True))):
+        values.setdefault(name, []).append(value)
     wanted = _FROM_METADATA | {name: name for name in values if _SETTINGS.fullmatch(name)}
     facts |= {label: listed(values[key], 3) for label, key in wanted.items() if key in values}
     if "memory" in facts:  # the kernel keeps a little more or less for itself at each boot

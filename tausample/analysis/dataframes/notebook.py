@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import pandas as pd
 
 from tausample.analysis import functions, rank_means
+from tausample.analysis.function_table import by_function
 from tausample.profile.measurements import Measurements
 from tausample.profile.tree import SAMPLE, TIMER
 from tausample.text.printable import counted, printable
@@ -37,11 +38,12 @@ def as_html(notes: Iterable[str], tables: dict[str, pd.DataFrame]) -> str:
 def of_profile(data: Measurements) -> str:
     """Returns HTML with a profile's warnings, and its largest timers, functions and waits."""
     summary, threads = rank_means.Summary(data), data.threads
-    programs = ", ".join(threads["executable"].map(lambda path: path.split("/")[-1]).unique()[:3])
+    names = dict.fromkeys(path.split("/")[-1] for path in threads["executable"])
+    programs = ", ".join(list(names)[:3])
     ranks = f"{counted(summary.rank_count, 'rank')}, " if data.has_ranks else ""
     has_time = summary.total or not data.metrics
     unit = "seconds" if has_time else data.metrics[0].name
-    rows = functions.by_function(summary, None if has_time else data.metric_columns[0])
+    rows = by_function(summary, None if has_time else data.metric_columns[0])
     rows = rows.sort_values("amount", ascending=False).reset_index()
     whole = rows["amount"][rows["kind"] == TIMER].sum()
     rows = rows.assign(

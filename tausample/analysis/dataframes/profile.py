@@ -37,15 +37,15 @@ class Profile:
     def __init__(self, measurements: Measurements) -> None:
         self._data = measurements
 
-    @property
+    @functools.cached_property
     def threads(self) -> pd.DataFrame:
         """A row for each thread or device stream."""
-        return self._data.threads
+        return self._data.threads.data_frame()
 
-    @property
+    @functools.cached_property
     def metadata(self) -> pd.DataFrame:
         """Each thread's metadata, as names and values."""
-        return self._data.metadata
+        return pd.DataFrame(self._data.metadata)
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -83,7 +83,7 @@ class Profile:
 
     def _without_launchers(self) -> Measurements:
         """The measurements of the ranks; or of the launchers, if nothing else is selected."""
-        return self._data if self.threads["launcher"].all() else self.select()._data
+        return self._data if self._data.threads["launcher"].all() else self.select()._data
 
     @functools.cached_property
     def nodes(self) -> pd.DataFrame:

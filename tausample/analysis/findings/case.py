@@ -46,7 +46,7 @@ class Case:
     @functools.cached_property
     def rank_count(self) -> int:
         """How many ranks are selected. A job without ranks counts as one."""
-        return max(len(np.unique(self.data.owners()[self.data.threads.index])), 1)
+        return max(len(np.unique(self.data.owners()[self.data.threads.ids])), 1)
 
     @functools.cached_property
     def _without_idle_workers(self) -> tuple[Measurements, int]:
@@ -154,6 +154,6 @@ class Case:
     @functools.cached_property
     def busy_cpus(self) -> float:
         """How many CPUs of the mean host ran the job, over the whole run."""
-        hosts = max(self.data.threads["host"].nunique(), 1)
+        hosts = max(len(self.data.threads.distinct("host")), 1)
         nanoseconds = max(int(self.data.slices.max(initial=0)), 1)
         return float(self.data.code.places["time"].sum()) / nanoseconds / hosts

@@ -34,7 +34,7 @@ def _interruptions(
     kind = f" (mostly {host.commonest_softirq})" if host.commonest_softirq else ""
     for name, by_cpu in ((INTERRUPTS + kind, host.interrupts), (STOLEN, host.stolen)):
         if by_cpu:
-            used = data.threads["used_cpus"][ids].fillna("").tolist()
+            used = data.threads.of(ids, "used_cpus").tolist()
             means = {
                 cpus: np.mean([by_cpu.get(cpu, 0) for cpu in numbers_in(cpus)] if cpus else [0])
                 for cpus in set(used)

@@ -26,9 +26,8 @@ def saving(data: Measurements, *, busy: Array, lost: Array) -> Saving:
     Both arrays are by thread id, and `busy` includes `lost`. Threads that live at the same time are
     a stage, which lasts as long as its busiest thread. So one with time to spare loses nothing.
     """
-    threads = data.threads.sort_values("start")
-    ids = threads.index.to_numpy()
-    starts, ends = threads["start"].to_numpy(), threads["end"].to_numpy()
+    threads, order = data.threads, np.argsort(data.threads["start"], kind="stable")
+    ids, starts, ends = threads.ids[order], threads["start"][order], threads["end"][order]
     # With a part of the run selected, no thread is busy for much of its whole life.
     shares = busy[ids] / np.fmax(ends - starts, 1e-9)
     is_busy = (busy[ids] > 0) & (shares >= _LEAST_BUSY_SHARE * min(shares.max(initial=0), 1))

@@ -147,9 +147,9 @@ def of_threads(data: Measurements, activities: Array) -> ThreadStates:
     np.add.at(seconds, (rows["state"], rows["thread"]), rows["exclusive"] / 1e9)
     np.add.at(counts, (rows["state"], rows["thread"]), rows["calls"])
     if data.has_waits and not data.has_clock_samples:  # a timer's time includes its waits
-        waits = data.threads[["blocked_time", "preempted_time"]].sum(axis=1).to_numpy()
-        seconds[State.COMPUTING, data.threads.index] -= waits
-    is_selected = np.isin(np.arange(seconds.shape[1]), data.threads.index)
+        waits = np.nansum([data.threads["blocked_time"], data.threads["preempted_time"]], axis=0)
+        seconds[State.COMPUTING, data.threads.ids] -= waits
+    is_selected = np.isin(np.arange(seconds.shape[1]), data.threads.ids)
     return ThreadStates(states, seconds.clip(min=0), counts, is_selected)
 
 

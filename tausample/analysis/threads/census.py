@@ -4,7 +4,6 @@ import functools
 from collections.abc import Mapping
 
 import numpy as np
-import pandas as pd
 
 from tausample.analysis.threads import cores, region_sums
 from tausample.analysis.threads.process import Process
@@ -21,8 +20,8 @@ _MOST_PROCESSES, _LEAST_PROCESSES, _MOST_THREADS = 32, 4, 1024
 
 def may_have_teams(data: Measurements) -> bool:
     """Whether some process has two threads that compute. It reads no rows."""
-    busy = data.threads[cores.is_busy(data.threads)]
-    return bool(busy.duplicated(["rank", "process"]).any())
+    of_busy = data.threads.process_numbers()[cores.is_busy(data.threads)]
+    return len(np.unique(of_busy)) < len(of_busy)
 
 
 def covered(starts: Array, ends: Array) -> float:
@@ -37,12 +36,14 @@ def _rows_of(part: Measurements, is_chosen: Array) -> Table:
     return tables.sum_by(tables.take(rows, is_chosen[rows["thread"]]), ["thread", "node"])
 
 
-def _process_table(data: Measurements, regions: Regions, numbers: Array) -> pd.DataFrame:
+def _process_table(data: Measurements, regions: Regions, numbers: Array) -> Table:
     """Returns a row for each process. `busy` is its nanoseconds outside MPI, as its opener's."""
-    threads = data.threads.assign(key=numbers[data.threads.index], size=cores.is_busy(data.threads))
-    ways = {"rank": "min", "world": "min", "start": "min", "end": "max"}
-    table = threads.groupby("key").agg(ways | {"size": "sum", "cpu_time": "sum"})
-    inside, outside, count = regions.inside, regions.outside, len(table)
+    threads = {name: data.threads[name] for name in ("rank", "world", "start", "end")}
+    threads["process"] = numbers[data.threads.ids]
+    threads["size"] = cores.is_busy(data.threads).astype(np.int64)
+    threads["cpu_time"] = np.nan_to_num(data.threads["cpu_time"])
+    table = tables.sum_by(threads, ["process"], least=("rank", "world", "start"), most=["end"])
+    inside, outside, count = regions.inside, regions.outside, tables.length(table)
     in_regions = inside["wall"] - inside["mpi"] / inside["threads"]
     table["busy"] = np.add(
         np.bincount(inside["process"], in_regions, count),
@@ -54,15 +55,16 @@ def _process_table(data: Measurements, regions: Regions, numbers: Array) -> pd.D
     return table
 
 
-def _chosen(table: pd.DataFrame) -> list[int]:
+def _chosen(table: Table) -> list[int]:
     """Returns the busiest processes, which set the job's pace, and some from among all others."""
-    threaded = table[table["is_threaded"]].sort_values("busy", ascending=False, kind="stable")
-    affordable = _MOST_THREADS // max(int(threaded["size"].to_numpy().max(initial=0)), 1)
+    threaded = np.flatnonzero(table["is_threaded"])
+    threaded = threaded[np.argsort(-table["busy"][threaded], kind="stable")]
+    affordable = _MOST_THREADS // max(int(table["size"][threaded].max(initial=0)), 1)
     count = min(max(affordable, _LEAST_PROCESSES), _MOST_PROCESSES)
     if len(threaded) > count:
         spread = np.linspace(count // 2, len(threaded) - 1, count - count // 2).round()
-        threaded = threaded.iloc[[*range(count // 2), *spread.astype(int).tolist()]]
-    return sorted(threaded.index.tolist())
+        threaded = threaded[[*range(count // 2), *spread.astype(int).tolist()]]
+    return sorted(threaded.tolist())
 
 
 class Census:
@@ -76,16 +78,17 @@ class Census:
         if not self._chosen:
             return
         is_chosen = np.zeros(len(numbers), bool)
-        is_chosen[data.threads.index] = np.isin(numbers[data.threads.index], self._chosen)
+        is_chosen[data.threads.ids] = np.isin(numbers[data.threads.ids], self._chosen)
         rows = tables.concatenate(list(parts.each(data, _rows_of, is_chosen)))
         stacks, cpus = Stacks(data, user_frames), cores.Cores(data.threads, numbers)
         openers = dict(zip(regions.outside["process"], regions.outside["thread"], strict=True))
         for number in self._chosen:
-            ids = np.flatnonzero(is_chosen & (numbers == number))
+            threads = data.threads.where(numbers[data.threads.ids] == number)
+            ids = threads.ids
             own = tables.take(rows, numbers[rows["thread"]] == number)
             process = Process(
                 number=number,
-                threads=data.threads.loc[ids],
+                threads=threads,
                 rows=own | {"thread": ids.searchsorted(own["thread"])},
                 regions=tables.take(regions.inside, regions.inside["process"] == number),
                 opener=int(ids.searchsorted(openers.get(number, ids[0]))),
@@ -102,19 +105,24 @@ class Census:
         An MPI world lasts as long as its rank with the most time outside MPI. Worlds, and processes
         without ranks, add up as far as they run one after another.
         """
-        table = self._table
-        table = table[table.index.isin(self._chosen) | ~table["is_threaded"]]
+        table, is_threaded = self._table, self._table["is_threaded"]
         # A process with one thread may be a script, which only waits.
-        at_most = table["cpu_time"].where(table["cpu_time"] > 0, np.inf) * 1e9
-        before = table["busy"].where(table["is_threaded"], np.minimum(table["busy"], at_most))
-        table = table.assign(before=before, after=before.sub(pd.Series(gains), fill_value=0))
-        if not self._has_ranks:
-            table = table[table["is_threaded"]].assign(world=lambda each: each.index)
-        ways = {"before": "max", "after": "max", "start": "min", "end": "max"}
-        worlds = table.groupby("world").agg(ways)
+        at_most = np.where(table["cpu_time"] > 0, table["cpu_time"], np.inf) * 1e9
+        before = np.where(is_threaded, table["busy"], np.minimum(table["busy"], at_most))
+        spans = {
+            "world": table["world" if self._has_ranks else "process"],
+            "before": before,
+            "after": before - [gains.get(number, 0) for number in table["process"].tolist()],
+            "start": table["start"],
+            "end": table["end"],
+        }
+        counts = np.isin(table["process"], self._chosen) | (~is_threaded & self._has_ranks)
+        worlds = tables.sum_by(
+            tables.take(spans, counts), ["world"], least=["start"], most=("before", "after", "end")
+        )
         lives = float((worlds["end"] - worlds["start"]).sum())
-        every = worlds if self._has_ranks else self._table[self._table["is_threaded"]]
-        span = covered(every["start"].to_numpy(), every["end"].to_numpy())
+        every = worlds if self._has_ranks else tables.take(table, is_threaded)
+        span = covered(every["start"], every["end"])
         saved = float((worlds["before"] - worlds["after"]).sum()) / 1e9
         return saved * span / lives if lives else saved
 
@@ -122,8 +130,5 @@ class Census:
         """Returns these processes' ranks. All that were examined stand for the others too."""
         if not self._has_ranks:
             return ()
-        table = self._table
-        meant = (
-            table[table["is_threaded"]] if sorted(numbers) == self._chosen else table.loc[numbers]
-        )
-        return tuple(sorted(set(meant["rank"].tolist())))
+        meant = self._table["is_threaded"] if sorted(numbers) == self._chosen else numbers
+        return tuple(sorted(set(self._table["rank"][meant].tolist())))

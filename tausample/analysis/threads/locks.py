@@ -166,8 +166,8 @@ class _Mutexes:
         if not spent.any():
             return
         # Threads with one name have one start routine.
-        by_name = process.threads.groupby("name", dropna=False).indices
-        for threads in map(np.asarray, by_name.values()):
+        names, name = np.unique(process.threads["name"].astype(str), return_inverse=True)
+        for threads in (np.flatnonzero(name == each) for each in range(len(names))):
             shares = self._shares_of(threads, of_all)
             for region in np.flatnonzero(spent[:, threads].any(axis=1)).tolist():
                 for lock, share in shares.items():

@@ -94,7 +94,7 @@ def _workers(process: Process, times: _Times) -> Array:
 def _paths(process: Process, workers: Array) -> Counter[Path]:
     """An OpenMP worker's stack has been given its region's callers, which are left out here."""
     stacks, paths = process.stacks, Counter[Path]()
-    is_openmps = process.threads["name"].to_numpy()[workers] == openmp.WORKER
+    is_openmps = process.threads["name"][workers] == openmp.WORKER
     for chosen, path_of in ((is_openmps, stacks.path_in_region), (~is_openmps, stacks.path)):
         for node, time in process.by_node(stacks.is_work, workers[chosen]).items():
             paths[path_of(node)] += time
@@ -117,13 +117,13 @@ def runs_any(path: Path, functions: set[Function]) -> bool:
 
 def of_process(process: Process, waits: LockWaits) -> Pool | None:
     """Returns the pool, if the process has one."""
-    if os.path.basename(process.threads["executable"].iloc[0] or "").startswith(_INTERPRETERS):
+    if os.path.basename(process.threads["executable"][0] or "").startswith(_INTERPRETERS):
         return None
     times, main = _times(process, waits), process.opener
     workers = _workers(process, times)
     if not len(workers) or not (paths := _paths(process, workers)):
         return None
-    starts, ends = (process.threads[name].to_numpy()[workers] for name in ("start", "end"))
+    starts, ends = (process.threads[name][workers] for name in ("start", "end"))
     peak, active = _most_at_once(starts, ends), (times.running + times.locks + times.preempted)
     span = max(active[workers].max(), active[workers].sum() / peak)
     # While the main thread waited for threads, workers ran without it. While it waited for a lock,

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from tausample.analysis.threads.constructs import Constructs
 from tausample.analysis.threads.stacks import Stacks
 from tausample.columns.tables import Array, Table
+from tausample.profile.threads import ThreadTable
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -18,7 +18,7 @@ class Process:
     """A process whose threads are examined. Times are in nanoseconds."""
 
     number: int
-    threads: pd.DataFrame  # its part of `Measurements.threads`
+    threads: ThreadTable  # its part of `Measurements.threads`
     # Columns thread (a position in `threads`), node, calls and exclusive, summed over time.
     rows: Table
     regions: Table  # its part of `Regions.inside`

@@ -14,9 +14,8 @@ from tausample.profile.tree import BLOCKED, SAMPLE, TIMER, Tree
 
 def process_numbers(data: Measurements) -> Array:
     """For each thread's id, a number that only the threads of its process have."""
-    keys = {name: data.threads[name].to_numpy() for name in ("rank", "process")}
     numbers = np.zeros(len(data.owners()), np.int64)
-    numbers[data.threads.index] = tables.groups(keys, list(keys))[0]
+    numbers[data.threads.ids] = data.threads.process_numbers()
     return numbers
 
 
@@ -96,7 +95,7 @@ def of_profile(data: Measurements, found: Constructs) -> Table:
     # In TAU's files every row has a call, also that of a region which a worker has only joined.
     may_open = np.ones(len(data.owners()), bool)
     if data.listed_sums:
-        may_open[data.threads.index] = data.threads["number"] == 0
+        may_open[data.threads.ids] = data.threads["number"] == 0
     arguments = _columns(data.tree, found), found.region, process_numbers(data), may_open
     sums = tables.concatenate(list(parts.each(data, _of_part, *arguments)))
     # Outside regions, and in a selected time in which a region did not begin, there is no call.

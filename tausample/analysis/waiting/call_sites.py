@@ -155,7 +155,7 @@ class Waiting:
         totals = call_totals(data, patterns != Pattern.NOBODY)
         if not tables.length(totals):
             return
-        rank_count = len(np.unique(owners[data.threads.index]))
+        rank_count = len(np.unique(owners[data.threads.ids]))
         amounts = _from_means(data, totals, patterns, rank_count)
         if tables.length(data.blocking_calls):
             is_measured, measured = _from_single_calls(data, totals, patterns)
@@ -177,9 +177,9 @@ class Waiting:
             return {}
         sums = {name: self.rows[name] for name in ("thread", "rank", *_AMOUNTS)}
         sums = tables.sum_by(sums, ["rank", "thread"])
-        threads = self._data.threads.loc[sums["thread"]]
-        sums["world"] = threads["world"].to_numpy()
-        order = np.lexsort([threads["number"].to_numpy(), sums["rank"]])
+        threads = self._data.threads
+        sums["world"] = threads.of(sums["thread"], "world")
+        order = np.lexsort([threads.of(sums["thread"], "number"), sums["rank"]])
         return tables.take(sums, order[np.unique(sums["rank"][order], return_index=True)[1]])
 
     def of_mean_rank(self) -> MeanWaiting | None:

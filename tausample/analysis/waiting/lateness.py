@@ -75,7 +75,7 @@ def _in_finalize(data: Measurements) -> Table:
         return {}
     totals = call_sites.call_totals(data, np.array(is_final))
     threads = totals["thread"]
-    worlds = data.threads.loc[threads, "world"].to_numpy()
+    worlds = data.threads.of(threads, "world")
     ranks = data.owners()[threads]
     return {"thread": threads, "rank": ranks, "world": worlds, "final": totals["time"]}
 

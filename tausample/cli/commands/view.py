@@ -56,7 +56,7 @@ def _selection_notes(
     from tausample.analysis import headline
 
     notes = []
-    launchers = whole.threads[whole.threads["launcher"]]["rank"].nunique()
+    launchers = len(whole.threads.where(whole.threads["launcher"]).distinct("rank"))
     if launchers and not selected["launchers"]:
         count = counted(launchers, "launcher process is", "launcher processes are")
         notes.append(f"{count} left out (--launchers).")

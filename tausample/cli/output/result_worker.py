@@ -1,7 +1,7 @@
 """A process that works out the run summary's results, while the collector finishes the recording.
 
-The results need pandas and the call tree. In a process of their own they are imported while the
-names are found, and no fault or delay of theirs can take the rest of the run summary with it.
+The results need the analysis and the call tree. In a process of its own that is imported while the
+names are found, and no fault or delay in it can take the rest of the run summary with it.
 """
 
 import contextlib
@@ -9,7 +9,6 @@ import json
 import os
 import select
 import signal
-import sys
 import time
 import traceback
 from pathlib import Path
@@ -26,8 +25,6 @@ LEAST_SECONDS = 0.5
 # The analysis then takes about a hundredth of a long run.
 _FREE_BYTES, _BYTES_A_SECOND, _MOST_BYTES = 2 << 20, 50 << 10, 40 << 20
 _PATIENCE_SECONDS = 30
-# pandas imports these if they are installed, which takes long and gains nothing here.
-_UNWANTED_MODULES = ("pyarrow", "numexpr", "bottleneck")
 
 
 def _serve(question_fd: int, answer_fd: int) -> None:
@@ -38,7 +35,6 @@ def _serve(question_fd: int, answer_fd: int) -> None:
     for fd in (0, 1) if os.environ.get("TAUSAMPLE_DEBUG") else (0, 1, 2):
         os.dup2(os.open(os.devnull, os.O_RDWR), fd)
     malloc_tuning.keep_large()
-    sys.modules.update(dict.fromkeys(_UNWANTED_MODULES))  # type: ignore[arg-type]
     with importing.many_modules():
         from tausample.analysis.findings import diagnosis
         from tausample.cli.output import result_lines

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tausample.errors import TausampleError
 
-# The collector is forked before pandas is imported, so that it stays small.
+# The collector is forked before the analysis is imported, so that it stays small.
 if TYPE_CHECKING:
     from tausample.loaders.live.growing import GrowingRecording
     from tausample.loaders.live.naming import Meanwhile

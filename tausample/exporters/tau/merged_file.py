@@ -66,8 +66,9 @@ def _blocks(data: Measurements) -> Iterator[str]:
     for name, id in event_ids.items():
         yield f'<userevent id="{id}"><name>{as_xml(name)}</name></userevent>\n'
     yield "</definitions>\n</profile_xml>\n"
+    pids = dict(zip(data.threads.ids.tolist(), data.threads["pid"].tolist(), strict=True))
     for thread, (node, context, number), metadata in tau_rows.described(data, list(listings)):
-        listing, key = listings[thread], f"{node}.{context}.{number}.{data.threads['pid'][thread]}"
+        listing, key = listings[thread], f"{node}.{context}.{number}.{pids[thread]}"
         yield (
             f'<profile_xml>\n<thread id="{key}" node="{node}" context="{context}" '
             f'thread="{number}">\n{tau_rows.metadata_xml(metadata)}\n</thread>\n'

@@ -16,7 +16,7 @@ from tausample.profile.measurements import Measurements
 
 def ranks_of_nodes(data: Measurements, threads: Sequence[int]) -> list[int]:
     """Returns each node's rank in an export of these threads; none if peers stay as they are."""
-    ranks = sorted(set(data.threads["rank"][list(threads)].tolist()))
+    ranks = sorted(set(data.threads.of(threads, "rank").tolist()))
     has_peers = data.has_ranks and any("peer" in e.type.attributes for e in data.event_names)
     return ranks if has_peers and ranks != list(range(len(ranks))) else []
 
@@ -35,7 +35,7 @@ def as_nodes(data: Measurements, nodes: Mapping[int, int]) -> Measurements:
 def in_listings(data: Measurements, listings: Listings, nodes: Mapping[int, int]) -> Listings:
     """Like `as_nodes`, for the rows of TAU's files, whose peers are the nodes of those files."""
     marks = data.metadata["value"][data.metadata["name"] == tau_marks.RANKS_OF_NODES]
-    ranks = tau_nodes.ranks_in_mark(marks.iloc[0]) if len(marks) else []
+    ranks = tau_nodes.ranks_in_mark(marks[0]) if len(marks) else []
     if ranks == list(nodes):
         return listings
 

@@ -146,7 +146,7 @@ def _path_rows(
 
 
 def _call_site_rows(data: Measurements) -> tuple[list[tuple[str, str]], Table]:
-    owners = np.arange(max(data.threads.index, default=-1) + 1)
+    owners = np.arange(data.threads.ids.max(initial=-1) + 1)
     pairs, totals = rank_means.call_site_totals(data, owners)
     names = (call_site_name(timer.function or "", _readable(line), True) for timer, line in pairs)
     groups = (f"TAU_CALLSITE | {timer.tau_groups}" for timer, _ in pairs)
@@ -268,13 +268,13 @@ def described(
 
     pprof stops at the first gap, so a selection is numbered afresh.
     """
-    threads = data.threads.loc[chosen]
+    threads = data.threads.data_frame().loc[chosen]
     ids = [
         threads["rank"].rank(method="dense"),
         threads.groupby("rank")["process"].rank(method="dense"),
         threads.groupby(["rank", "process"])["number"].rank(method="dense"),
     ]
-    metadata: dict[int, dict[str, str]] = {thread: {} for thread in data.threads.index.tolist()}
+    metadata: dict[int, dict[str, str]] = {thread: {} for thread in data.threads.ids.tolist()}
     columns = (data.metadata[column].tolist() for column in ("thread", "name", "value"))
     for thread, name, value in zip(*columns, strict=True):
         metadata[thread][name] = value

@@ -75,9 +75,11 @@ def match(timeline: Timeline, may_go_back: bool = False) -> Arrows:
     `may_go_back` keeps the arrows of messages that seem to arrive before they were sent.
     """
     arrows, channels, parts = Arrows(), dict[Channel, int](), dict[int, Table]()
+    threads = timeline.profile.threads
+    ranks = dict(zip(threads.ids.tolist(), threads["rank"].tolist(), strict=True))
     for thread in timeline.traced if timeline.has_messages else ():
         if tables.length(messages := timeline.track(thread).messages):
-            parts[thread] = _ends(messages, int(timeline.profile.threads["rank"][thread]), channels)
+            parts[thread] = _ends(messages, ranks[thread], channels)
             arrows.peers |= set(np.unique(messages["peer"]).tolist()) - {UNKNOWN}
     if not parts:
         return arrows

@@ -49,8 +49,8 @@ class Process(NamedTuple):
 def processes(timeline: Timeline) -> list[Process]:
     """Returns the traced processes by rank, with new ids, because hosts' pids and tids collide."""
     data, ids, found = timeline.profile, itertools.count(1), []
-    traced = data.threads.loc[timeline.traced].sort_values(["rank", "process", "number"])
-    rows = traced.rename_axis("thread").reset_index().to_dict("records")
+    traced = data.threads.data_frame().loc[timeline.traced]
+    rows = traced.sort_values(["rank", "process", "number"]).reset_index().to_dict("records")
     for (rank, process), group in itertools.groupby(rows, lambda r: (r["rank"], r["process"])):
         own = list(group)
         threads = [

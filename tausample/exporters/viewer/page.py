@@ -1,6 +1,5 @@
 """Puts a profile's page together."""
 
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -81,7 +80,7 @@ def _notes_on_idling(case: Case) -> Iterator[str]:
 
 def _by_thread_index(table: Table, data: Measurements) -> Table:
     """Renumbers threads by their index among those selected. -1 stays."""
-    return table | {"thread": data.threads.index.get_indexer(table["thread"])}  # type: ignore[arg-type]
+    return table | {"thread": data.threads.positions(table["thread"])}
 
 
 def page(
@@ -110,8 +109,7 @@ def page(
     files, read = sources.described(data, numbers, linked, source_dirs)
     links = Links(files)
     atomic = events.described(data, numbers, most_events, merges)
-    programs = data.threads["executable"].dropna().map(os.path.basename).value_counts().index
-    known = [name for name in programs if name not in ("", "unknown")]
+    known = [name for name in data.threads.programs() if name not in ("", "unknown")]
     title = printable(", ".join(known[:3])) or "Profile"
     content = {
         "title": title,

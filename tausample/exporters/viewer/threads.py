@@ -22,10 +22,10 @@ Metadata = dict[str, tuple[list[str], Array]]
 
 def _metadata(data: Measurements) -> Metadata:
     found: Metadata = {}
-    for name, rows in data.metadata.groupby("name", observed=True):
+    for name, rows in pd.DataFrame(data.metadata).groupby("name", observed=True):
         codes, values = pd.factorize(rows["value"])
         indices = np.full(len(data.threads), -1)
-        places = data.threads.index.get_indexer(pd.Index(rows["thread"]))
+        places = data.threads.positions(rows["thread"].to_numpy())
         indices[places[places >= 0]] = codes[places >= 0]
         found[str(name)] = list(map(str, values)), indices
     return found
@@ -69,7 +69,7 @@ def _topologies(data: Measurements, metadata: Metadata) -> list[dict[str, Any]]:
         if key in metadata:
             first = _numbers(*metadata[key], 1)[:, 0]
             cores = np.where(np.isnan(first), cores, first)
-    hosts, names = pd.factorize(data.threads["host"].fillna(""))
+    hosts, names = pd.factorize(data.threads["host"])
     row = max(math.ceil(math.sqrt(len(names))), 8)
     titles = ["core", "host", "row"]
     found.append(("Hosts and cores", titles, np.array([cores, hosts % row, hosts // row])))
@@ -77,7 +77,7 @@ def _topologies(data: Measurements, metadata: Metadata) -> list[dict[str, Any]]:
     def of_ranks(axes: Array) -> list[Array]:
         """Gives a thread with no coordinates its rank's, since TAU may store them only once."""
         places = pd.DataFrame(axes.T)
-        places = places.fillna(places.groupby(data.threads["rank"].to_numpy()).transform("first"))
+        places = places.fillna(places.groupby(data.threads["rank"]).transform("first"))
         return list(places.to_numpy(np.float32).T)
 
     return [
@@ -101,10 +101,10 @@ def _within_budget(metadata: Metadata, notes: list[str]) -> Metadata:
 def described(data: Measurements, idle_threads: list[int], notes: list[str]) -> dict[str, Any]:
     """Returns the threads' columns, topologies and metadata, in the order of `data.threads`."""
     threads, metadata = data.threads, _metadata(data)
-    hosts, host_names = pd.factorize(threads["host"].fillna("unknown"))
+    hosts, host_names = pd.factorize(threads["host"])
     return {
-        **{name: threads[name].to_numpy(np.int64) for name in ("rank", "process", "number")},
-        "isIdle": np.isin(threads.index, idle_threads),
+        **{name: threads[name] for name in ("rank", "process", "number")},
+        "isIdle": np.isin(threads.ids, idle_threads),
         "host": hosts,
         "hostNames": [printable(str(name)) for name in host_names],
         "topologies": _topologies(data, metadata),

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from tausample.columns import tables
 from tausample.columns.tables import Array, Table
@@ -127,7 +126,7 @@ def unplaced(data: Measurements, numbers: Array) -> dict[str, Any] | None:
     rows = {name: data.rows[UNPLACED + name] for name in names}
     is_used = np.any(list(rows.values()), axis=0) & (numbers[data.rows["node"]] >= 0)
     rows = tables.take(rows | {key: data.rows[key] for key in ("node", "thread")}, is_used)
-    rows["thread"] = data.threads.index.get_indexer(pd.Index(rows["thread"]))
+    rows["thread"] = data.threads.positions(rows["thread"])
     columns = ("calls", *_amounts(data))
     table = {key: rows[key] for key in ("node", "thread")}
     table |= {column: rows[name] for column, name in zip(columns, names, strict=True)}

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from tausample.catalog.events import named
 from tausample.columns import moments, tables
@@ -88,8 +87,11 @@ def _distinct(table: Table, keys: Sequence[str]) -> tuple[Array, Array]:
     """
     if not tables.length(table):
         return np.zeros(0, np.int64), np.zeros(0, np.int64)
-    codes, values = pd.factorize((tables.packed(table, keys) or tables.groups(table, keys))[0])
-    return codes, np.maximum.accumulate(codes).searchsorted(np.arange(len(values)))
+    group, first = tables.groups(table, keys)
+    np.minimum.at(first, group, np.arange(len(group)))
+    order, numbers = np.argsort(first), np.empty(len(first), np.int64)
+    numbers[order] = np.arange(len(first))
+    return numbers[group], first[order]
 
 
 def _looked_up(*wanted: tuple[Callable[..., int], Table, Sequence[str]]) -> list[Array]:

@@ -24,6 +24,7 @@ from tausample.loaders.summary import caveats, fatal_signals, metric_marks, miss
 from tausample.loaders.workers import WorkerPool
 from tausample.profile.measurements import EventName, Measurements, Metric
 from tausample.profile.sampled_code import SampledCode
+from tausample.profile.threads import metadata_table
 from tausample.profile.tree import METRIC, Site, Tree
 from tausample.recording.reader import CollectorFile
 from tausample.text.printable import encodable
@@ -146,9 +147,9 @@ class Merger:
                 Renumbering(np.array(own, np.int64), self._nodes[index], first_slices[index])
             )
         rows, events, call_sites = self._joined(renumberings)
-        blocking, delays = self._waiting(renumberings, threads.table["rank"].nunique())
+        blocking, delays = self._waiting(renumberings, len(threads.table.distinct("rank")))
         events, event_names = peers.renumbered(
-            events, list(self._event_names), threads.table["world"].to_numpy(), ranks
+            events, list(self._event_names), threads.table["world"], ranks
         )
         killed = fatal_signals.of_job(files, [each.killed for each in self._found])
         metadata: list[tuple[int, str, str]] = []
@@ -168,7 +169,7 @@ class Merger:
         data = Measurements(
             tree=self._tree,
             threads=threads.table,
-            metadata=thread_table.metadata_table(metadata),
+            metadata=metadata_table(metadata),
             rows=rows,
             slices=np.concatenate(spans),
             has_ranks=ranks.has_ranks,

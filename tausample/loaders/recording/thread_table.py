@@ -3,15 +3,13 @@
 import datetime
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
-
-import pandas as pd
 
 from tausample.catalog import tau_marks
 from tausample.loaders.recording import numbering
 from tausample.loaders.recording.numbering import Numbering, RankId
-from tausample.profile.measurements import THREAD_COLUMNS
+from tausample.profile.threads import THREAD_COLUMNS, ThreadTable
 from tausample.recording import schema
 from tausample.recording.reader import CollectorFile
 from tausample.text.printable import encodable
@@ -23,7 +21,7 @@ OffCpu = tuple[Mapping[int, int], Mapping[int, int]]  # by thread: time blocked,
 class Threads(NamedTuple):
     """`Measurements.threads`, and each location's index in it."""
 
-    table: pd.DataFrame
+    table: ThreadTable
     indices: dict[LocationKey, int]
 
 
@@ -74,9 +72,10 @@ def build(files: Sequence[CollectorFile], ranks: Numbering, off_cpu: Sequence[Of
                 "mpi_finalize": _seconds(process.mpi_finalize, offset),
             }
     keys = sorted(rows)
-    table = pd.DataFrame([rows[key] for key in keys], columns=list(THREAD_COLUMNS))
+    ordered = [rows[key] for key in keys]
+    table = ThreadTable.numbered({name: [row[name] for row in ordered] for name in THREAD_COLUMNS})
     indices = {key[3:]: index for index, key in enumerate(keys)}
-    return Threads(table.astype(THREAD_COLUMNS).rename_axis("thread"), indices)
+    return Threads(table, indices)
 
 
 def _of_collector(header: schema.Header, start: int, end: int) -> Iterator[tuple[str, str]]:
@@ -150,7 +149,3 @@ def metadata_rows(
         rank = ranks.ids[index, location.process] if len(ranks.worlds) > 1 else None
         for name, value in dict(_of_location(file, location, rank)).items():
             yield thread, name, value
-
-
-def metadata_table(rows: Iterable[tuple[int, str, str]]) -> pd.DataFrame:
-    return pd.DataFrame(list(rows), columns=["thread", "name", "value"])

@@ -1,6 +1,6 @@
 """Loads TAU's own profiles.
 
-`info` only asks whether a source is such a profile, so pandas is not imported until one is read.
+`info` only asks whether a source is such a profile, so the loader is imported only to read one.
 """
 
 from pathlib import Path

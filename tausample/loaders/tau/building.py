@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from tausample.catalog import loading as notes
 from tausample.catalog import tau_marks
@@ -21,8 +20,9 @@ from tausample.loaders.tau.numbers import Thread, clock_among, is_finite
 from tausample.loaders.tau.row_names import RowNames
 from tausample.profile import listings
 from tausample.profile.listings import CALLS, SUBCALLS
-from tausample.profile.measurements import THREAD_COLUMNS, EventName, Measurements, Metric
+from tausample.profile.measurements import EventName, Measurements, Metric
 from tausample.profile.partial_tree import UNPLACED, PartialTree
+from tausample.profile.threads import ThreadTable, metadata_table
 from tausample.profile.tree import INCLUSIVE, METRIC, ROOT, SAMPLE, TIMER, WAITS, Site
 from tausample.text import redaction
 
@@ -44,12 +44,11 @@ def _with_true_ranks(threads: list[Thread]) -> list[Thread]:
     return sorted(renumbered, key=lambda thread: thread.id)
 
 
-def _thread_table(threads: Sequence[Thread], seconds: Array) -> pd.DataFrame:
+def _thread_table(threads: Sequence[Thread], seconds: Array) -> ThreadTable:
     """Returns `Measurements.threads`, as far as the metadata tell, given the threads' lives."""
 
-    def texts(*names: str, default: str | None = "unknown") -> "pd.Series[str]":
-        found = (next(filter(None, map(t.metadata.get, names)), default) for t in threads)
-        return pd.Series(list(found), dtype=object)
+    def texts(*names: str, default: str | None = "unknown") -> list[str | None]:
+        return [next(filter(None, map(t.metadata.get, names)), default) for t in threads]
 
     def numbers(name: str) -> Array:
         return np.array([_number(thread, name) for thread in threads], float)
@@ -61,6 +60,7 @@ def _thread_table(threads: Sequence[Thread], seconds: Array) -> pd.DataFrame:
     starts = np.nan_to_num(starts - np.nanmin(starts, initial=np.inf)) / 1e6
     ranks, processes, thread_numbers = np.array([thread.id for thread in threads], np.int64).T
     is_launcher, world_ranks = is_marked(tau_marks.LAUNCHER), numbers(tau_marks.WORLD_RANK)
+    unknown = np.full(len(threads), np.nan)
     columns = {
         "rank": ranks,
         "process": processes,
@@ -73,9 +73,9 @@ def _thread_table(threads: Sequence[Thread], seconds: Array) -> pd.DataFrame:
         "executable": texts("Executable"),
         "start": starts,
         "end": starts + seconds,
-        "cpu_time": np.nan,
-        "blocked_time": np.nan,
-        "preempted_time": np.nan,
+        "cpu_time": unknown,
+        "blocked_time": unknown,
+        "preempted_time": unknown,
         "allowed_cpus": texts("CPUs Allowed List", default=None),
         "used_cpus": texts("CPUs Used List", default=None),
         "migrations": numbers("CPU Migrations"),
@@ -84,10 +84,10 @@ def _thread_table(threads: Sequence[Thread], seconds: Array) -> pd.DataFrame:
             is_launcher, NO_WORLD, np.where(np.isnan(world_ranks), ranks, world_ranks)
         ),
         "location": np.where(is_marked(tau_marks.STREAM), "stream", "thread"),
-        "mpi_init": np.nan,
-        "mpi_finalize": np.nan,
+        "mpi_init": unknown,
+        "mpi_finalize": unknown,
     }
-    return pd.DataFrame(columns).astype(THREAD_COLUMNS).rename_axis("thread")
+    return ThreadTable.numbered(columns)
 
 
 def _amounts(values: Array, clock: int | None) -> Table:
@@ -244,7 +244,7 @@ def read(source: Path) -> Measurements:
     data = Measurements(
         tree=tree,
         threads=thread_table,
-        metadata=pd.DataFrame(described, columns=["thread", "name", "value"]),
+        metadata=metadata_table(described),
         rows=rows,
         slices=np.array([[0, min(round(thread_table["end"].max() * 1e9), 1 << 62)]], np.int64),
         has_ranks=tau_marks.NO_RANKS not in first and (tau_marks.OUR_MARK in first or is_parallel),

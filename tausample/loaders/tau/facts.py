@@ -1,6 +1,7 @@
 """What `info` says of a TAU profile. Its keys mean what they do for a recording."""
 
 import os
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,8 @@ import numpy as np
 
 from tausample.analysis import rank_means
 from tausample.catalog.groups import Group
+from tausample.columns import tables
+from tausample.columns.tables import Table
 from tausample.loaders.tau import building, finding
 from tausample.profile import events
 from tausample.profile.measurements import Measurements
@@ -17,9 +20,14 @@ from tausample.profile.tree import SAMPLE, TIMER
 _LATEST = 1e11  # seconds since the epoch; a date can still be made of it
 
 
+def _rows_named(data: Measurements, pattern: str) -> Table:
+    names = data.metadata["name"].tolist()
+    meant = {name for name in set(names) if re.fullmatch(pattern, name)}
+    return tables.take(data.metadata, np.array([name in meant for name in names], bool))
+
+
 def _values(data: Measurements, pattern: str) -> list[str]:
-    is_meant = data.metadata["name"].astype(str).str.fullmatch(pattern)
-    return list(data.metadata["value"][is_meant])
+    return list(_rows_named(data, pattern)["value"])
 
 
 def _numbers(data: Measurements, pattern: str) -> list[int]:
@@ -28,9 +36,13 @@ def _numbers(data: Measurements, pattern: str) -> list[int]:
 
 def _dropped_samples(data: Measurements) -> int:
     """Returns TAU's count of dropped samples, which each thread of a process may repeat."""
-    rows = data.metadata[data.metadata["name"].astype(str).str.match("TAU_EBS_SAMPLES_DROPPED")]
-    rows = rows.join(data.threads[["rank", "process"]], on="thread")
-    texts = rows.drop_duplicates(["rank", "process", "name"])["value"]
+    rows = _rows_named(data, "(?s)TAU_EBS_SAMPLES_DROPPED.*")
+    ranks, processes = (data.threads.of(rows["thread"], name) for name in ("rank", "process"))
+    firsts: dict[tuple[int, int, str], str] = {}
+    keys = zip(ranks, processes, rows["name"], strict=True)
+    for key, text in zip(keys, rows["value"], strict=True):
+        firsts.setdefault(key, text)
+    texts = firsts.values()
     return sum(int(text) for text in texts if text.isdecimal() and len(text) < 20)
 
 
@@ -49,13 +61,14 @@ def _timer_calls(data: Measurements) -> dict[str, int]:
 
 def _worlds(data: Measurements) -> list[dict[str, int]]:
     """Returns each world's first rank, and its size as far as the files show it."""
-    threads = data.threads[~data.threads["launcher"]]
+    threads = data.threads.where(~data.threads["launcher"])
+    worlds = (threads.where(threads["world"] == world) for world in threads.distinct("world"))
     return [
         {
             "first_rank": int((own["rank"] - own["world_rank"]).min()),
             "size": int(own["world_rank"].max()) + 1,
         }
-        for _, own in (threads.groupby("world") if data.has_ranks else ())
+        for own in (worlds if data.has_ranks else ())
     ]
 
 
@@ -86,7 +99,7 @@ def facts_of(source: Path) -> dict[str, Any]:
         "duration": float(data.slices[0, 1]) / 1e9,
         "ranks": ranks if data.has_ranks else [],
         "worlds": _worlds(data),
-        "processes": len(threads.groupby(["rank", "process"])),
+        "processes": len(np.unique(threads.process_numbers())),
         "threads": len(threads),
         "samples": {
             "taken": int(rows["calls"][is_sample].sum()),

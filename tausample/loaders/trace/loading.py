@@ -272,7 +272,7 @@ def _sources(
     """Yields each node's trace with those of its threads that `data` has, by their index there."""
     ranks, offsets = numbering.number_processes(files), numbering.start_offsets(files)
     columns = (data.threads[name].tolist() for name in ("rank", "process", "number"))
-    indices = dict(zip(zip(*columns, strict=True), data.threads.index.tolist(), strict=True))
+    indices = dict(zip(zip(*columns, strict=True), data.threads.ids.tolist(), strict=True))
     for file_index, (file, offset) in enumerate(zip(files, offsets, strict=True)):
         chosen: dict[int, tuple[int, int]] = {}  # by id: the index and rank
         for thread, number in thread_table.numbered_locations(file):

@@ -9,15 +9,16 @@ import functools
 import importlib
 import pkgutil
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
-
-import pandas as pd
+from typing import TYPE_CHECKING, NamedTuple
 
 from tausample.catalog.events import EventKind
 from tausample.profile.measurements import EventName, Measurements
 from tausample.profile.tree import Site
 
-TableMaker = Callable[[Measurements], pd.DataFrame]
+if TYPE_CHECKING:
+    import pandas as pd
+
+TableMaker = Callable[[Measurements], "pd.DataFrame"]
 
 
 class MemoryUse(NamedTuple):

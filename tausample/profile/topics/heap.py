@@ -5,10 +5,9 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from tausample.catalog import heap as kinds
 from tausample.catalog.events import EventType
@@ -18,6 +17,9 @@ from tausample.columns.tables import Table
 from tausample.profile.measurements import EventName, Measurements
 from tausample.profile.topics import MemoryUse, TableMaker, Topic
 from tausample.profile.tree import UNWIND, Site
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # In comparisons, the class of memory that stands for the heap as a whole.
 WHOLE_HEAP = "[heap]"
@@ -136,8 +138,10 @@ def totals(data: Measurements, keys: Sequence[str]) -> tuple[list[Origin], Table
     return list(origins), moments.merge_by(rows, [*keys, "origin"])
 
 
-def data_frame(data: Measurements) -> pd.DataFrame:
+def data_frame(data: Measurements) -> "pd.DataFrame":
     """Returns the blocks and bytes by thread, timer and origin, as `Profile.heap` has them."""
+    import pandas as pd
+
     origins, sums = totals(data, ["thread", "node"])
 
     def described(origin: Origin) -> tuple[object, ...]:

@@ -237,7 +237,8 @@ def with_tracks(mpi, form, tracks):
     timeline = read_timeline(mpi.path, data, None, None)
     functions = [site.function for site in timeline.profile.tree.sites]
     nodes = functions.index("MPI_Send"), functions.index("MPI_Recv")
-    mains = data.threads[data.threads["number"] == 0].assign(pid=7, tid=7, host=["a", "b"])
+    mains = data.threads.where(data.threads["number"] == 0)
+    mains["pid"][:], mains["tid"][:], mains["host"][:] = 7, 7, ["a", "b"]
     made = {
         thread: Track(
             table("start end node", *spans),
@@ -245,7 +246,7 @@ def with_tracks(mpi, form, tracks):
             table("time kind peer bytes tag communicator", *messages),
             {"time": np.arange(2), "gauge": np.zeros(2, int), "value": np.array([np.inf, 1])},
         )
-        for thread, (spans, messages) in zip(mains.index, tracks(*nodes), strict=True)
+        for thread, (spans, messages) in zip(mains.ids.tolist(), tracks(*nodes), strict=True)
     }
     profile = replace(timeline.profile, threads=mains)
     timeline = replace(timeline, profile=profile, traced=list(made), track=made.get)

@@ -175,7 +175,8 @@ def test_a_parallel_load_keeps_every_slice(job):
     expected = sources.read_measurements(job)
     with in_parallel():
         _, found = common.load_selected(job, {})
-    assert found.tree.sites == expected.tree.sites and found.threads.equals(expected.threads)
+    assert found.tree.sites == expected.tree.sites
+    assert found.threads.data_frame().equals(expected.threads.data_frame())
     assert pd.DataFrame(found.rows).equals(pd.DataFrame(expected.rows))
 
 

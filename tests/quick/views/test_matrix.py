@@ -42,5 +42,7 @@ def test_the_grid_has_only_the_selected_ranks_and_their_peers(ring):
 
 def test_several_worlds_are_listed_with_their_ranks(ring):
     assert "World" not in report(ring)
-    threads = ring.threads.assign(world=ring.threads["rank"] // 2)
+    threads = replace(
+        ring.threads, columns=ring.threads.columns | {"world": ring.threads["rank"] // 2}
+    )
     assert "World 0: 0-1\n  World 1: 2\n" in report(replace(ring, threads=threads))

@@ -3,6 +3,8 @@
 import json
 import os
 import signal
+import subprocess
+import sys
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -153,3 +155,24 @@ def test_the_run_summary_does_without_results_that_do_not_come(monkeypatch, capf
     printed = concluded(capfd, seconds=0.1 if fault == "too short" else 2)
     assert "% running" in printed and "assemble" in printed and "mca_btl_vader" not in printed
     assert "not looked for" in printed
+
+
+def test_the_run_summary_and_reports_do_without_pandas():
+    """Importing it would take longer than all the rest."""
+    script = """if True:
+        import sys
+        from pathlib import Path
+
+        sys.modules["pandas"] = None  # which makes its import fail
+        from tausample.cli.main import main
+        from tausample.cli.output import result_lines
+
+        for path in sys.argv[1:]:
+            print(result_lines.of_recording(Path(path))[0][0])
+        sys.argv[1:] = ["report", path, "--view", "tree"]
+        main()
+    """
+    paths = [RECORDINGS / "version1" / name for name in ("openmp", "io", "mpi")]
+    command, env = [sys.executable, "-c", script, *paths], os.environ | {"TAUSAMPLE_DEBUG": "1"}
+    printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, env=env, check=True).stdout
+    assert printed.startswith("findings\n" * len(paths)) and "MPI_Send" in printed

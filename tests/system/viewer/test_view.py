@@ -25,6 +25,7 @@ from tausample.exporters.viewer.nodes import short_name
 from tausample.exporters.viewer.page import page
 from tausample.loaders.sources import read_measurements
 from tausample.profile import selection
+from tausample.profile.threads import metadata_table
 from tausample.profile.tree import TIMER, Site
 
 VIEW_KEYS = "123456789s0"
@@ -447,7 +448,8 @@ def test_ranks_in_three_dimensions(show, melt, melt_page):
     tab.choose("Z", "Message size for scan")
     assert places()[:, [0, 2]] == pytest.approx(np.array([(colour, 8) for colour in colours]))
     tab.choose("Layout", "MPI Cartesian topology")
-    grid = measurements(melt).metadata.query("name == 'MPI Cartesian Coordinates'")["value"]
+    metadata = pd.DataFrame(measurements(melt).metadata)
+    grid = metadata.query("name == 'MPI Cartesian Coordinates'")["value"]
     assert ["({:.0f},{:.0f},{:.0f})".format(*place) for place in places()] == list(grid.unique())
     tab.choose("Layout", "Hosts and cores")
     assert len({tuple(place) for place in places()}) == 4
@@ -549,13 +551,13 @@ def test_no_source_leaves_the_text_out(show, markup, folder):
 def test_only_timers_as_in_taus_profiles(show, hybrid, folder):
     data = measurements(hybrid)
     data = data.where(lambda table: data.tree.is_kind("timer")[table["node"]])
-    data = data.where(lambda table: data.threads["number"].loc[table["thread"]].to_numpy() == 0)
-    threads = data.threads[data.threads["number"] == 0]
-    torus = {"thread": threads.index, "name": "BGQ Coords", "value": ["(1,0,0,1,0)", "(0,1,1,1,3)"]}
+    data = data.where(lambda table: data.threads.of(table["thread"], "number") == 0)
+    threads = data.threads.where(data.threads["number"] == 0)
+    torus = zip(threads.ids, ["BGQ Coords"] * 2, ["(1,0,0,1,0)", "(0,1,1,1,3)"], strict=True)
     data = replace(
         data,
         threads=threads,
-        metadata=pd.DataFrame(torus),
+        metadata=metadata_table(torus),
         rows=data.rows | {"slice": data.rows["slice"] * 0},
         slices=np.array([[0, data.slices.max()]]),
         has_waits=False,
@@ -583,7 +585,9 @@ def test_a_short_openmp_name_has_the_construct_and_the_function():
 
 def test_nothing_at_all(show, markup, folder):
     data = measurements(markup).where(lambda table: table["node"] < 0)
-    data = replace(data, threads=data.threads[:0], metadata=data.metadata[:0])
+    data = replace(
+        data, threads=data.threads.where(data.threads.ids < 0), metadata=metadata_table([])
+    )
     tab = show(written(page(data)), "summary")
     for key in VIEW_KEYS:
         tab.press(key, "h")

@@ -44,7 +44,7 @@ def find(case: Case) -> Iterator[Finding]:
         if name == largest or seconds >= _LEAST_NAMED_SHARE * taken.total()
     ]
     overhead = _by_collector(case, least=_LEAST_NAMED_SHARE * taken.total())
-    has_hosts = data.threads["host"].nunique() > 1
+    has_hosts = len(data.threads.distinct("host")) > 1
     where = f" on {listed([host.name for host in hosts], _MOST_NAMED)}" if has_hosts else ""
     yield Finding(
         code="outside_noise",

@@ -30,8 +30,10 @@ def _floors(case: Case) -> Array:
     threads, work = case.data.threads, case.thread_states.work
     floors = np.zeros(len(work))
     if case.data.has_ranks:
-        worlds = threads[["world"]].assign(work=work[threads.index]).groupby("world")
-        floors[threads.index] = worlds["work"].transform("max")
+        worlds, world = np.unique(threads["world"], return_inverse=True)
+        most = np.full(len(worlds), -np.inf)
+        np.maximum.at(most, world, work[threads.ids])
+        floors[threads.ids] = most[world]
     return floors
 
 

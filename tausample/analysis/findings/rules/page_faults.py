@@ -29,8 +29,8 @@ def _churning(data: Measurements) -> Table:
     `first_touches` are the faults that the peak explains. After a fork, each page may fault anew.
     """
     usage = data.system.usage
-    usage = tables.take(usage, np.isin(usage["thread"], data.threads.index))
-    keys = {name: data.threads[name][usage["thread"]].to_numpy() for name in ("rank", "process")}
+    usage = tables.take(usage, np.isin(usage["thread"], data.threads.ids))
+    keys = {name: data.threads.of(usage["thread"], name) for name in ("rank", "process")}
     process, examples = tables.groups(keys, list(keys))
     peaks = np.ones(len(examples))
     np.maximum.at(peaks, process, usage["peak_pages"])

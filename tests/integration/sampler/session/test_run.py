@@ -149,7 +149,7 @@ def test_collecting_imports_no_pandas_and_reading_no_libbpf(bpf):
     )
     assert "tausample.bpf.backend" in imports.stderr and "pandas" not in imports.stderr
     imports = tausample("report", "out", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
-    assert "pandas" in imports.stderr and "tausample.bpf" not in imports.stderr
+    assert "tausample.views" in imports.stderr and "tausample.bpf" not in imports.stderr
 
 
 def test_help_and_the_start_of_a_rank_import_no_numpy():

@@ -49,7 +49,7 @@ class Trace:
             parts = [pd.DataFrame(getattr(t, name)).assign(thread=n) for n, t in tracks.items()]
             assert all(part.iloc[:, 0].is_monotonic_increasing for part in parts)
             table = pd.concat(parts, ignore_index=True)
-            table = table.join(data.threads[["rank", "number"]], on="thread")
+            table = table.join(data.threads.data_frame()[["rank", "number"]], on="thread")
             setattr(self, name, table.join(sites, on="node") if "node" in table else table)
         self.spans["length"] = self.spans["end"] - self.spans["start"]
         self.calls = self.spans[self.spans["kind"] == TIMER]
