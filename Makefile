@@ -76,7 +76,7 @@ lint: lint-packages .venv/developing
 	$(BIN)/lint-imports
 	tools/eslint
 
-bench: bench-packages $(NATIVE)
+bench: bench-packages .venv/benchmarking $(NATIVE)
 	$(BIN)/python -m benchmarks $(BENCHMARKS)
 
 fuzz: fuzz-packages .venv/fuzzing $(NATIVE)
@@ -108,6 +108,10 @@ fuzz-packages:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[build,dev]'
 	touch .venv/running $@
+
+.venv/benchmarking: .venv/running
+	$(BIN)/pip install --quiet --editable '.[bench]'
+	touch $@
 
 .venv/fuzzing: .venv/running
 	$(BIN)/pip install --quiet --editable '.[fuzz]'

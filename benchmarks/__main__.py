@@ -25,6 +25,7 @@ from benchmarks import (
     openmp_cost,
     page_load,
     perf_replay,
+    python_cost,
     replay,
     sample_cost,
     short_job,
@@ -43,6 +44,7 @@ from benchmarks.planted import gains
 BENCHMARKS: dict[str, Callable[[], common.Rows]] = {
     "sample-cost": sample_cost.measure,
     "slowdown": slowdown.measure,
+    "python": python_cost.measure,
     "short-job": short_job.measure,
     "long-run": long_run.measure,
     "replay": replay.measure,
