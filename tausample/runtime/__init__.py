@@ -18,6 +18,8 @@ EMPTY_DEFAULTS = FOLDER / "tausample_defaults.o"
 # The part that generated wrappers need, for programs that nothing can be preloaded into.
 LINKED_IN = FOLDER / "tausample_linked.o"
 INCLUDE_DIRECTORY = FOLDER / "include"
+# The modules `pytau` and `tau`. The runtime looks for them beside LIBRARY's folder.
+TAU_PYTHON_DIRECTORY = FOLDER / "tau-python"
 COLLECTOR_VARIABLE = "TAUSAMPLE_COLLECTOR"
 # Added to the collector's name, it names the socket that hands out arenas.
 ARENA_SOCKET = "-timers-4"

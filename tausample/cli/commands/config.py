@@ -14,12 +14,14 @@ from tausample import runtime
     "--defaults", is_flag=True, help="An object with weak, empty definitions, in place of --libs."
 )
 @click.option("--library", is_flag=True, help="The path of libtausample.so.")
-def command(cflags: bool, libs: bool, defaults: bool, library: bool) -> None:
+@click.option("--pythonpath", is_flag=True, help="The folder of the modules pytau and tau.")
+def command(cflags: bool, libs: bool, defaults: bool, library: bool, pythonpath: bool) -> None:
     """Print the flags for building a program that calls TAU's API.
 
     \b
       mpicc app.c $(tausample config --cflags --libs)
       gfortran app.f90 $(tausample config --libs)
+      PYTHONPATH=$(tausample config --pythonpath) python3 app.py
     """
     folder = runtime.FOLDER
     words = []
@@ -34,6 +36,11 @@ def command(cflags: bool, libs: bool, defaults: bool, library: bool) -> None:
         words.append(str(runtime.EMPTY_DEFAULTS))
     if library:
         words.append(str(runtime.LIBRARY))
+    if pythonpath:
+        if words:
+            raise click.UsageError("Give --pythonpath alone.")
+        print(runtime.TAU_PYTHON_DIRECTORY)  # an assignment would keep any quotes
+        return
     if not words:
         raise click.UsageError("Give --cflags, --libs or both.")
     print(shlex.join(words))

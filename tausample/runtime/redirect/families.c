@@ -8,6 +8,7 @@
 #include "../core/features.h"
 #include "../hooks/kokkos.h"
 #include "../hooks/perfstubs.h"
+#include "../tau/tau.h"
 #include "../threads/starts.h"
 
 static bool is_timing_libraries;
@@ -97,7 +98,7 @@ void list_families(const struct family **families)
 void list_families_for(const struct link_map *object, const struct family **families)
 {
 	const struct family *kokkos = kokkos_family_for(object), *threads = thread_family_for(object);
-	const struct family *perfstubs = perfstubs_family_for(object);
+	const struct family *perfstubs = perfstubs_family_for(object), *python_path = python_path_family_for(object);
 
 	if (threads)
 		*families++ = threads;
@@ -105,6 +106,8 @@ void list_families_for(const struct link_map *object, const struct family **fami
 		*families++ = kokkos;
 	if (perfstubs)
 		*families++ = perfstubs;
+	if (python_path)
+		*families++ = python_path;
 	list_families(families);
 }
 

@@ -20,3 +20,11 @@ struct tau_function {
 
 void enable_groups(u64 bits, bool is_enabled);
 void enable_group_named(struct text group, bool is_enabled);
+
+/* python_path.c */
+
+struct family;
+struct link_map;
+
+/* Returns the functions to intercept in an object that is a Python interpreter; null for any other. */
+const struct family *python_path_family_for(const struct link_map *object);

@@ -81,8 +81,13 @@ def preloadable(options: Options) -> Iterator[list[Path]]:
     import tempfile  # every rank imports this module, and seldom needs that
 
     with tempfile.TemporaryDirectory(prefix="tausample-", dir="/tmp") as folder:
+        modules, copies = runtime.TAU_PYTHON_DIRECTORY, Path(folder, runtime.LIBRARY.parent.name)
+        no_caches = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(modules, Path(folder, modules.name), ignore=no_caches)
+        copies.mkdir()
+        os.chmod(copies, 0o755)
         os.chmod(folder, 0o755)
-        yield [Path(shutil.copy(library, folder)) for library in libraries]
+        yield [Path(shutil.copy(library, copies)) for library in libraries]
 
 
 def execute(path: str, command: Sequence[str], environment: dict[bytes, bytes]) -> NoReturn:
