@@ -89,9 +89,10 @@ def unwinder_sources() -> list[Path]:
 
 
 def perf_reader_sources() -> list[Path]:
-    """Returns the reader's own sources, and those of the walker that its threads run."""
-    walker = [UNWINDER.with_name(name) for name in ("walk.c", "batch.c")]
-    return sorted(PERF_READER.parent.glob("*.c")) + walker
+    """Returns the sources of the readers of rings and of Python frames, and of their walkers."""
+    walkers = [UNWINDER.with_name(name) for name in ("walk.c", "batch.c", "loops.c")]
+    walkers.append(PACKAGE / "symbolize/python/reader.c")
+    return sorted(PERF_READER.parents[1].glob("*/*.c")) + walkers
 
 
 def _tau_functions() -> list[str]:

@@ -4,6 +4,8 @@ from tausample.catalog.notes import NoteKind, loss
 
 # What a frame is called when its code object's description was lost, or there are too many lines.
 UNKNOWN_CODE, OTHER_CODE = "[unknown Python code]", "[other Python code]"
+# What stands for frames that the perf backend's readings have not met.
+UNKNOWN_FRAMES = "[unknown Python frames]"
 
 _NO_FRAMES = "No Python frames for {path}, only the interpreter's native ones: "
 UNKNOWN_VERSION = NoteKind(
@@ -18,6 +20,26 @@ STRIPPED = NoteKind(
     "python.stripped",
     _NO_FRAMES + "it has Python linked in, without its symbols. Do not strip it, or link it with "
     "-Wl,--export-dynamic.",
+)
+_NOT_READ = "Some processes have no Python frames, only the interpreter's native ones: "
+CLOSED = NoteKind(
+    "python.closed",
+    _NOT_READ + "the kernel keeps their memory closed, as it does for one that is not dumpable, or "
+    "at kernel.yama.ptrace_scope 2. Use the bpf backend, with sudo or through the daemon.",
+)
+CLOSED_BY_YAMA = NoteKind(
+    "python.closed_by_yama",
+    _NOT_READ + "kernel.yama.ptrace_scope is 1, so only an ancestor may read them. Start them with "
+    "`tausample run` in front of the whole command, or use the bpf backend.",
+)
+NO_READER = NoteKind(
+    "python.no_reader",
+    _NOT_READ + "their reader could not start ({error}). Raise ulimit -u and ulimit -n.",
+)
+MANY_UNKNOWN = NoteKind(
+    "python.many_unknown",
+    "{share:.0%} of the samples in Python lack some of their Python frames, which no reading from "
+    f"outside has met. They show {UNKNOWN_FRAMES}. The bpf backend has every frame.",
 )
 
 loss(

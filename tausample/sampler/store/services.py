@@ -88,6 +88,7 @@ class PythonFrames:
     """The service of the source of Python frames."""
 
     is_on = False
+    keeps_interpreter = False  # its native frames stay among the Python ones
 
     def __init__(self, stacks: Stacks) -> None:
         self._stacks = stacks
@@ -134,6 +135,11 @@ class PythonFrames:
         """Returns whether a run-time address is in the interpreter's own code."""
         return False
 
-    def read(self, process: Process, tid: int) -> PythonStack | None:
-        """Reads the frames of a thread that is stopped or blocked. May raise TimeoutError."""
+    def read(
+        self, process: Process, tid: int, *, may_have_woken: bool = False
+    ) -> PythonStack | None:
+        """Reads the frames of a thread that is stopped or blocked. May raise TimeoutError.
+
+        A walk that does not hold together is counted as a loss, unless the thread `may_have_woken`.
+        """
         return None

@@ -117,6 +117,11 @@ class Stacks:
             self._notes[text] = MappedFile(ModuleKind.NOTE, text)
         return self.frame_in(self._notes[text], 0)
 
+    def unsampled_frame(self, text: str) -> int:
+        """Returns a note's frame that stands for time in the kernel."""
+        self._frames_of_kernel_time.add(frame := self.note_frame(text))
+        return frame
+
     def kernel_frame(self, function: KernelFunction) -> int:
         if function not in self._kernel_frames:
             module = self._kernel_modules.setdefault(

@@ -1,11 +1,18 @@
 """Reads a live program's registers and memory, by whichever way the kernel allows."""
 
 import time
+from typing import NamedTuple
 
 from tausample.sampler.system import stack_memory
 from tausample.sampler.system.parent_reader import ParentReader
 
 _FIRST_RETRY = 100_000_000
+
+
+class Access(NamedTuple):
+    """The way to read a process's memory many times: its /proc/PID/mem, or else directly."""
+
+    memory_fd: int | None  # the caller's to close
 
 
 class Inspector:
@@ -30,9 +37,25 @@ class Inspector:
         if line is None:
             line = stack_memory.system_call_line(tid)
         if line is None:
-            _, last_wait = self._refusals.get(pid, (0, 0))
-            self._refusals[pid] = time.monotonic_ns(), max(2 * last_wait, _FIRST_RETRY)
+            self._note_refusal(pid)
         return line
+
+    def _note_refusal(self, pid: int) -> None:
+        _, last_wait = self._refusals.get(pid, (0, 0))
+        self._refusals[pid] = time.monotonic_ns(), max(2 * last_wait, _FIRST_RETRY)
+
+    def access(self, pid: int, tid: int) -> Access | None:
+        """Returns the way to read a process with no help for each read; None if there is none."""
+        if self._is_closed(pid):
+            return None
+        if self.parent and (fd := self.parent.open_memory(tid)) is not None:
+            return Access(fd)
+        if stack_memory.allows_direct_reads(tid):
+            return Access(None)
+        if (fd := stack_memory.open_memory(tid)) is not None:
+            return Access(fd)
+        self._note_refusal(pid)
+        return None
 
     def read(self, pid: int, tid: int, address: int, size: int) -> bytes:
         """Returns memory from `address` on, up to the first page that cannot be read."""

@@ -5,12 +5,14 @@ is the program's sibling, but the first process is an ancestor of all that the c
 """
 
 import contextlib
+import os
 import select
 import socket
 import struct
 import threading
 
 _REQUEST = struct.Struct("IIQ")  # a tid, a size and an address; size 0 asks for the system call
+_WHOLE_MEMORY = (1 << 32) - 1  # as the size, asks for a descriptor of the memory
 _ANSWER, _REFUSAL = b"+", b"-"
 _MOST_BYTES = 64 << 10  # a message must fit in a socket's buffer
 _PATIENCE_MILLISECONDS = 100
@@ -21,12 +23,26 @@ def connected_pair() -> tuple[socket.socket, socket.socket]:
     return socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
 
 
+def _send_descriptor(connection: socket.socket, fd: int | None) -> None:
+    if fd is None:
+        connection.send(_REFUSAL, socket.MSG_NOSIGNAL)
+        return
+    try:
+        rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", fd)
+        connection.sendmsg([_ANSWER], [rights], socket.MSG_NOSIGNAL)
+    finally:
+        os.close(fd)
+
+
 def _serve(connection: socket.socket) -> None:
     from tausample.sampler.system import stack_memory
 
     with connection, contextlib.suppress(OSError):
         while len(request := connection.recv(_REQUEST.size)) == _REQUEST.size:
             tid, size, address = _REQUEST.unpack(request)
+            if size == _WHOLE_MEMORY:
+                _send_descriptor(connection, stack_memory.open_memory(tid))
+                continue
             if size:
                 found: bytes | None = stack_memory.read(tid, address, min(size, _MOST_BYTES))
             else:
@@ -53,19 +69,24 @@ class ParentReader:
         self._poller.register(connection, select.POLLIN)
         self._is_answer_due = False
 
-    def _receive(self, milliseconds: int) -> bytes:
+    def _await_answer(self, milliseconds: int) -> None:
         if not self._poller.poll(milliseconds):
             raise TimeoutError
         self._is_answer_due = False
-        return self._connection.recv(len(_ANSWER) + _MOST_BYTES)
+
+    def _request(self, tid: int, size: int, address: int) -> None:
+        """Sends a request, and returns when its answer can be received."""
+        if self._is_answer_due:  # to a request that has timed out
+            self._await_answer(milliseconds=0)
+            self._connection.recv(len(_ANSWER))  # which drops the rest, and any descriptor
+        self._connection.send(_REQUEST.pack(tid, size, address), socket.MSG_NOSIGNAL)
+        self._is_answer_due = True
+        self._await_answer(_PATIENCE_MILLISECONDS)
 
     def _ask(self, tid: int, size: int, address: int) -> bytes | None:
         try:
-            if self._is_answer_due:  # to a request that has timed out
-                self._receive(milliseconds=0)
-            self._connection.send(_REQUEST.pack(tid, size, address), socket.MSG_NOSIGNAL)
-            self._is_answer_due = True
-            answer = self._receive(_PATIENCE_MILLISECONDS)
+            self._request(tid, size, address)
+            answer = self._connection.recv(len(_ANSWER) + _MOST_BYTES)
         except ConnectionError:
             return None
         return answer[len(_ANSWER) :] if answer.startswith(_ANSWER) else None
@@ -73,6 +94,17 @@ class ParentReader:
     def system_call_line(self, tid: int) -> bytes | None:
         """As `stack_memory.system_call_line`."""
         return self._ask(tid, 0, 0)
+
+    def open_memory(self, tid: int) -> int | None:
+        """As `stack_memory.open_memory`."""
+        try:
+            self._request(tid, _WHOLE_MEMORY, 0)
+            fds = socket.recv_fds(self._connection, len(_ANSWER), 1)[1]
+        except ConnectionError:
+            return None
+        for fd in fds:
+            os.set_inheritable(fd, False)
+        return fds[0] if fds else None
 
     def read(self, tid: int, address: int, size: int) -> bytes:
         """As `stack_memory.read`."""

@@ -19,6 +19,26 @@ def _read_through_proc(tid: int, address: int, size: int) -> bytes:
         return b""
 
 
+def allows_direct_reads(tid: int) -> bool:
+    """Returns whether process_vm_readv is allowed, which is checked before any address is."""
+    byte = ctypes.create_string_buffer(1)
+    ours, nowhere = (ctypes.c_size_t * 2)(ctypes.addressof(byte), 1), (ctypes.c_size_t * 2)(0, 1)
+    one = ctypes.c_ulong(1)
+    done = libc.process_vm_readv(tid, ours, one, nowhere, one, ctypes.c_ulong(0))
+    return done >= 0 or ctypes.get_errno() in (errno.EFAULT, errno.ESRCH)
+
+
+def open_memory(tid: int) -> int | None:
+    """Returns a descriptor of a process's memory, which holds until its exec; None if refused.
+
+    The kernel checks only who opens it, so it serves any process that it is passed to.
+    """
+    try:
+        return os.open(f"/proc/{tid}/mem", os.O_RDONLY | os.O_CLOEXEC)
+    except OSError:
+        return None
+
+
 def system_call_line(tid: int) -> bytes | None:
     """Returns /proc/TID/syscall, which has a sleeper's stack pointer; None if that is refused."""
     try:

@@ -31,6 +31,8 @@ struct ts_python_layout {
 	u16 frame_owner;       /* from 3.11 */
 	u16 frame_generator;   /* before 3.11 */
 	u16 frame_copy_index;  /* with code_copies */
+	u16 frame_function;    /* from 3.11 */
+	u16 frame_top;	       /* of the value stack, from 3.11: an index; from 3.14, a pointer */
 
 	/* PyCodeObject */
 	u16 code_size; /* from 3.11 the bytecode follows */
@@ -45,7 +47,6 @@ struct ts_python_layout {
 	u16 bytes_data;
 	u16 text_state, text_kind_shift; /* the bits `compact` and `ascii` follow the three of the kind */
 	u16 text_ascii_data, text_compact_data;
-	u16 padding[2];
 };
 
 /* One process's interpreter, with the run-time addresses of _PyRuntime and PyCode_Type. */
@@ -56,6 +57,9 @@ struct ts_python_interpreter {
 
 /* The frame is the outermost of those that one call of the evaluation loop runs. */
 #define TS_PYTHON_ENTRY 1
+
+/* The key of a frame that stands for some that are not known. No code object's key is even. */
+#define TS_PYTHON_UNKNOWN_KEY 2
 
 /* A stack is an array of these, innermost first. One with key 0 only marks an entry. */
 struct ts_python_frame {

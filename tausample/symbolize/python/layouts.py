@@ -28,6 +28,8 @@ class Layout(NamedTuple):
     frame_owner: int = 0
     frame_generator: int = 0
     frame_copy_index: int = 0
+    frame_function: int = 0
+    frame_top: int = 0
     code_size: int = 0
     code_name: int = 0
     code_file: int = 0
@@ -50,7 +52,7 @@ class Layout(NamedTuple):
         return INTERPRETER.pack(runtime, runtime_size, code_type, *self)
 
 
-INTERPRETER = struct.Struct(f"3Q{len(Layout._fields)}H4x")
+INTERPRETER = struct.Struct(f"3Q{len(Layout._fields)}H")
 
 
 def version_number(minor: int) -> int:
@@ -101,6 +103,7 @@ _PYTHON_3_11 = _PYTHON_3_10._replace(
     frame_previous=48,
     frame_instruction=56,
     frame_owner=69,
+    frame_top=64,
     frame_generator=0,
     code_size=184,
     code_name=128,
@@ -121,6 +124,7 @@ _PYTHON_3_12 = _PYTHON_3_11._replace(
     frame_previous=8,
     frame_code=0,
     frame_owner=70,
+    frame_function=16,
     code_size=192,
     code_first_line=68,
     code_first_traceable=176,

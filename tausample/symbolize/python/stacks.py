@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 MAX_FRAMES = 512
 FRAME = struct.Struct("QII")  # struct ts_python_frame: a key, an instruction and flags
 ENTRY = 1
+UNKNOWN_KEY = 2  # of a frame that stands for some that are not known
 _FLAGS_OFFSET = 12
 
 _Frame = TypeVar("_Frame")
@@ -17,6 +18,11 @@ class PythonStack(NamedTuple):
 
     frames: bytes
     is_whole: bool = True
+
+    @classmethod
+    def unknown(cls, loops: int) -> "PythonStack":
+        """Returns the stand-in for the frames of so many calls of the evaluation loop."""
+        return cls(FRAME.pack(UNKNOWN_KEY, 0, ENTRY) * loops)
 
     @property
     def loops(self) -> int:

@@ -26,6 +26,8 @@ struct ts_batch_walker {
 	pthread_mutex_t chain_lock;
 	struct ts_map known_chains;
 	struct ts_buffer new_chains;
+
+	struct ts_loop_log loops;
 };
 
 /* Walks run at once, but not during a change. pthread's lock for that would need glibc 2.34. */
@@ -55,6 +57,7 @@ struct ts_batch_walker *ts_batch_walker_new(void)
 	if (walker) {
 		pthread_mutex_init(&walker->lock, NULL);
 		pthread_mutex_init(&walker->chain_lock, NULL);
+		pthread_mutex_init(&walker->loops.lock, NULL);
 	}
 	return walker;
 }
@@ -72,6 +75,7 @@ void ts_batch_walker_free(struct ts_batch_walker *walker)
 	ts_map_clear(&walker->processes, free_published);
 	ts_map_clear(&walker->hints, free);
 	ts_map_clear(&walker->known_chains, NULL);
+	ts_clear_loop_log(&walker->loops);
 	free(walker->new_chains.data);
 	free(walker);
 }
@@ -81,24 +85,12 @@ void ts_release(void *data)
 	free(data);
 }
 
-/* Returns a key's value, which is made of `size` zeros if it is new. Null if memory has run out. */
-static void *value_for(struct ts_map *map, u64 key, u64 size)
-{
-	void *value = ts_map_get(map, key);
-
-	if (!value && (value = calloc(1, size)) && !ts_map_put(map, key, value)) {
-		free(value);
-		return NULL;
-	}
-	return value;
-}
-
 void ts_add_hint(struct ts_batch_walker *walker, u32 table_id, u32 address, u32 is_for_stretch,
 		 const struct ts_rule *rule)
 {
 	begin_change(walker);
 	struct ts_rule *kept =
-		value_for(&walker->hints, ts_hint_key(table_id, address, is_for_stretch), sizeof(*kept));
+		ts_map_value(&walker->hints, ts_hint_key(table_id, address, is_for_stretch), sizeof(*kept));
 
 	if (kept)
 		*kept = *rule;
@@ -110,7 +102,7 @@ void ts_publish(struct ts_batch_walker *walker, u32 pid, const struct ts_space *
 	u64 size = space->region_count * sizeof(*space->regions);
 
 	begin_change(walker);
-	struct published *published = value_for(&walker->processes, pid, sizeof(*published));
+	struct published *published = ts_map_value(&walker->processes, pid, sizeof(*published));
 
 	if (published) {
 		void *regions = size ? malloc(size) : NULL;
@@ -141,7 +133,7 @@ void ts_withdraw(struct ts_batch_walker *walker, u32 pid, u64 as_of)
 void ts_note_change(struct ts_batch_walker *walker, u32 pid, u64 time)
 {
 	begin_change(walker);
-	struct published *published = pid ? value_for(&walker->processes, pid, sizeof(*published)) : NULL;
+	struct published *published = pid ? ts_map_value(&walker->processes, pid, sizeof(*published)) : NULL;
 	u64 *changed_at = published ? &published->changed_at : &walker->all_changed_at;
 
 	if (time > *changed_at)
@@ -193,6 +185,11 @@ void ts_take_chains(struct ts_batch_walker *walker, struct ts_buffer *chains)
 	pthread_mutex_unlock(&walker->chain_lock);
 }
 
+struct ts_loop_log *ts_loop_log_of(struct ts_batch_walker *walker)
+{
+	return &walker->loops;
+}
+
 /* Walks one copy, between begin_walk and end_walk. Returns false if it needs help. */
 static bool walk_copy(struct ts_batch_walker *walker, const struct ts_space *space,
 		      const struct ts_copy *copy, const u8 *stack, struct ts_walked *walked)
@@ -209,9 +206,10 @@ static bool walk_copy(struct ts_batch_walker *walker, const struct ts_space *spa
 	walk.region_count = space->region_count;
 	walk.derive_rule = NULL;
 	walk.known_hints = &walker->hints;
+	walk.interpreter = space->interpreter.loops[0].end ? &space->interpreter : NULL;
 	walk.depth = 0;
 
-	walked->end = (u32)ts_walk(&walk);
+	walked->end = (u16)ts_walk(&walk);
 	if (walked->end == TS_NEED_TABLE || walked->end == TS_NEED_RULE) {
 		walked->leaf = walk.wanted_region;
 		return false;
@@ -219,6 +217,8 @@ static bool walk_copy(struct ts_batch_walker *walker, const struct ts_space *spa
 	walked->leaf = walk.frames[0];
 	walked->callers = name_chain(walker, space->owner, &walk);
 	walked->stack_need = walk.stack_need;
+	walked->may_run_python =
+		walk.interpreter && ts_log_loops(&walker->loops, &walk, walked->end, copy->tid, copy->time);
 	return true;
 }
 

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "walk.h"
+#include "loops.h"
 
 /* A sample's registers and stack. In a buffer of copies, the stack's bytes follow. */
 struct ts_copy {
@@ -20,7 +20,8 @@ struct ts_walked {
 	u64 leaf;
 	u64 callers;	/* the chain's hash; 0 if there is none */
 	u32 stack_need; /* the size that a copy must have for this walk; 0 if that is unknown */
-	u32 end;	/* an enum ts_end */
+	u16 end;	/* an enum ts_end */
+	u16 may_run_python;
 };
 
 /* A chain that has not been seen before. In a buffer of chains, its frames follow. */
@@ -35,6 +36,7 @@ struct ts_space {
 	const struct ts_region *regions;
 	u32 region_count;
 	u32 owner; /* the collector's number for the process; no two owners share a chain */
+	struct ts_interpreter_code interpreter; /* zeros if it has none */
 };
 
 struct ts_batch_walker;
@@ -68,6 +70,9 @@ u64 ts_walk_copies(struct ts_batch_walker *walker, const struct ts_space *space,
 
 /* Returns the thread whose stack may be read to complete a copy; 0 if the sample is too old. */
 s32 ts_live_thread(const struct ts_copy *copy);
+
+/* Returns the log that walks with an interpreter write to. */
+struct ts_loop_log *ts_loop_log_of(struct ts_batch_walker *walker);
 
 /* Hands over the new chains. Release them with ts_release. */
 void ts_take_chains(struct ts_batch_walker *walker, struct ts_buffer *chains);

@@ -26,7 +26,14 @@ def _library() -> ctypes.CDLL:
     library.ts_withdraw.argtypes = c_void_p, c_uint32, c_uint64
     library.ts_walk_copies.argtypes = c_void_p, space, c_void_p, c_void_p, c_uint64, c_void_p
     library.ts_walk_copies.restype = c_uint64
+    library.ts_loop_log_of.restype = c_void_p
+    library.ts_log_loops.argtypes = c_void_p, POINTER(native.Walk), c_uint32, c_uint32, c_uint64
     return library
+
+
+def _space(regions: Array, owner: int, interpreter: native.InterpreterCode | None) -> native.Space:
+    code = native.InterpreterCode() if interpreter is None else interpreter
+    return native.Space(regions.ctypes.data, len(regions), owner, code)
 
 
 def copy_at(copies: Array, offset: int) -> tuple[native.Copy, bytes]:
@@ -45,7 +52,8 @@ class BatchWalker:
     """The walker that the collector shares with the perf backend's reader threads.
 
     It takes tables and hints as BPF does (`UnwindTables`). An `owner` is the number of a process's
-    first thread, and `regions` are arrays of native.REGION.
+    first thread, and `regions` are arrays of native.REGION. With an `interpreter`, each walk logs
+    the calls of its evaluation loop (loops.h).
     """
 
     def __init__(self) -> None:
@@ -53,6 +61,7 @@ class BatchWalker:
         if not self.handle:
             raise MemoryError
         weakref.finalize(self, _library().ts_batch_walker_free, self.handle).atexit = False
+        self.loop_log = c_void_p(_library().ts_loop_log_of(self.handle))
         self._table_ids = itertools.count(1)
         self._kept: dict[int, object] = {}  # by pid, what its published regions point into
 
@@ -63,13 +72,21 @@ class BatchWalker:
     def hint(self, table: LoadedTable, address: int, is_for_stretch: bool, rule: bytes) -> None:
         _library().ts_add_hint(self.handle, table.first_row, address, is_for_stretch, rule)
 
-    def publish(self, pid: int, *, owner: int, regions: Array, tables: object, as_of: int) -> None:
+    def publish(
+        self,
+        pid: int,
+        *,
+        owner: int,
+        regions: Array,
+        tables: object,
+        as_of: int,
+        interpreter: native.InterpreterCode | None = None,
+    ) -> None:
         """Lets the reader threads walk a process's samples, until its mappings change.
 
         `tables` holds all that the regions point into.
         """
-        space = native.Space(regions.ctypes.data, len(regions), owner)
-        _library().ts_publish(self.handle, pid, space, as_of)
+        _library().ts_publish(self.handle, pid, _space(regions, owner, interpreter), as_of)
         self._kept[pid] = tables
 
     def withdraw(self, pid: int, *, as_of: int) -> None:
@@ -78,22 +95,32 @@ class BatchWalker:
         self._kept.pop(pid, None)
 
     def walk(
-        self, copies: Array, offsets: Array, *, owner: int, regions: Array, walked: Array
+        self,
+        copies: Array,
+        offsets: Array,
+        *,
+        owner: int,
+        regions: Array,
+        walked: Array,
+        interpreter: native.InterpreterCode | None = None,
     ) -> int:
         """Fills `walked` for the copies at these offsets, and returns how many it has done.
 
         It stops at one that needs a table or a heuristic rule, and gives that as its end.
         """
-        space = native.Space(regions.ctypes.data, len(regions), owner)
         done: int = _library().ts_walk_copies(
             self.handle,
-            space,
+            _space(regions, owner, interpreter),
             copies.ctypes.data,
             offsets.ctypes.data,
             len(offsets),
             walked.ctypes.data,
         )
         return done
+
+    def log_loops(self, walk: native.Walk, end: int, copy: native.Copy) -> None:
+        """Logs the loops of the walk that this thread has just made of a copy, with a Walker."""
+        _library().ts_log_loops(self.loop_log, walk, end, copy.tid, copy.time)
 
     def take_chains(self) -> Iterator[tuple[int, Chain]]:
         """Yields the chains that walks have found since the last call, each after its hash."""

@@ -96,6 +96,18 @@ static inline bool ts_map_put(struct ts_map *map, u64 key, void *value)
 	return true;
 }
 
+/* Returns a key's value, which is made of `size` zeros if it is new. Null if memory has run out. */
+static inline void *ts_map_value(struct ts_map *map, u64 key, u64 size)
+{
+	void *value = ts_map_get(map, key);
+
+	if (!value && (value = calloc(1, size)) && !ts_map_put(map, key, value)) {
+		free(value);
+		return NULL;
+	}
+	return value;
+}
+
 /* Removes a key, and returns its value; null if it was not there. */
 static inline void *ts_map_remove(struct ts_map *map, u64 key)
 {

@@ -85,7 +85,13 @@ REGION = np.dtype(
         *((name, "u8") for name in ("entry_starts", "entry_count", "load_bias")),
     ]
 )
-WALKED = np.dtype([("leaf", "u8"), ("callers", "u8"), ("stack_need", "u4"), ("end", "u4")])
+WALKED = np.dtype(
+    [
+        *((name, "u8") for name in ("leaf", "callers")),
+        ("stack_need", "u4"),
+        *((name, "u2") for name in ("end", "may_run_python")),
+    ]
+)
 
 
 class CfiSection(ctypes.Structure):
@@ -129,6 +135,12 @@ class Hint(ctypes.Structure):
 DeriveRule = ctypes.CFUNCTYPE(ctypes.c_int, c_uint32, c_uint64, c_void_p)
 
 
+class InterpreterCode(ctypes.Structure):
+    """Where a Python interpreter's code is, as starts and ends: struct ts_interpreter_code."""
+
+    _fields_ = (("loops", c_uint64 * 4), ("own", c_uint64 * 2))
+
+
 class Walk(ctypes.Structure):
     """The input and output of one deferred walk: struct ts_walk."""
 
@@ -139,6 +151,7 @@ class Walk(ctypes.Structure):
         ("regions", c_void_p),
         ("derive_rule", DeriveRule),
         ("known_hints", c_void_p),
+        ("interpreter", ctypes.POINTER(InterpreterCode)),
         ("region_count", c_uint32),
         ("live_tid", ctypes.c_int32),
         *((name, c_uint32) for name in ("asked_size", "stack_is_cut", "depth")),
@@ -161,7 +174,11 @@ class Copy(ctypes.Structure):
 class Space(ctypes.Structure):
     """A process's mappings: struct ts_space."""
 
-    _fields_ = (("regions", c_void_p), ("region_count", c_uint32), ("owner", c_uint32))
+    _fields_ = (
+        ("regions", c_void_p),
+        *((name, c_uint32) for name in ("region_count", "owner")),
+        ("interpreter", InterpreterCode),
+    )
 
 
 class Buffer(ctypes.Structure):

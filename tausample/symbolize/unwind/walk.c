@@ -38,6 +38,8 @@ static _Thread_local struct {
 	struct live_stack live; /* its tid is 0 while only the copy may be read */
 	u32 row_cache[ROW_CACHE_ENTRIES]; /* by an address's hash, the index that its row last had */
 	u8 code[PROLOGUE_SEARCH_BYTES];
+	u32 loop_count;
+	struct ts_loop_frame loops[TS_MAX_LOOPS];
 } state;
 
 static int ts_read(u64 address, u64 *value)
@@ -395,6 +397,29 @@ static const struct ts_rule *known_hint(const struct ts_region *region, const st
 	return own ? own : ts_map_get(hints, ts_hint_key(region->table_id, row->address, true));
 }
 
+/* Forgets the loops from a depth on, which a heuristic had led to. */
+static void drop_loops_from(u32 depth)
+{
+	while (state.loop_count && state.loops[state.loop_count - 1].depth >= depth)
+		state.loop_count--;
+}
+
+static void note_loops(const struct ts_cursor *cursor, const struct ts_region *region, u32 depth)
+{
+	drop_loops_from(depth);
+	if (state.loop_count && state.loops[state.loop_count - 1].depth + 1 == depth)
+		state.loops[state.loop_count - 1].end = cursor->registers[TS_SP];
+	if (state.loop_count < TS_MAX_LOOPS && ts_is_in_loop(state.walk->interpreter, ts_lookup_address(cursor)))
+		state.loops[state.loop_count++] = (struct ts_loop_frame){*cursor, region, 0, depth};
+}
+
+const struct ts_loop_frame *ts_loop_frames(u32 *count)
+{
+	drop_loops_from(state.walk->depth);
+	*count = state.loop_count;
+	return state.loops;
+}
+
 static int walk_from(struct ts_cursor cursor, u32 depth, bool is_tentative)
 {
 	struct ts_walk *walk = state.walk;
@@ -412,6 +437,8 @@ static int walk_from(struct ts_cursor cursor, u32 depth, bool is_tentative)
 		state.last_sp = cursor.registers[TS_SP];
 		if (!region)
 			return TS_END_UNMAPPED;
+		if (walk->interpreter)
+			note_loops(&cursor, region, depth - 1);
 		if (is_tentative && (state.budget-- <= 0 || (!cursor.exact && !fit_of(cursor.pc, NULL))))
 			return TS_END_NO_RULE;
 		if (region->state == TS_REGION_UNREAD) {
@@ -505,6 +532,7 @@ static int walk_from_start(u32 depth, s32 live_tid)
 	state.budget = BUDGET;
 	state.has_used_hint = false;
 	state.furthest_read = 0;
+	state.loop_count = 0;
 	state.live.tid = live_tid;
 	state.live.size = 0;
 	state.walk->hint_count = 0;

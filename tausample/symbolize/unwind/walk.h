@@ -6,6 +6,7 @@
 #include "rule.h"
 
 #define TS_MAX_HINTS 16
+#define TS_MAX_LOOPS 256
 
 enum ts_region_state { TS_REGION_UNREAD, TS_REGION_READ, TS_REGION_ANONYMOUS };
 
@@ -36,6 +37,27 @@ static inline u64 ts_hint_key(u32 table_id, u32 address, bool is_for_stretch)
 	return ((u64)table_id + 1) << 33 | (u64)is_for_stretch << 32 | address;
 }
 
+/* The run-time addresses of a Python interpreter's code. */
+struct ts_interpreter_code {
+	struct {
+		u64 start, end;
+	} loops[2], own; /* the evaluation loop and its cold part; and code that is all the interpreter's */
+};
+
+static inline bool ts_is_in_loop(const struct ts_interpreter_code *code, u64 address)
+{
+	return (address >= code->loops[0].start && address < code->loops[0].end) ||
+	       (address >= code->loops[1].start && address < code->loops[1].end);
+}
+
+/* A frame of the evaluation loop. */
+struct ts_loop_frame {
+	struct ts_cursor cursor;
+	const struct ts_region *region;
+	u64 end; /* its caller's stack pointer; 0 if the walk has not got there */
+	u32 depth;
+};
+
 struct ts_walk {
 	struct ts_cursor cursor;
 	const u8 *stack; /* the copy, from the cursor's stack pointer up */
@@ -48,6 +70,7 @@ struct ts_walk {
 	 * of its own, and ends with TS_NEED_RULE where they are not enough.
 	 */
 	const struct ts_map *known_hints;
+	const struct ts_interpreter_code *interpreter; /* may be null */
 	u32 region_count;
 	s32 live_tid;	/* unless 0, the thread whose present stack may complete a copy that is too short */
 	u32 asked_size; /* with live_tid: the size that the copy could have had */
@@ -62,3 +85,6 @@ struct ts_walk {
 
 /* Returns an enum ts_end. */
 int ts_walk(struct ts_walk *walk);
+
+/* Returns the loops in this thread's last walk, innermost first. That must have had an interpreter. */
+const struct ts_loop_frame *ts_loop_frames(u32 *count);

@@ -36,6 +36,10 @@ class Walker:
         self._walk = native.Walk(derive_rule=native.DeriveRule(self._derive_rule))
         self._code: Code | None = None
 
+    @property
+    def last_walk(self) -> native.Walk:
+        return self._walk
+
     def _derive_rule(self, region: int, pc: int, place: int) -> bool:
         rule = self._code.derive_rule(region, pc) if self._code else None
         if rule:
@@ -52,13 +56,16 @@ class Walker:
         *,
         live_tid: int = 0,
         asked_size: int = 0,
+        interpreter: native.InterpreterCode | None = None,
     ) -> Walked:
         """Walks a stack copy from `cursor`, and adds to the `frames` that BPF has found already.
 
-        With `live_tid`, that thread's present stack may complete a copy that is too short.
+        With `live_tid`, that thread's present stack may complete a copy that is too short. With
+        `interpreter`, the batch walker can log the walk's loops afterwards.
         """
         walk, self._code = self._walk, code
         walk.live_tid, walk.asked_size = live_tid, asked_size
+        walk.interpreter = None if interpreter is None else ctypes.pointer(interpreter)
         walk.cursor = native.Cursor.from_buffer_copy(cursor)
         walk.stack, walk.stack_size, walk.stack_is_cut = stack, len(stack), stack_is_cut
         walk.regions, walk.region_count = code.regions.ctypes.data, len(code.regions)

@@ -50,6 +50,16 @@ static void print_frames(void)
 	OFFSET(frame_code, PyFrameObject, f_code);
 	OFFSET(frame_instruction, PyFrameObject, f_lasti);
 #endif
+#if PY_MINOR_VERSION >= 14
+	OFFSET(frame_top, _PyInterpreterFrame, stackpointer);
+#elif PY_MINOR_VERSION >= 11
+	OFFSET(frame_top, _PyInterpreterFrame, stacktop);
+#endif
+#if PY_MINOR_VERSION >= 12
+	OFFSET(frame_function, _PyInterpreterFrame, f_funcobj);
+#elif PY_MINOR_VERSION >= 11
+	OFFSET(frame_function, _PyInterpreterFrame, f_func);
+#endif
 #if PY_MINOR_VERSION >= 11
 	OFFSET(frame_previous, _PyInterpreterFrame, previous);
 	OFFSET(frame_owner, _PyInterpreterFrame, owner);

@@ -23,7 +23,8 @@ from tausample.runtime.io import reader as io
 from tausample.runtime.reader import layouts as arena
 from tausample.runtime.reader import trace
 from tausample.runtime.waiting import reader as waiting
-from tausample.sampler.backends.perf import reader
+from tausample.sampler.backends.perf import python_reader, reader
+from tausample.symbolize.python.stacks import UNKNOWN_KEY
 from tausample.symbolize.unwind import native
 from tausample.text import socket_names
 
@@ -160,10 +161,17 @@ def test_the_perf_readers_layouts_match_their_headers():
         "ts_copy": native.Copy,
         "ts_space": native.Space,
         "ts_walked": native.WALKED,
+        "ts_interpreter_code": native.InterpreterCode,
+        "ts_python_sample": python_reader.SAMPLE,
+        "ts_python_pair": python_reader.PAIR,
+        "ts_python_counts": python_reader.Counts,
+        "ts_python_news": python_reader.NativeNews,
     }
     claims = [f"TS_{kind.name}_RING == {kind.value}" for kind in reader.RingKind]
     claims += [f"TS_{end.name} == {end.value}" for end in reader.Unwalked]
     claims += [f"TS_COPIED == {records.COPIED}", f"TS_MOST_ROLES == {reader.MOST_ROLES}"]
+    claims += [f"TS_PYTHON_FAULTS == {records.PerfSampleKind.FAULTS.value}"]
+    claims += [f"TS_PYTHON_UNKNOWN_KEY == {UNKNOWN_KEY}"]
     claims += [f"TS_NEED_RULE == {native.NEED_RULE}", f"TS_NEED_TABLE == {native.NEED_TABLE}"]
     for name, layout in structures.items():
         size = layout.itemsize if isinstance(layout, np.dtype) else ctypes.sizeof(layout)

@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from time import monotonic_ns
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -27,6 +28,10 @@ from tausample.sampler.backends.perf.tasks import Ended, TaskRecord, Tasks
 from tausample.sampler.backends.perf.threads import PerfThread, State
 from tausample.symbolize.unwind.batch_walker import BatchWalker
 
+if TYPE_CHECKING:
+    from tausample.sampler.backends.perf.python_reader import PythonReader
+
+_PYTHON_PERIOD_WITHOUT_CLOCK = 4_000_000
 _CLOCK_READ_INTERVAL = 50_000_000
 _THREADS_FOR_AN_INTERVAL = 32
 _FOLLOWED = -1  # as the kind of a task record, whose misc field is then the index of its row
@@ -51,7 +56,7 @@ class PerfBackend:
     failure: str | None = None
 
     def __init__(self, cpus: Sequence[int], request: Request) -> None:
-        self._request = request
+        self._request, self._cpu_count = request, len(cpus)
         self._period = 0 if request.source else request.period or 0  # in nanoseconds
         self._counts = Counter(samples_seen=0, samples_lost=0, switches_lost=0)
         self._clocks_read_at = self._unclaimed_losses = 0
@@ -68,6 +73,7 @@ class PerfBackend:
         with contextlib.ExitStack() as cleanup:
             try:
                 os.close(Attributes(perf_events.DUMMY, USER_ONLY).open(0, cpus[0]))
+                self._after_reader = cleanup.enter_context(contextlib.ExitStack())
                 self._reader = PerfReader(len(cpus))
                 self._opener = Opener(self._reader, cpus, request)
                 cleanup.callback(self._opener.close)
@@ -116,6 +122,16 @@ class PerfBackend:
     def use_walker(self, walker: BatchWalker) -> None:
         """Has the reader's threads walk the stacks of the processes that `walker` is given."""
         self._reader.use_walker(walker)
+
+    def start_python_reader(self, walker: BatchWalker) -> "PythonReader":
+        """Starts the reader of Python frames, which ends with the backend. May raise OSError."""
+        from tausample.sampler.backends.perf.python_reader import PythonReader
+
+        period = self._period or _PYTHON_PERIOD_WITHOUT_CLOCK
+        python = PythonReader(walker, period=period, cpu_count=self._cpu_count)
+        self._after_reader.callback(python.close)
+        self._reader.use_python_reader(python.handle)
+        return python
 
     def fit_copies(self, thread_ids: Array, needs: Array) -> None:
         """Takes the size of copy that each of some samples has needed."""

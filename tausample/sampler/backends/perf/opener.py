@@ -64,7 +64,9 @@ class Opener:
     def _add_roles(self, roles: list[Role]) -> list[int]:
         for index, role in enumerate(roles, len(self.roles)):
             attributes = role.for_a_thread(self._cpus[0]).packed()
-            self._reader.set_role(index, attributes, role.ring_kind, not role.is_largest)
+            self._reader.set_role(
+                index, attributes, role.ring_kind, not role.is_largest, role.is_on_clock
+            )
         self.roles += roles
         return list(range(len(self.roles) - len(roles), len(self.roles)))
 

@@ -56,6 +56,10 @@ class Role:
         return kinds.get(self.purpose, RingKind.SAMPLE)
 
     @property
+    def is_on_clock(self) -> bool:
+        return self.purpose == Purpose.SAMPLES and self.counter == counters.CLOCK
+
+    @property
     def is_multiplexed(self) -> bool:
         """Whether the event may have to take turns with others on the processor's counters."""
         return self.purpose == Purpose.COUNTER and self.counter.type != perf_events.TYPE_SOFTWARE
@@ -79,8 +83,7 @@ class Role:
             flags |= Flag.DISABLED
         # A stack that not even the largest copy holds is completed from the thread's present one,
         # which must happen at once.
-        is_on_clock = self.purpose == Purpose.SAMPLES and self.counter == counters.CLOCK
-        wakes = is_on_clock and self.is_largest and self.period >= _SHORTEST_WAKING_PERIOD
+        wakes = self.is_on_clock and self.is_largest and self.period >= _SHORTEST_WAKING_PERIOD
         return settings | {
             "flags": flags,
             "period": self.period or _COUNTER_FREQUENCY,

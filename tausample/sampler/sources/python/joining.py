@@ -57,9 +57,13 @@ class Joining:
         )
         if interleaved is None:
             return None
-        stack = EMPTY_STACK
+        stack, last = EMPTY_STACK, 0
         for frame in interleaved.frames:
-            stack = stacks.push(stack, stacks.frame_in(stacks.nowhere, 0) if frame < 0 else frame)
+            if not frame == last == naming.unknown_frames:  # one stands for any number
+                stack = stacks.push(
+                    stack, stacks.frame_in(stacks.nowhere, 0) if frame < 0 else frame
+                )
+            last = frame
         if interleaved.is_whole:
             end = End.ROOT
         elif not python.is_whole:

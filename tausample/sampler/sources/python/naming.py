@@ -2,9 +2,10 @@
 
 from collections import Counter
 
-from tausample.catalog.python import OTHER_CODE, UNKNOWN_CODE
+from tausample.catalog.python import OTHER_CODE, UNKNOWN_CODE, UNKNOWN_FRAMES
 from tausample.sampler.store.stacks import Stacks
 from tausample.symbolize.python.descriptions import Codes, Place
+from tausample.symbolize.python.stacks import UNKNOWN_KEY
 
 # A program that compiles code without end must not make the collector grow without end.
 _MOST_CACHED, _MOST_LINES = 1 << 17, 1 << 18
@@ -16,6 +17,7 @@ class Naming:
     def __init__(self, stacks: Stacks, losses: Counter[str]) -> None:
         self.codes = Codes()
         self.misses = 0  # how often a description was missing
+        self.unknown_frames: int | None = None  # the frame for UNKNOWN_KEY, once it is needed
         self._stacks, self._losses = stacks, losses
         self._frames: dict[tuple[int, int, bool], int] = {}
         self._places: set[Place] = set()
@@ -23,6 +25,9 @@ class Naming:
     def frame(self, key: int, instruction: int, is_estimate: bool) -> int:
         if frame := self._frames.get((key, instruction, is_estimate)):
             return frame
+        if key == UNKNOWN_KEY:
+            self.unknown_frames = self._stacks.note_frame(UNKNOWN_FRAMES)
+            return self.unknown_frames
         if (code := self.codes.get(key)) is None:
             self.misses += 1
             self._losses["python_code_unknown"] += 1

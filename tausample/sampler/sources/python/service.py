@@ -34,7 +34,7 @@ class PythonService(PythonFrames):
 
     def __init__(self, store: Store, settings: PythonSettings) -> None:
         super().__init__(store.stacks)
-        self._store, self._keeps_interpreter = store, settings.keeps_interpreter_frames
+        self._store, self.keeps_interpreter = store, settings.keeps_interpreter_frames
         self._interpreters = Interpreters(store.notes.add)
         self._known: dict[Process, _Known] = {}
 
@@ -48,7 +48,7 @@ class PythonService(PythonFrames):
     def _joining(self) -> "Joining":
         from tausample.sampler.sources.python.joining import Joining
 
-        return Joining(self._stacks, self._naming, self._keeps_interpreter)
+        return Joining(self._stacks, self._naming, self.keeps_interpreter)
 
     @property
     def epoch(self) -> int:
@@ -61,7 +61,7 @@ class PythonService(PythonFrames):
             return known.parts
         parts = None
         if not process.is_held and (found := self.interpreter_in(space, process.record.executable)):
-            parts = NativeParts(found, space, self._stacks, self._keeps_interpreter)
+            parts = NativeParts(found, space, self._stacks, self.keeps_interpreter)
         if space.mappings:  # an ended process has none
             self._known[process] = _Known(space.version, len(space.mappings), parts)
         return parts
@@ -104,13 +104,15 @@ class PythonService(PythonFrames):
         parts = self._parts_of(process)
         return parts is not None and parts.part_at(address) <= Part.INTERPRETER
 
-    def read(self, process: Process, tid: int) -> PythonStack | None:
+    def read(
+        self, process: Process, tid: int, *, may_have_woken: bool = False
+    ) -> PythonStack | None:
         if (interpreter := self.interpreter_of(process)) is None:
             return None
         reading = interpreter.read_stack(self._store.inspector, pid=process.record.pid, tid=tid)
         if reading is None:
             return None
-        if reading.stack is None:
+        if reading.stack is None and not may_have_woken:
             self._store.losses["python_walks_dropped"] += 1
         self.learn(reading.descriptions)
         return reading.stack

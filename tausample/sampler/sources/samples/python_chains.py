@@ -62,11 +62,18 @@ class PythonChains:
             if image is not None:
                 self._published.pop(image, None)
                 self._bpf.python_maps.drop(image)
-        if self._bytes > _MOST_BYTES or self._epoch != python.epoch:
-            self._older_chains, self._older_joined = self._chains, self._joined
-            self._chains, self._joined = {}, {}
-            self._bytes, self._epoch = 0, python.epoch
+        if self.drop_older_half():
             self._bpf.python_maps.send_again()
+
+    def drop_older_half(self) -> bool:
+        """Does that if it is due, and returns whether the walker must now send its chains again."""
+        epoch = self._store.python.epoch
+        if self._bytes <= _MOST_BYTES and self._epoch == epoch:
+            return False
+        self._older_chains, self._older_joined = self._chains, self._joined
+        self._chains, self._joined = {}, {}
+        self._bytes, self._epoch = 0, epoch
+        return True
 
     def _publish(self, image: int, space: AddressSpace, interpreter: Interpreter | None) -> None:
         assert self._bpf

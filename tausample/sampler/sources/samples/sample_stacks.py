@@ -9,9 +9,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from tausample.analysis.rules.hot_spots import PAGE_FAULTS
 from tausample.backend import events
 from tausample.backend.records import EXACT_GENERATION
 from tausample.bpf.kernel.chains import IN_A_PROBE
+from tausample.bpf.kernel.symbols import KERNEL
 from tausample.columns.tables import Array
 from tausample.recording.schema import End, SampleFlag
 from tausample.sampler.processes import address_space
@@ -26,6 +28,7 @@ from tausample.symbolize.unwind.native import GUESSED
 
 # With the version of the address space, these fields of a sample decide its stack.
 _CACHE_KEY = ("callers", "leaf", "kernel_chain", "generation", "end", "is_in_probe")
+_FAULTS_IN_PYTHON = events.KernelFunction(f"{PAGE_FAULTS} in the interpreter", KERNEL)
 
 
 def flags_of(frames: list[int]) -> int:
@@ -118,7 +121,9 @@ class SampleStacks:
             callers, python = self.python_chains.split(callers)
             if python:
                 frames, end = self._sound_frames(process, generation, callers, leaf, end)
-                stack, end, is_lasting = self._store.python.stack(process, frames, end, python)
+                stack, end, is_lasting = self._store.python.stack(
+                    process, frames, end, python, is_estimate=self._store.backend.bpf is None
+                )
                 flags = flags_of(frames)
                 is_lasting = is_lasting and address_space.find(space.mappings, leaf) is not None
             else:
@@ -157,10 +162,17 @@ class SampleStacks:
         stack, flags = space.chains[callers]
         return stacks.push(stack, stacks.user_frame(space, leaf)), end, flags
 
-    def of_faults(self, process: Process, callers: int, leaf: int) -> int:
-        """Returns the stack for the time of page faults at a sample's line."""
-        above = self._stacks.user_stack(process.space, self._chains.get(callers, []))
-        return self._stacks.push(above, self._stacks.faulting_frame(process.space, leaf))
+    def of_faults(self, process: Process, callers: int, leaf: int, end: int) -> tuple[int, int]:
+        """Returns the stack and end for the time of page faults at a sample's line."""
+        service = self._store.python
+        callers, python = self.python_chains.split(callers)
+        frames = self._chains.get(callers, [])
+        if python and not service.keeps_interpreter and service.is_interpreters(process, leaf):
+            frames, faulting = [leaf, *frames], self._stacks.kernel_frame(_FAULTS_IN_PYTHON)
+        else:
+            faulting = self._stacks.faulting_frame(process.space, leaf)
+        above, end, _ = service.stack(process, frames, end, python, is_estimate=True)
+        return self._stacks.push(above, faulting), end
 
     def with_kernel_part(self, user_stack: int, kernel_chain: int, is_in_probe: bool) -> int:
         """Returns a user stack with the kernel's frames on it, or with the probe overhead's."""

@@ -37,6 +37,7 @@ class SampleSource(Source):
         events.StackCopySample,
         events.KernelTime,
         events.Sleeper,
+        events.Waited,
     )
 
     def __init__(self, store: Store) -> None:
@@ -69,10 +70,15 @@ class SampleSource(Source):
 
     def before_remap(self, process: Process) -> None:
         if self._perf:
-            self._perf.before_unmap(process)
+            self._perf.before_remap(process)
 
     def before_unmap(self, process: Process, exec_time: int | None) -> None:
-        self.before_remap(process)
+        if self._perf:
+            self._perf.before_unmap(process)
+
+    def flush(self, is_last: bool) -> None:
+        if self._perf:
+            self._perf.flush()
 
     def after_slice(self) -> None:
         if self._perf:
@@ -158,6 +164,8 @@ class SampleSource(Source):
                 self._add_stack_copy(event, python)
             case events.KernelTime() if self._perf:
                 self._perf.take_kernel_time(event)
+            case events.Waited() if self._perf:
+                self._perf.note_waits(event)
             case events.Sleeper() if self.store.options.is_sampling:
                 self._add_sleeper(event)
 

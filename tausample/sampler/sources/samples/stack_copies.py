@@ -5,6 +5,8 @@ Any other sample comes with a copy. Python runs for a copy only if it needs an u
 not been read, or a heuristic rule that is not known yet.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tausample.backend import events, records
@@ -21,8 +23,14 @@ class StackCopies:
     """Gives each copied sample its leaf, its chain of callers and its end."""
 
     def __init__(
-        self, processes: Processes, walker: BatchWalker, unwinding: Unwinding, stacks: SampleStacks
+        self,
+        processes: Processes,
+        walker: BatchWalker,
+        unwinding: Unwinding,
+        stacks: SampleStacks,
+        interpreter_of: Callable[[Process], native.InterpreterCode | None],
     ) -> None:
+        self._interpreter_of = interpreter_of
         self._processes, self._walker = processes, walker
         self._unwinding, self._stacks = unwinding, stacks
         self._copies: Array | None = None
@@ -53,6 +61,7 @@ class StackCopies:
 
     def _walk_all(self, process: Process, copies: Array, offsets: Array, walked: Array) -> None:
         code, done = self._unwinding.code_of(process.space), 0
+        interpreter = self._interpreter_of(process)
         while True:
             done += self._walker.walk(
                 copies,
@@ -60,6 +69,7 @@ class StackCopies:
                 owner=process.first_thread,
                 regions=code.regions,
                 walked=walked[done:],
+                interpreter=interpreter,
             )
             if done == len(offsets):
                 return
@@ -67,8 +77,10 @@ class StackCopies:
                 code.read_table(int(walked["leaf"][done]))
                 continue
             copy, stack = batch_walker.copy_at(copies, int(offsets[done]))
-            frames, end, _, need = self._unwinding.walk_copy(process.space, copy, stack)
-            walked[done] = frames[0], self._stacks.name_chain(process, frames[1:]), need, end
+            frames, end, _, need = self._unwinding.walk_copy(
+                process.space, copy, stack, interpreter
+            )
+            walked[done] = frames[0], self._stacks.name_chain(process, frames[1:]), need, end, 0
             done += 1
 
     def after_batch(self, batch: events.Batch) -> None:
@@ -83,5 +95,6 @@ class StackCopies:
                     regions=self._unwinding.code_of(process.space).regions,
                     tables=[mapping.file.table for mapping in process.space.mappings],
                     as_of=batch.time,
+                    interpreter=self._interpreter_of(process),
                 )
         self._unpublished, self._copies = set(), None

@@ -100,7 +100,7 @@ class Unwinding:
     def __init__(self, maps: UnwindMaps | None, batch_walker: BatchWalker | None = None) -> None:
         """Tables and confirmed heuristic rules go to BPF's `maps`, or else to `batch_walker`."""
         self._maps, self._tables = maps, maps or batch_walker
-        self._walker = Walker()
+        self._walker, self._batch_walker = Walker(), batch_walker
         self._heuristics = HeuristicRules(self._tables)
         self._has_new_tables = False
         self._generations = Generations()
@@ -117,7 +117,13 @@ class Unwinding:
         sound = self.sound_depth(space, sample.generation, sample.frames)
         return (frames, End(end)) if sound is None else (frames[:sound], End.STALE)
 
-    def walk_copy(self, space: AddressSpace, copy: native.Copy, stack: bytes) -> Walked:
+    def walk_copy(
+        self,
+        space: AddressSpace,
+        copy: native.Copy,
+        stack: bytes,
+        interpreter: native.InterpreterCode | None = None,
+    ) -> Walked:
         """Walks one of the perf backend's copies, with every heuristic."""
         walked = self._walker.walk(
             bytes(copy.cursor),
@@ -127,7 +133,10 @@ class Unwinding:
             frames=[],
             live_tid=live_thread(copy),
             asked_size=copy.asked_size,
+            interpreter=interpreter,
         )
+        if interpreter is not None and self._batch_walker:
+            self._batch_walker.log_loops(self._walker.last_walk, walked.end, copy)
         self._teach(space, walked.hints)
         return walked
 

@@ -9,6 +9,7 @@ from tausample.recording.schema import Cause, End
 from tausample.sampler.processes.address_space import AddressSpace
 from tausample.sampler.processes.tracker import Process
 from tausample.sampler.sources.waits.intervals import Place
+from tausample.sampler.store.services import PythonStack
 from tausample.sampler.store.store import Store
 from tausample.sampler.store.waits import cause_of_call
 from tausample.sampler.system import procfs
@@ -42,6 +43,7 @@ class Reading(NamedTuple):
     is_closed: bool  # the kernel has refused us the stack
     turns: bytes  # see `turns_of`
     finished_at: int
+    python: PythonStack | None = None
 
 
 class Glimpse(NamedTuple):
@@ -52,6 +54,8 @@ class Glimpse(NamedTuple):
     space: AddressSpace
     began_at: int
     ended_at: int
+    python: PythonStack | None
+    python_read_at: int  # that takes longer, so a short wait may have ended by then
 
 
 def _read(tid: int, name: str) -> bytes:
@@ -117,9 +121,11 @@ def read_sleeper(store: Store, process: Process, tid: int) -> Reading | None:
         return None
     cause = _cause(tid, state, blocked)
     frames: list[int] = []
-    end = End.ROOT
+    end, python = End.ROOT, None
     if blocked and store.options.is_sampling and not _is_32_bit(blocked):
         frames, end = _walk(store, process, tid, blocked)
+        if store.python.loops_in(process, frames) or end != End.ROOT:
+            python = store.python.read(process, tid, may_have_woken=True)
     return Reading(
         cause=cause,
         space=process.space,
@@ -128,7 +134,25 @@ def read_sleeper(store: Store, process: Process, tid: int) -> Reading | None:
         is_closed=line is None,
         turns=turns,
         finished_at=time.monotonic_ns(),
+        python=python,
     )
+
+
+def stack_of(
+    store: Store,
+    process: Process,
+    space: AddressSpace,
+    native: tuple[list[int], End],
+    python: PythonStack | None,
+) -> tuple[int, End]:
+    """Returns the stack and end for what was read of a sleeper, when its process had `space`."""
+    frames, end = native
+    if space is not process.space:
+        return store.stacks.user_stack(space, frames), end
+    if python is None and (loops := store.python.loops_in(process, frames)):
+        python = PythonStack.unknown(loops)
+    joined = store.python.stack(process, frames, end, python)
+    return joined.stack, End(joined.end)
 
 
 def glimpse(store: Store, process: Process, tid: int) -> Glimpse | None:
@@ -138,11 +162,14 @@ def glimpse(store: Store, process: Process, tid: int) -> Glimpse | None:
     if not blocked or blocked.system_call < 0 or _is_32_bit(blocked):
         return None
     stack = store.inspector.read(pid, tid, blocked.sp, _STACK_BYTES[0])
-    return Glimpse(blocked, stack, process.space, began_at, time.monotonic_ns())
+    ended_at = time.monotonic_ns()
+    python = store.python.read(process, tid, may_have_woken=True)
+    return Glimpse(blocked, stack, process.space, began_at, ended_at, python, time.monotonic_ns())
 
 
-def place_of(store: Store, seen: Glimpse) -> Place:
+def place_of(store: Store, process: Process, seen: Glimpse, *, asleep_until: int) -> Place:
     """Returns the stack and cause of a glimpse."""
-    frames, end = _unwind(store, seen.space, seen.blocked, seen.stack, _STACK_BYTES[0])
+    native = _unwind(store, seen.space, seen.blocked, seen.stack, _STACK_BYTES[0])
     cause = cause_of_call(seen.blocked.system_call)
-    return Place(store.stacks.user_stack(seen.space, frames), end, cause)
+    python = seen.python if seen.python_read_at <= asleep_until else None
+    return Place(*stack_of(store, process, seen.space, native, python), cause)

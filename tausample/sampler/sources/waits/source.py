@@ -21,7 +21,7 @@ from tausample.sampler.sources.base import Source
 from tausample.sampler.sources.waits import intervals
 from tausample.sampler.sources.waits.intervals import UNKNOWN, Intervals, Place
 from tausample.sampler.sources.waits.pace import SHORTEST_WORTH_A_LOOK, Budget, Pace
-from tausample.sampler.sources.waits.reading import Reading, read_sleeper, turns_of
+from tausample.sampler.sources.waits.reading import Reading, read_sleeper, stack_of, turns_of
 from tausample.sampler.sources.waits.storms import Storms
 from tausample.sampler.store.stacks import EMPTY_STACK
 from tausample.sampler.store.store import Store
@@ -204,10 +204,11 @@ class WaitSource(Source):
         """Accepts a wait's reading if the thread is known not to have run until after it."""
         reading = sleep.reading
         if reading and reading.finished_at <= still_until and self._has_not_run(sleep):
-            stack = self.store.stacks.user_stack(reading.space, reading.frames)
+            native, process = (reading.frames, reading.end), sleep.thread.process
+            stack, end = stack_of(self.store, process, reading.space, native, reading.python)
             self.store.losses["waits_closed"] += int(reading.is_closed)
-            sleep.reading = reading._replace(frames=[])
-            self._settle(sleep, Place(stack, reading.end, reading.cause))
+            sleep.reading = reading._replace(frames=[], python=None)
+            self._settle(sleep, Place(stack, end, reading.cause))
 
     def _settle(self, sleep: _Sleep, place: Place) -> None:
         """Gives a wait its place, and with it all the time that has been reported so far."""

@@ -51,10 +51,19 @@ class Storms:
             at = int(np.searchsorted(intervals["start"], glimpse.began_at, side="right")) - 1
             if at >= 0 and intervals["is_blocked"][at] and intervals["end"][at] >= glimpse.ended_at:
                 found[at] = glimpse
-        for at, glimpse in list(found.items())[:_MOST_MET]:
+        ends = intervals["end"]
+        # Those that have also lasted through the reading of their Python frames come first.
+        order = sorted(found, key=lambda at: bool(ends[at] < found[at].python_read_at))
+        for at in order[:_MOST_MET]:
+            glimpse = found[at]
             if glimpse.space is thread.process.space:
                 self._met += 1
-                yield at, reading.place_of(self._store, glimpse)
+                yield (
+                    at,
+                    reading.place_of(
+                        self._store, thread.process, glimpse, asleep_until=int(ends[at])
+                    ),
+                )
 
     def after_batch(self, now: int, switches_lost: int) -> None:
         """Glimpses a thread, if one is in a storm."""

@@ -75,7 +75,8 @@ class NativeRole(ctypes.Structure):
     _fields_ = (
         ("attributes", ctypes.c_uint8 * 128),
         ("ring_kind", c_uint32),
-        ("can_grow", c_uint32),
+        ("is_on_clock", ctypes.c_uint16),
+        ("can_grow", ctypes.c_uint16),
     )
 
 
@@ -159,8 +160,19 @@ class PerfReader:
         self._walker = walker
         self._library.ts_use_walker(self._handle, walker.handle)
 
-    def set_role(self, index: int, attributes: bytes, ring_kind: RingKind, can_grow: bool) -> None:
-        role = NativeRole(tuple(attributes), ring_kind, can_grow)
+    def use_python_reader(self, handle: c_void_p) -> None:
+        """Has the threads tell the reader of Python frames, which outlasts them, who is running."""
+        self._library.ts_use_python_reader(self._handle, handle)
+
+    def set_role(
+        self,
+        index: int,
+        attributes: bytes,
+        ring_kind: RingKind,
+        can_grow: bool,
+        is_on_clock: bool = False,
+    ) -> None:
+        role = NativeRole(tuple(attributes), ring_kind, is_on_clock, can_grow)
         self._library.ts_set_role(self._handle, index, ctypes.byref(role))
 
     def map_ring(self, fd: int, kind: RingKind, size: int) -> None:

@@ -3,9 +3,9 @@
 #pragma once
 
 #include <pthread.h>
-#include <time.h>
 
 #include "reader.h"
+#include "threads.h"
 
 #define LONGEST_RECORD 65536
 
@@ -54,6 +54,7 @@ struct ts_reader {
 	bool is_stopping;
 	u64 throttles;
 	struct ts_batch_walker *walker;
+	struct ts_python_reader *python; /* null until a process runs Python */
 
 	pthread_mutex_t ring_lock; /* for these, and for reading the task rings */
 	struct ts_buffer rings;	   /* of pointers */
@@ -64,14 +65,6 @@ struct ts_reader {
 	struct ts_map event_roles;   /* from the kernel's id of an event to its role */
 	struct ts_taken output;
 };
-
-static inline u64 monotonic_time(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (u64)now.tv_sec * 1000000000 + (u64)now.tv_nsec;
-}
 
 /* Records start at multiples of 8, so no aligned word wraps around a ring's end. */
 static inline u64 word_at(const struct ring *ring, u64 position)

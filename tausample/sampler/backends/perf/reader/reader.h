@@ -6,6 +6,7 @@
 #pragma once
 
 #include "../../../../symbolize/unwind/batch.h"
+#include "../python_reader/python_reader.h"
 
 #define TS_MOST_ROLES 32
 #define TS_ATTRIBUTE_BYTES 128
@@ -23,7 +24,8 @@ enum ts_unwalked {
 struct ts_role {
 	u8 attributes[TS_ATTRIBUTE_BYTES]; /* a struct perf_event_attr */
 	u32 ring_kind;
-	u32 can_grow; /* an event with a larger stack copy could take over */
+	u16 is_on_clock; /* its samples stand for CPU time */
+	u16 can_grow;	 /* an event with a larger stack copy could take over */
 };
 
 struct ts_perf_sample {
@@ -81,6 +83,9 @@ void ts_reader_free(struct ts_reader *reader);
 
 /* Without a walker, every sample is copied. */
 void ts_use_walker(struct ts_reader *reader, struct ts_batch_walker *walker);
+
+/* Has the reader of Python frames told which threads are running. It must outlast this one. */
+void ts_use_python_reader(struct ts_reader *reader, struct ts_python_reader *python);
 
 /* Defines a role, before any event has it. */
 void ts_set_role(struct ts_reader *reader, u32 index, const struct ts_role *role);

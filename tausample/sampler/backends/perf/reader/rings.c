@@ -2,11 +2,9 @@
 /* The list of rings, and the passes that empty them. */
 #define _GNU_SOURCE
 #include <errno.h>
-#include <signal.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "internal.h"
@@ -150,6 +148,7 @@ static void note_change(struct ts_reader *reader, u32 pid, u64 time)
 /* Acts on a record of a fork, exit, exec or mapping, and keeps it. It needs ring_lock. */
 static void read_task_record(struct ts_reader *reader, const struct ring *ring, const u8 *record, u64 time)
 {
+	struct ts_python_reader *python = __atomic_load_n(&reader->python, __ATOMIC_ACQUIRE);
 	struct record_header header;
 	u32 ids[4]; /* of a fork or an exit: pid, parent's pid, tid, parent's tid. Others begin with the pid. */
 
@@ -159,6 +158,8 @@ static void read_task_record(struct ts_reader *reader, const struct ring *ring, 
 	if (header.type == RECORD_MMAP2 || (header.type == RECORD_COMM && header.misc & MISC_COMM_EXEC) ||
 	    (header.type == RECORD_FORK && ids[0] == ids[2]))
 		note_change(reader, ids[0], time);
+	if (header.type == RECORD_FORK && python) /* a short thread would be gone before its first sample is seen */
+		ts_python_note_running(python, ids[0], ids[2]);
 	if (header.type == RECORD_FORK && ring->is_of_thread)
 		follow_new_thread(reader, ids[0], ids[2], time);
 	if (header.type == RECORD_EXIT && (u64)ts_map_get(&reader->followed_at, ids[2]) < time)
@@ -270,36 +271,13 @@ void ts_take(struct ts_reader *reader, struct ts_taken *taken)
 	unlock_shards(reader);
 }
 
-/*
- * Asks for the shortest time slice, which since Linux 6.12 lets a thread that wakes take a busy CPU at
- * once. It needs no privilege, and changes no thread's share of the CPU.
- */
-static void ask_for_low_latency(void)
-{
-	struct {
-		u32 size, policy;
-		u64 flags;
-		s32 nice;
-		u32 priority;
-		u64 runtime, deadline, period;
-	} attributes = {0};
-
-	if (syscall(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) || attributes.policy)
-		return;
-	attributes.runtime = 100000;
-	syscall(SYS_sched_setattr, 0, &attributes, 0);
-}
-
 void ts_reader_run(struct ts_reader *reader, u32 index)
 {
 	struct shard *shard = &reader->shards[index];
 	struct epoll_event ready[256];
 	u64 woke_at = 0;
-	sigset_t all;
 
-	sigfillset(&all);
-	sigprocmask(SIG_BLOCK, &all, NULL); /* on Linux, of this thread alone */
-	ask_for_low_latency();
+	prepare_thread();
 	while (!__atomic_load_n(&reader->is_stopping, __ATOMIC_ACQUIRE)) {
 		epoll_wait(shard->epoll_fd, ready, sizeof(ready) / sizeof(*ready), PASS_MILLISECONDS);
 		pthread_mutex_lock(&shard->lock);
@@ -330,6 +308,11 @@ void ts_use_walker(struct ts_reader *reader, struct ts_batch_walker *walker)
 	/* No change before now has been noted, so nothing that was published earlier can be trusted. */
 	__atomic_store_n(&reader->walker, walker, __ATOMIC_RELEASE);
 	ts_note_change(walker, 0, monotonic_time());
+}
+
+void ts_use_python_reader(struct ts_reader *reader, struct ts_python_reader *python)
+{
+	__atomic_store_n(&reader->python, python, __ATOMIC_RELEASE);
 }
 
 void ts_reader_free(struct ts_reader *reader)

@@ -145,6 +145,12 @@ void read_sample(struct ts_reader *reader, struct shard *shard, struct ring *rin
 		sample.stack_need = copy.asked_size;
 		shard->is_urgent = true;
 	}
+	struct ts_python_reader *python = __atomic_load_n(&reader->python, __ATOMIC_ACQUIRE);
+
+	if (python && role->is_on_clock)
+		ts_python_note_sample(python);
+	if (python && stack && (!is_walked || walked.may_run_python))
+		ts_python_note_running(python, copy.pid, copy.tid);
 	pthread_mutex_lock(&reader->output_lock);
 	if (stack && !is_walked)
 		keep_copy(reader, shard, ring, &copy, stack, &sample);
