@@ -66,6 +66,8 @@ def _is_io(site: Site) -> bool:
 def _begun_by(site: Site) -> Activity | None:
     """Returns the activity that a timer or frame enters, if its label tells of one."""
     function = site.function or ""
+    if site.group == Group.PYTHON:
+        return None
     if site.group == Group.OPENMP:
         return Activity.OPENMP if function.startswith(_OPENMP_OVERHEAD) else Activity.WORK
     if support_code.is_openmp_library(site.module or ""):

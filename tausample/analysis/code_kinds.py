@@ -21,6 +21,8 @@ def is_mpi_call(site: Site) -> bool:
 
 def _is_mpi(site: Site) -> bool:
     """Whether this is MPI's timer or code. Names count too, for a statically linked library."""
+    if site.group == Group.PYTHON:
+        return False
     if site.traits.api or mpi_names.is_library(site.module or ""):
         return True
     return not split.is_kernel(site) and bool(mpi_names.api_of_function(site.function or ""))
@@ -57,6 +59,13 @@ def owners(data: Measurements) -> Array:
         else:
             found.append("library" if is_library else "user")
     return np.array(list(map(OWNERS.index, found)))
+
+
+def colour(site: Site, owner: str) -> str:
+    """Returns the name of a frame's colour in a flame graph, in which Python has its own two."""
+    if site.group != Group.PYTHON:
+        return owner
+    return "Python" if owner == "user" else "Python library"
 
 
 def splits_by_samples(data: Measurements) -> bool:

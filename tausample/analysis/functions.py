@@ -5,6 +5,7 @@ import re
 
 from tausample.catalog.groups import Group
 from tausample.profile.tree import APPLICATION, TIMER, Site
+from tausample.text import python_paths
 
 WAIT = "wait"
 OUTSIDE_TIMERS = (TIMER, APPLICATION.function)
@@ -32,6 +33,11 @@ def lasting_name(site: Site) -> str:
             os.path.basename(site.file) if site.file else library_name(site.module or "UNKNOWN")
         )
         return f"[{binary}]" if site.group in (Group.FILE, Group.MODULE) else f"UNRESOLVED {binary}"
+    if site.group == Group.PYTHON:
+        # Many files have a `<module>` or a `<lambda>`, and libraries share names with the user.
+        path = site.module or ""
+        is_common = site.function.startswith("<") or python_paths.is_library(path)
+        return f"{site.function} ({python_paths.short_path(path)})" if is_common else site.function
     if site.group == Group.CAUSE:
         return f"[{site.kind.upper()}] {site.function}"
     if site.kind == TIMER and site.group == Group.KERNEL:

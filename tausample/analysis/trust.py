@@ -27,6 +27,8 @@ def _of_gaps(data: Measurements) -> Iterator[Check]:
     if estimates := [metric.name for metric in data.metrics if metric.is_estimate]:
         text = f"These counters are estimates: {listed(estimates)}."
         yield Check("estimated_counters", is_good=False, text=text)
+    if data.estimated_frames:
+        yield trust.of_python_estimates()
     for note in data.warnings:
         yield Check(note.code, is_good=False, text=note.text)
 

@@ -11,6 +11,7 @@ from tausample.profile.tree import CONTEXT, TIMER, Site, Tree
 
 Code = tuple[str | None, int | None]  # a binary, and where a function starts in it
 
+_NAMED = (Group.USER, Group.INLINED, Group.PYTHON)
 _MOST = 2 / 3  # of a function's time, for a caller to stand for it
 # Nearly all code runs under these. Python's interpreter also hides what its callers meant.
 _OUTERMOST = re.compile(r"main$|MAIN__$|_?PyEval_|_?PyRun_|Py_\w*Main")
@@ -32,7 +33,7 @@ def _nearest_names(tree: Tree) -> list[str | None]:
     """For each node, the innermost name in its stack that says what is being done."""
     found: list[str | None] = [None]
     for _, parent, site in tree.below_root():
-        name = site.function if site.group in (Group.USER, Group.INLINED) else None
+        name = site.function if site.group in _NAMED else None
         if site.kind in (TIMER, CONTEXT) or _OUTERMOST.match(name or ""):
             found.append(None)
         else:

@@ -2,7 +2,8 @@
 
 The user's binaries are the executables, and the libraries that are neither support code nor
 installed. An installed program, such as Debian's LAMMPS, is often a thin `main` in front of a
-library, so the installed libraries that it calls directly count too.
+library, so the installed libraries that it calls directly count too. Where Python's frames are
+known, the user's Python files take the interpreter's place.
 """
 
 import functools
@@ -11,15 +12,17 @@ import re
 import numpy as np
 
 from tausample.analysis import support_code
+from tausample.analysis.python import own_files
 from tausample.analysis.rules import mpi_names
 from tausample.catalog.binaries import GENERATED_CODE
 from tausample.catalog.groups import Group
 from tausample.columns.tables import Array
 from tausample.profile.measurements import Measurements
 from tausample.profile.tree import CONTEXT, TIMER, UNWIND, Site, Tree
+from tausample.text import python_paths
 
 NO_FRAME = -1
-CODE_GROUPS = (Group.USER, Group.INLINED, Group.LOOP, Group.FILE, Group.MODULE)
+CODE_GROUPS = (Group.USER, Group.INLINED, Group.PYTHON, Group.LOOP, Group.FILE, Group.MODULE)
 _MAIN_UNDER_TAU = "taupreload_main"  # the timer that tau_exec puts around main
 _OWN_TIMERS = (Group.FUNCTION, Group.MANUAL, Group.PHASE)
 # What compilers add to the name of a function's clone, or of the body of one of its regions.
@@ -30,9 +33,16 @@ _ADDED = re.compile(
 )
 
 
+def _is_pythons_support(module: str) -> bool:
+    return python_paths.is_interpreter(module) or python_paths.is_library(module)
+
+
 def binaries(data: Measurements) -> set[str]:
-    """Returns the paths of the executables and libraries that hold the user's code."""
+    """Returns the paths of the executables, libraries and Python files of the user's code."""
     programs, sites = set(data.threads["executable"]), data.tree.sites
+    python_files = {site.module for site in sites if site.group == Group.PYTHON}
+    if python_files:
+        programs = {each for each in programs if not python_paths.is_interpreter(each or "")}
     installed = set(filter(support_code.is_installed, programs))
     calls = {(sites[parent].module, site.module) for _, parent, site in data.tree.below_root()}
     behind_main = {module for caller, module in calls if caller in installed}
@@ -40,10 +50,13 @@ def binaries(data: Measurements) -> set[str]:
     def is_users(module: str) -> bool:
         if module.startswith("[") or module == "UNKNOWN":
             return module == GENERATED_CODE
+        if python_files and _is_pythons_support(module):
+            return False
         is_application = module in behind_main or not support_code.is_installed(module)
         return is_application and not support_code.is_library(module)
 
-    return programs | set(filter(is_users, {module for _, module in calls if module}))
+    native = {module for _, module in calls if module} - python_files
+    return programs | set(filter(is_users, native)) | own_files.of_tree(data.tree)
 
 
 def is_users_label(modules: set[str], site: Site) -> bool:
@@ -51,14 +64,14 @@ def is_users_label(modules: set[str], site: Site) -> bool:
     is_in_binary = site.module in modules if site.module else bool(site.function or site.file)
     if site.group not in CODE_GROUPS or not is_in_binary:
         return False
-    return not (
+    return site.group == Group.PYTHON or not (
         support_code.is_source(site.file or "") or support_code.is_function(site.function or "")
     )
 
 
 @functools.cache
-def _is_mpis(function: str | None) -> bool:
-    return bool(function and mpi_names.api_of_function(function))
+def _is_mpis(function: str | None, group: Group) -> bool:
+    return bool(function and group != Group.PYTHON and mpi_names.api_of_function(function))
 
 
 def frames(data: Measurements) -> Array:
@@ -74,7 +87,7 @@ def frames(data: Measurements) -> Array:
     for node, parent, site in data.tree.below_root():
         begins_stack = site.kind in (TIMER, CONTEXT) or site.group == Group.CAUSE
         stays_in_mpi = in_mpi[parent] and site.module == sites[parent].module
-        in_mpi.append(not begins_stack and (stays_in_mpi or _is_mpis(site.function)))
+        in_mpi.append(not begins_stack and (stays_in_mpi or _is_mpis(site.function, site.group)))
         if begins_stack:
             found.append(NO_FRAME)
         elif in_mpi[node] or not is_users(site) or _stands_for(found[parent], site, sites):
@@ -128,6 +141,8 @@ def as_written(tree: Tree, node: int) -> Site:
     site = tree.sites[node]
     if site.kind == TIMER:
         return site._replace(function="main") if site.function == _MAIN_UNDER_TAU else site
+    if site.group == Group.PYTHON:
+        return site._replace(kind=UNWIND)
     function = site.function and _source_name(tree, node)
     group = site.group if site.group in (Group.FILE, Group.MODULE) else Group.USER
     address = None if function else site.address

@@ -11,6 +11,7 @@ from tausample.analysis import code_kinds, rank_means
 from tausample.catalog.groups import Group
 from tausample.exporters import files
 from tausample.exporters.names import frame_name
+from tausample.exporters.python_names import FileTags
 from tausample.exporters.tau.tau_rows import as_xml
 from tausample.profile.measurements import Measurements
 from tausample.profile.tree import CONTEXT, ROOT, SAMPLE, TIMER, WAITS, Site
@@ -24,6 +25,8 @@ _COLOURS = {  # as in the viewer
     "timer": "#e8dfc2",
     "user": "#8db8f2",
     "library": "#86d3c8",
+    "Python": "#b5d978",
+    "Python library": "#dcebb4",
     "MPI": "#f8bd74",
     "kernel": "#c3a9ec",
     "blocked": "#c3cbd6",
@@ -39,12 +42,13 @@ class _Frame:
     callees: dict[tuple[str, str], "_Frame"] = field(default_factory=dict)  # by name and colour
 
 
-def _key(site: Site, owner: str) -> tuple[str, str]:
+def _key(site: Site, owner: str, tag: str) -> tuple[str, str]:
     """Returns a frame's name and colour. Frames merge if they have the same caller and key."""
     if site.kind in WAITS:
         prefix = f"[{site.kind.upper()}] " if site.group == Group.CAUSE else ""
-        return prefix + frame_name(site), site.kind
-    return frame_name(site), "timer" if site.kind == TIMER and owner == "user" else owner
+        return prefix + frame_name(site) + tag, site.kind
+    is_own_timer = site.kind == TIMER and owner == "user"
+    return frame_name(site) + tag, "timer" if is_own_timer else code_kinds.colour(site, owner)
 
 
 def _frames(data: Measurements) -> tuple[_Frame, str | None]:
@@ -64,11 +68,12 @@ def _frames(data: Measurements) -> tuple[_Frame, str | None]:
     for node in range(len(tree) - 1, ROOT, -1):
         inside[tree.parents[node]] += inside[node]
     frames, owners = {ROOT: _Frame(inside[ROOT])}, code_kinds.owners(data)
+    tags = FileTags(tree)
     for node, parent, site in tree.below_root():
         if inside[node] and site.kind == CONTEXT:
             frames[node] = frames[parent]
         elif inside[node]:
-            key = _key(site, code_kinds.OWNERS[owners[node]])
+            key = _key(site, code_kinds.OWNERS[owners[node]], tags.of(site))
             frames[node] = frames[parent].callees.setdefault(key, _Frame())
             frames[node].amount += inside[node]
     return frames[ROOT], metric
@@ -114,10 +119,11 @@ def _svg(data: Measurements) -> Iterator[str]:
         f'<text id="details" x="{_MARGIN}" y="{height - 10}"/>\n'
     )
     used = {frame[3] for frame in frames}
-    for index, colour in enumerate(each for each in _COLOURS if each in used):
-        left = _MARGIN + 100 * index
+    left = _MARGIN
+    for colour in (each for each in _COLOURS if each in used):
         yield f'<rect x="{left}" y="35" width="12" height="12" fill="{_COLOURS[colour]}"/>'
         yield f'<text x="{left + 16}" y="46">{colour}</text>\n'
+        left += max(100, round(len(colour) * _LETTER) + 32)
     yield '<g id="frames">\n'
     for depth, start, whole_name, colour, amount in frames:
         name = whole_name if len(whole_name) <= _LONGEST_NAME else whole_name[:_LONGEST_NAME] + ".."

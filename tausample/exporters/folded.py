@@ -9,6 +9,7 @@ from tausample.catalog.groups import Group
 from tausample.columns.tables import Array
 from tausample.exporters import files
 from tausample.exporters.names import function_name
+from tausample.exporters.python_names import FileTags
 from tausample.profile.measurements import Measurements
 from tausample.profile.tree import SAMPLE, UNWIND
 
@@ -37,8 +38,10 @@ def export(data: Measurements, path: Path) -> list[str]:
     """
     tree = data.tree
     calls = np.bincount(data.rows["node"], data.rows["calls"], len(tree)).astype(np.int64)
+    tags = FileTags(tree)
     names = {
-        site: function_name(site).replace(";", ":") + _SUFFIXES.get(site.group, "")
+        site: (function_name(site) + tags.of(site)).replace(";", ":")
+        + _SUFFIXES.get(site.group, "")
         for site in set(tree.sites)
     }
     counts: Counter[str] = Counter()

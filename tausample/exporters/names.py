@@ -12,6 +12,7 @@ from tausample.catalog.groups import Group
 from tausample.profile.tree import CONTEXT, ROOT, TIMER, Site, Tree
 from tausample.text.cpp_names import in_brief, without_parameters
 from tausample.text.printable import printable
+from tausample.text.python_paths import short_path
 
 if TYPE_CHECKING:
     from tausample.profile.measurements import Measurements
@@ -34,7 +35,7 @@ def function_name(site: Site, whole_paths: bool = False) -> str:
 def site_name(site: Site, whole_paths: bool) -> str:
     """Returns a site's name with its source position, but without the [KIND] in front."""
     path = printable(site.file or site.module or "")
-    path = path if whole_paths else os.path.basename(path)
+    path = path if whole_paths else short_path(path)
     if site.group == Group.LOOP:
         return f"loop at {path}:{site.line}" if site.line else f"loop at {path}+{site.address:#x}"
     if site.group in (Group.FILE, Group.MODULE):
@@ -62,7 +63,9 @@ def frame_name(site: Site) -> str:
 
 def plain_name(site: Site) -> str:
     """Returns the name of a row of the plain call tree, whose labels `analysis.calls` makes."""
-    name, library = function_name(site), printable(os.path.basename(site.module or "UNKNOWN"))
+    name, library = function_name(site), printable(short_path(site.module or "UNKNOWN"))
+    if site.group == Group.PYTHON and name.startswith("<"):
+        return f"{name} ({library})"
     if site.group == Group.OPENMP:
         construct, _, function = in_brief(name).partition(" ")
         construct = construct.replace("_", " ").replace("Sync Region ", "")
@@ -115,8 +118,8 @@ def binary_tags(names: Sequence[str], modules: Sequence[str | None]) -> list[str
     def tag(name: str, module: str | None) -> str:
         if not module or len(paths := by_name[name]) < 2:
             return ""
-        are_names_enough = len(set(map(os.path.basename, paths))) == len(paths)
-        return printable(f" ({os.path.basename(module) if are_names_enough else module})")
+        are_names_enough = len(set(map(short_path, paths))) == len(paths)
+        return printable(f" ({short_path(module) if are_names_enough else module})")
 
     return list(map(tag, names, modules))
 

@@ -11,6 +11,7 @@ from tausample.catalog.groups import Group
 from tausample.columns.tables import Array, Table
 from tausample.exporters import files
 from tausample.exporters.names import frame_name
+from tausample.exporters.python_names import FileTags
 from tausample.profile.measurements import Measurements
 from tausample.profile.tree import BLOCKED, CONTEXT, PREEMPTED, ROOT, SAMPLE, TIMER, Site, Tree
 from tausample.text.printable import printable
@@ -47,7 +48,7 @@ class _Tables:
     """The profile's strings, mappings, functions and locations, each defined on first use."""
 
     def __init__(self, tree: Tree) -> None:
-        self._tree = tree
+        self._tree, self._tags = tree, FileTags(tree)
         self._counts = dict.fromkeys((_MAPPING, _LOCATION, _FUNCTION), 0)
         self._strings = {"": 0}
         self._fields: list[bytes] = []
@@ -73,9 +74,10 @@ class _Tables:
         return self._define(_FUNCTION, (2, self.string(name)), (4, self.string(file)))
 
     def _new_location(self, sites: tuple[Site, ...]) -> int:
+        names = (_name(site) + self._tags.of(site) for site in sites)
         lines = (
-            (4, _message((1, self._function(_name(site), site.file)), (2, site.line)))
-            for site in sites
+            (4, _message((1, self._function(name, site.file)), (2, site.line)))
+            for name, site in zip(names, sites, strict=True)
         )
         return self._define(_LOCATION, (2, self.mapping(sites[-1].module)), *lines)
 

@@ -10,6 +10,7 @@ from tausample.catalog.groups import Group
 from tausample.errors import TausampleError
 from tausample.profile.measurements import Measurements
 from tausample.profile.tree import CONTEXT, HELD, SAMPLE, UNWIND, WAITS, Site, Tree
+from tausample.text import python_paths
 from tausample.text.module_names import names_module
 
 # The C library starts every process and thread, so a collapsed module is never charged to it.
@@ -87,16 +88,23 @@ def modules_named(tree: Tree, names: Sequence[str], option: str) -> set[str]:
     return chosen
 
 
+def _is_script(site: Site) -> bool:
+    path = site.module or ""
+    is_librarys = python_paths.is_library(path) or python_paths.is_made_up(path)
+    return site.group == Group.PYTHON and not is_librarys
+
+
 def collapsed(data: Measurements, modules: Sequence[str]) -> Measurements:
     """Charges what a library does, and what it calls, to the line that called it.
 
-    A call back into the caller's module, or into the executable, stays as it is.
+    A call back into the caller's module, the executable or the user's Python stays as it is.
     """
     if not modules:
         return data
     tree, moved = data.tree.rewritten(Tree.child)
     chosen = modules_named(tree, modules, "--collapse")
-    programs = set(data.threads["executable"]) - chosen
+    scripts = {site.module for site in tree.sites if _is_script(site)}
+    programs = (set(data.threads["executable"]) | scripts) - chosen
     callers: list[int | None] = [None]
     callers_kinds = (UNWIND, *WAITS)
     for node, parent, site in list(tree.below_root()):

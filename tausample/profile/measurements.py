@@ -70,6 +70,9 @@ class Measurements:
     has_clock_samples: bool
     warnings: tuple[Note, ...] = ()
     paused: dict[int, int] = field(default_factory=dict)  # by thread, in the whole run
+    # The labels of the Python frames that were read from outside, at another moment than the rest
+    # of their stack. A label has no mark of that, or a line would have two rows.
+    estimated_frames: frozenset[Site] = frozenset()
     lacks_ranks: bool = False  # some ranks of its worlds were not recorded, or are not selected
     # The calls of MPI that can wait, where wrappers have timed them singly. Columns slice, thread,
     # node, caller, calls, time, transfer (the part of the time that is no waiting), is_collective,

@@ -147,7 +147,7 @@ def functions_named(tree: Tree, name: str, with_regions: bool = False) -> set[st
 def unknown_name(tree: Tree, option: str, name: str) -> TausampleError:
     """Returns the error for a name that the tree lacks, with the nearest names as its hint."""
     known = {spellings(site.function)[-1] for site in tree.sites if site.function}
-    near = [each for each in sorted(known) if each.endswith(f"::{name}")]
+    near = [each for each in sorted(known) if each.endswith((f"::{name}", f".{name}"))]
     near = near[:4] or difflib.get_close_matches(name, known)
     return TausampleError(
         f"{option} '{name}' is no timer or sampled function in this selection.",

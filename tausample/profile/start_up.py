@@ -20,7 +20,8 @@ _LIBRARY = re.compile(r"(libc|libpthread|libstdc\+\+|ld-musl-\w+)[.-]")
 
 def _is_start_up(site: Site) -> bool:
     if site.function:
-        return site.group != Group.KERNEL and bool(_FUNCTION.fullmatch(site.function))
+        is_native = site.group not in (Group.KERNEL, Group.PYTHON)
+        return is_native and bool(_FUNCTION.fullmatch(site.function))
     return bool(_LIBRARY.match(os.path.basename(site.module or "")))
 
 

@@ -32,6 +32,8 @@ ROOT = 0
 OPENMP_IDLE = "[OpenMP idle]"
 # How the note begins that stands for the callers which a stack lacks.
 STACK_CUT = "[stack cut: "
+# The function of a Python file's top-level code.
+MODULE_BODY = "<module>"
 
 
 class Site(NamedTuple):
@@ -141,6 +143,12 @@ class Tree:
     def is_kind(self, *kinds: Kind) -> Array:
         """Returns a mask of the nodes that have one of these kinds."""
         return self._by_node(kinds, lambda: [site.kind in kinds for site in self.sites])
+
+    @property
+    def has_python(self) -> bool:
+        """Whether any node is a Python frame."""
+        marks = self._by_node("python", lambda: [site.group == Group.PYTHON for site in self.sites])
+        return bool(marks.any())
 
     def timers(self, with_kernel: bool = True) -> Array:
         """Returns, for each node, the innermost timer at or above it."""

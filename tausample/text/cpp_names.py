@@ -10,6 +10,8 @@ _TEMPLATE_ARGUMENTS = re.compile(r"(?<!operator)(?<!operator<)<[^<>]*>")
 _MORE_OF_A_NAME = re.compile(r"[^\[]*(>|::|\})")
 # An OpenMP construct's timer and its body are named after a function, but are not that function.
 _WITH_OPENMP = re.compile(r"(OpenMP_\w+ |)(.*?)(\._omp_fn(?:\.\d+)?|)", re.DOTALL)
+# Python's names, such as `<module>` and `f.<locals>.g`, have brackets that are no template's.
+_PYTHON_NAME = re.compile(r"(\w+|<[\w ]+>)(\.(\w+|<[\w ]+>))*")
 
 
 def _with_openmp_apart(name: str) -> tuple[str, ...]:
@@ -20,6 +22,8 @@ def _with_openmp_apart(name: str) -> tuple[str, ...]:
 
 def spellings(function: str) -> list[str]:
     """From the whole name down to `ns::f`, with no parameters, tags or template arguments."""
+    if _PYTHON_NAME.fullmatch(function):
+        return [function]
     construct, function, body = _with_openmp_apart(function)
     forms = [function, without_parameters(function)]
     forms.append(_ABI_TAG.sub("", forms[-1]))

@@ -86,6 +86,8 @@ def lines(request: Request) -> list[str]:
     found.append(_run(request.data))
     if request.data.sampled_on:
         found.append(printable(f"Sampled on {request.data.sampled_on}"))
+    if request.data.estimated_frames:
+        found.append("Python's lines are estimates, read from outside")
     if names := [each.name for each in request.data.metrics if each.is_user_mode_only]:
         found.append(printable(f"In user mode only: {', '.join(names)}"))
     if left_out := _left_out(request):

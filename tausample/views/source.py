@@ -1,9 +1,12 @@
 """The source view: hot functions' text, with the cost of each line."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+import numpy as np
+
+from tausample.analysis.user_code import NO_FRAME
 from tausample.catalog.groups import Group
 from tausample.exporters import source_files
 from tausample.exporters.names import function_name
@@ -38,9 +41,27 @@ def _listing(costs: Costs, text: list[str], total: float) -> Iterator[str]:
 
 def _as_line(site: Site) -> Site:
     """Returns one key for a line, whether it calls or computes, so that recursion counts once."""
+    if site.kind == UNWIND and site.group == Group.PYTHON:
+        return site._replace(kind=SAMPLE)
     if site.kind in (SAMPLE, UNWIND) and site.group in (Group.USER, Group.INLINED):
         return site._replace(kind=SAMPLE, group=Group.USER, guessed=False)
     return site
+
+
+def _called_by_python(request: Request) -> tuple[Counter[Site], Counter[Site]]:
+    """Returns the time of the libraries that the user's Python calls, by caller and by callee."""
+    case, by_caller, by_callee = request.case, Counter[Site](), Counter[Site]()
+    tree = case.data.tree
+    if not tree.has_python:
+        return by_caller, by_callee
+    times = case.by_node["exclusive"] * tree.is_kind(SAMPLE) / case.rank_count
+    for node in np.flatnonzero((times > 0) & (case.user_frames != NO_FRAME)).tolist():
+        frame = int(case.user_frames[node])
+        if frame != node and tree.sites[frame].group == Group.PYTHON:
+            by_caller[_as_line(tree.sites[frame])._replace(line=0)] += times[node]
+            if tree.sites[node].group != Group.PYTHON:
+                by_callee[_as_line(tree.sites[node])._replace(line=0)] += times[node]
+    return by_caller, by_callee
 
 
 def _lines(request: Request) -> Iterator[str]:
@@ -48,22 +69,29 @@ def _lines(request: Request) -> Iterator[str]:
     functions: dict[Site, Costs] = defaultdict(dict)
     own_time: dict[Site, float] = defaultdict(float)
     for row in summary.flat(_as_line):
-        if row.site.kind == SAMPLE and row.site.group == Group.USER:
+        if row.site.kind == SAMPLE and row.site.group in (Group.USER, Group.PYTHON):
             function = row.site._replace(line=0)
             functions[function][row.site.line] = row.exclusive, row.inclusive - row.exclusive
             own_time[function] += row.exclusive
     least = max(request.least_share * summary.total, 1)
-    hot = sorted((f for f in functions if own_time[f] >= least), key=lambda f: -own_time[f])
+    # A line of Python stands for the native libraries that it calls, whose source is rarely here.
+    in_libraries, for_python = _called_by_python(request)
+    heat = {f: own_time[f] + in_libraries[f] - for_python[f] for f in functions}
+    hot = sorted((f for f in functions if heat[f] >= least), key=lambda f: -heat[f])
     for function in hot[: request.limit]:
         yield ""
-        yield f"{function_name(function)}: {milliseconds(own_time[function])} ms in itself"
+        title = f"{function_name(function)}: {milliseconds(own_time[function])} ms in itself"
+        if called := in_libraries[function]:
+            title += f", {milliseconds(called)} ms in libraries"
+        yield title
         if function.file is None:
             module = printable(function.module or "it")
             yield f"No lines: build {module} with -g, or see `tausample symbolize`."
         else:
             path = source_files.find(function.file, request.source_dirs)
             built = request.data.built.get(function.module or "", math.inf)
-            text, remark = source_files.text_of(function.file, path, built)
+            is_python = function.group == Group.PYTHON
+            text, remark = source_files.text_of(function.file, path, built, is_python=is_python)
             yield from filter(None, [printable(function.file), remark])
             yield from _listing(functions[function], text, summary.total)
         if request.with_instructions:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tausample.analysis.overview.overview import Overview
 from tausample.catalog.caveats import CRASH_CODES
-from tausample.exporters.summary import words
+from tausample.exporters.summary import python_words, words
 from tausample.exporters.text.fitting import fitted
 from tausample.text.printable import counted, printable
 from tausample.views import heading
@@ -34,6 +34,11 @@ _ROOMS = [
     _Room(whole_findings=1, findings=4, functions=3, doubts=2),
     _Room(whole_findings=1, findings=2, functions=2, doubts=1),
     _Room(whole_findings=0, findings=1, functions=1, doubts=0),
+]
+# Each line of a script's top level takes a row among the functions, so those are cut last.
+_ROOMS_WITH_PYTHON = [
+    *(room._replace(functions=max(room.functions or 0, 6)) for room in _ROOMS[:-1]),
+    *_ROOMS[-2:],
 ]
 
 
@@ -72,6 +77,16 @@ def _time(overview: Overview) -> Iterator[str]:
     size = max(len(part.name) for part in parts)
     for name, share, remark in parts:
         yield f"{share:8.1%}  {name:<{size}}  {remark}".rstrip()
+
+
+def _python(overview: Overview, width: int) -> Iterator[str]:
+    if not (parts := python_words.parts(overview)):
+        return
+    yield ", ".join(filter(None, python_words.title(overview)))
+    times = [words.seconds(part.seconds) for part in parts]
+    for part, time in zip(parts, times, strict=True):
+        front = f"{part.share:8.1%}  {time:>{max(map(len, times))}}  {part.name:<7}  "
+        yield (front + part.remark(width - len(front))).rstrip()
 
 
 def _efficiency(overview: Overview, width: int) -> Iterator[str]:
@@ -119,6 +134,7 @@ def _lines(request: Request, top: list[str], room: _Room) -> list[str]:
         [line for each in top for line in _wrapped(each, width)],
         list(_findings(overview, room, width)),
         list(_time(overview)),
+        list(_python(overview, width)),
         list(_efficiency(overview, width)),
         list(_hot_functions(overview, room)),
         list(_doubts(overview, room, width)),
@@ -134,5 +150,6 @@ def lines(request: Request) -> list[str]:
     if request.has_chosen_limit:
         limit = request.limit
         return _lines(request, top, _Room(limit, limit, functions=limit, doubts=limit))
-    attempts = [_lines(request, top, room) for room in _ROOMS]
+    rooms = _ROOMS_WITH_PYTHON if request.overview.python else _ROOMS
+    attempts = [_lines(request, top, room) for room in rooms]
     return next((each for each in attempts if len(each) <= MOST_LINES), attempts[-1][:MOST_LINES])

@@ -1,6 +1,5 @@
 """The frames of `tausample top`: what a job has done in the last seconds."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -16,6 +15,7 @@ from tausample.exporters.text.fitting import fitted
 from tausample.profile import parts
 from tausample.profile.measurements import Measurements
 from tausample.text.printable import counted, listed, printable
+from tausample.text.python_paths import short_path
 
 TABLES = FUNCTIONS, LINES, RANKS = "functions", "lines", "ranks"
 _LEAST_SHARE = 0.0005  # which is written as 0.1
@@ -53,7 +53,7 @@ def _spot_name(spot: Spot | None) -> str:
     if spot.caller:
         name += f" from {plain_name(spot.caller)}"
     if spot.file and spot.line:
-        name += f"  {os.path.basename(spot.file)}:{spot.line}"
+        name += f"  {short_path(spot.file)}:{spot.line}"
     return name
 
 

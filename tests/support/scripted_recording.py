@@ -1,5 +1,7 @@
 """Writes a recording slice by slice, from stacks that a test spells out."""
 
+import os
+import re
 import socket
 from pathlib import Path
 
@@ -17,9 +19,13 @@ class ScriptedRecording:
     A stack is frames between spaces, each as in `solve:12` or `libm.so.6!exp`. Unless it begins
     with `clone3`, the C library's start-up frames go before it. Timers are a path of names; one
     that ends in `@FRAME` has that call site, and `MPI_` and `f=` begin those of MPI and functions.
+
+    A frame of Python is as in `app.py!solve:12`, or `<frozen+os>!walk:3` with `+` for a space. One
+    that begins with `~` is an estimate.
     """
 
-    def __init__(self, folder, ranks=(0,), host=None, first_pid=100):
+    def __init__(self, folder, ranks=(0,), host=None, first_pid=100, executable="/home/u/app"):
+        self._executable = executable
         Path(folder).mkdir(exist_ok=True)
         header = schema.Header(
             host=host or socket.gethostname(),
@@ -37,7 +43,7 @@ class ScriptedRecording:
         self.writer = Writer(Path(folder, f"{host or 'node'}.tsr"), header)
         self._threads = {rank: number for number, rank in enumerate(ranks, 1)}
         for rank, number in self._threads.items():
-            process = schema.Process(number, first_pid + rank, None, 0, ["app"], "/home/u/app")
+            process = schema.Process(number, first_pid + rank, None, 0, ["app"], executable)
             process.rank, process.rank_variable = rank, "PMI_RANK"
             self.writer.define(process)
             self.writer.define(schema.Location(number, number, first_pid + rank, "app", 0))
@@ -51,10 +57,27 @@ class ScriptedRecording:
             define(known[key])
         return known[key]
 
+    def _python_frame(self, text):
+        file, _, place = text.removeprefix("~").replace("+", " ").partition("!")
+        function, _, line = place.partition(":")
+        path = file if file.startswith("<") else os.path.join("/home/u", file)
+        module = self._id(
+            "module", path, lambda n: self.writer.define(schema.Module(n, "python", path))
+        )
+
+        def define(frame):
+            row = (frame, module, frame, text.startswith("~"), schema.FrameKind.PYTHON)
+            self.writer.add_row("frames", row)
+            self.writer.write_names({frame: [Scope("function", function, path, int(line))]})
+
+        return self._id("frame", text, define)
+
     def _frame(self, text):
+        if re.match(r"[^!]*(\.py|>|/bin/\w+)!", text):
+            return self._python_frame(text)
         library, _, place = text.rpartition("!")
         function, _, line = place.partition(":")
-        path = f"/usr/lib/{library}" if library else "/home/u/app"
+        path = os.path.join("/usr/lib", library) if library else self._executable
         module = self._id(
             "module", path, lambda n: self.writer.define(schema.Module(n, "file", path))
         )

@@ -6,12 +6,15 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from tausample.analysis import code_kinds, functions, user_code
+from tausample.analysis.python import imports
 from tausample.analysis.rules import hot_spots, mpi_names
 from tausample.catalog.groups import Group
 from tausample.profile import start_up
 from tausample.profile.measurements import Measurements
 from tausample.profile.tree import SAMPLE, STACK_CUT, TIMER, UNWIND, Site
 from tausample.text.cpp_names import in_brief, spellings
+
+_IMPORT = Site(UNWIND, Group.NOTE, "[import]")  # stands for the frames of Python's import system
 
 
 class Frame(NamedTuple):
@@ -37,6 +40,8 @@ def bare_name(site: Site) -> str:
     if not site.function:
         place = "" if site.address is None else f"+{site.address:#x}"
         return os.path.basename(site.module or "UNKNOWN") + place
+    if site.group == Group.PYTHON:
+        return site.function
     symbol = functions.lasting_name(site._replace(kind=UNWIND, group=Group.USER))
     return spellings(symbol)[-1].rstrip("_")
 
@@ -54,6 +59,8 @@ def function_label(site: Site) -> Site:
         return Site(UNWIND, site.group, site.function)
     if not site.function:
         return Site(UNWIND, Group.USER, module=site.module, address=site.address)
+    if site.group == Group.PYTHON:
+        return Site(UNWIND, Group.PYTHON, site.function, module=site.module)
     name = in_brief(functions.lasting_name(site._replace(kind=UNWIND, group=Group.USER)))
     if name.startswith("operator()") and site.file:  # an inlined lambda's scope is not known
         name += f" in {os.path.basename(site.file)}"
@@ -70,6 +77,8 @@ def _label(site: Site, owner: str, is_in_own_binary: bool) -> Site:
         return _library_call(site.function or "", api)
     if is_in_own_binary:
         return function_label(site)
+    if imports.is_import_system(site):
+        return _IMPORT
     if not site.function:
         return Site(UNWIND, Group.MODULE, module=site.module)
     return function_label(site)._replace(group=Group.LIBRARY)
@@ -106,6 +115,7 @@ def of_nodes(data: Measurements, unfolded: Collection[str] = ()) -> list[Stack]:
         else:
             follows_open = not frames or frames[-1].is_open or is_cut(frames[-1])
             is_main = not frames and site.function == "main" and site.kind == UNWIND
+            is_main |= not frames and site.group == Group.PYTHON
             frame = frame_of(site, owners[node], user_frames[node] == node, follows_open)
             found.append(Stack((*frames, frame), is_whole or is_main))
     return found

@@ -11,7 +11,7 @@ from tausample.analysis import headline
 from tausample.analysis.dataframes import notebook
 from tausample.analysis.findings import diagnosis
 from tausample.analysis.findings.case import Case
-from tausample.analysis.overview import hot_functions, plain_data, time_split
+from tausample.analysis.overview import hot_functions, plain_data, python_time, time_split
 from tausample.analysis.rules.figures import Figures
 from tausample.columns import moments
 from tausample.columns.tables import Array, Table
@@ -81,6 +81,13 @@ class Profile:
         )
         return _with_whole_numbers(pd.DataFrame(rows, columns=list(plain_data.HOT_FUNCTION_KEYS)))
 
+    @functools.cached_property
+    def python(self) -> dict[str, Any] | None:
+        """Python's own time, native time and imports, as `report --json` gives them; or None."""
+        time = time_split.of_case(self._case, self.summary.wall_time)
+        found = python_time.of_case(self._case, time)
+        return plain_data.of_python(found, time.total) if found else None
+
     def _without_launchers(self) -> Measurements:
         """The measurements of the ranks; or of the launchers, if nothing else is selected."""
         return self._data if self._data.threads["launcher"].all() else self.select()._data
@@ -93,6 +100,7 @@ class Profile:
         for name in ("kind", "group"):  # plain strings, which any file format can hold
             nodes[name] = [str(value) for value in nodes[name]]
         nodes["address"] = pd.array([site.address for site in tree.sites], dtype="Int64")
+        nodes["estimated"] = [site in self._data.estimated_frames for site in tree.sites]
         nodes.insert(0, "parent", tree.parents)
         nodes.insert(1, "depth", tree.depths())
         used = set(np.unique(self._totals["node"]).tolist())

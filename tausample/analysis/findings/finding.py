@@ -2,10 +2,16 @@
 
 from dataclasses import dataclass
 
+from tausample.catalog.groups import Group
 from tausample.profile.tree import Site
 
 # The codes of waiting for a slower rank or thread, which any loss of that one can explain.
 WAITING_FOR_OTHERS = ("load_imbalance", "late_sender", "serial_section", "thread_imbalance")
+
+
+def is_python(cause: Site | None) -> bool:
+    """Whether a cause is a line of Python, which needs advice of its own."""
+    return cause is not None and cause.group == Group.PYTHON
 
 
 @dataclass(frozen=True, kw_only=True)

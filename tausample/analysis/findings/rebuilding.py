@@ -18,6 +18,7 @@ from tausample.columns.tables import Array, Table
 from tausample.profile import parts
 from tausample.profile.measurements import Measurements
 from tausample.profile.tree import Site
+from tausample.text import python_paths
 
 _MAJOR_SHARE, _LESSER_BYTES = 0.1, 6 << 10
 _LEAST_SHARE = 0.01  # of the run, for the mean rank. A smaller gain is not worth a pass over it.
@@ -43,6 +44,9 @@ def users_pieces(case: Case) -> list[SampledPiece]:
     def is_users(piece: SampledPiece) -> bool:
         frame = frames[piece.hottest_node]
         if frame == user_code.NO_FRAME or sites[frame].module != piece.piece.module:
+            return False
+        module = piece.piece.module
+        if python_paths.is_interpreter(module) or python_paths.is_library(module):
             return False
         return builds.of_producer(piece.piece.code.producer).family != builds.Family.OTHER
 

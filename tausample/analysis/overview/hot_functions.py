@@ -10,17 +10,22 @@ import numpy as np
 
 from tausample.analysis import split, support_code, user_code
 from tausample.analysis.findings.case import Case
+from tausample.analysis.overview import python_time
+from tausample.analysis.python import imports
 from tausample.analysis.rules import mpi_names
 from tausample.analysis.rules.hot_spots import PAGE_FAULTS, UNSAMPLED_KERNEL
 from tausample.analysis.user_code import NO_FRAME
 from tausample.catalog import estimates
 from tausample.catalog.groups import Group
-from tausample.profile.tree import CONTEXT, ROOT, SAMPLE, TIMER, UNWIND, Site, Tree
+from tausample.profile.tree import CONTEXT, MODULE_BODY, ROOT, SAMPLE, TIMER, UNWIND, Site, Tree
+from tausample.text import python_paths
 from tausample.text.module_names import plain_name
 
 # The row for kernel time that no stack leads to. Under the perf backend that is all but faults.
 STACKLESS_KERNEL = Site(UNWIND, Group.KERNEL, UNSAMPLED_KERNEL)
 IN_FAULTS, IN_KERNEL = "page faults", "the kernel"  # callees that are no function
+# The row for the interpreter's time in stacks with no Python frame, as while it starts and ends.
+OUTSIDE_PYTHON = Site(UNWIND, Group.NOTE, "the interpreter, outside any Python line")
 # With fewer samples than this, or less time, a function's share is mostly chance.
 _LEAST_SAMPLES, _LEAST_TIME = 5, 50_000_000
 _LEAST_SHARE = 0.005
@@ -74,6 +79,22 @@ def _callee_name(site: Site) -> str:
     return _DECORATION.sub("", site.function)
 
 
+def _callee_of_python(called: list[Site]) -> str | None:
+    """Returns what a line of Python has called, as in `scipy's eigh`."""
+    code = [site for site in called if not python_paths.is_interpreter(site.module or "")]
+    if not code:
+        return None
+    entry = code[0]
+    # A decorator's wrapper, or a dispatcher in native code, says less than what it leads to.
+    package = python_paths.package(entry.module or "")
+    is_relay = entry.group != Group.PYTHON or "<" in (entry.function or "")
+    named = (s for s in code if s.group == Group.PYTHON and "<" not in (s.function or ""))
+    if is_relay and (behind := next(named, None)):
+        entry = behind if python_paths.package(behind.module or "") == package else entry
+    name = entry.function if entry.group == Group.PYTHON else _callee_name(entry)
+    return f"{package}'s {name}" if package and entry.function else name
+
+
 def _path(tree: Tree, node: int, top: int) -> list[Site]:
     """Returns the labels beneath `top` down to a sample, or those of its whole stack."""
     path = []
@@ -84,22 +105,34 @@ def _path(tree: Tree, node: int, top: int) -> list[Site]:
 
 
 def _of_sample(tree: Tree, node: int, frame: int, own_timer: int, timer: int) -> _Charge | None:
-    """Returns None for a sample that is in no code of the program's, nor in the kernel."""
+    """Returns None for a sample that is in no code of the program's, nor in the kernel.
+
+    Python's imports have figures of their own, and so are left out too.
+    """
     call = tree.sites[timer] if tree.sites[timer].traits.is_call else None
     path = _path(tree, node, frame)
+    if any(map(imports.is_import_system, path)):
+        return None
     if frame != NO_FRAME:
         # Inlined code, and code with no name in the same binary, are part of the function.
         module = tree.sites[frame].module
         foreign = (
             s for s in path if s.group != Group.INLINED and (s.function or s.module != module)
         )
-        entry = next((s for s in foreign if not estimates.is_row(s.function)), None)
-        callee = entry and _callee_name(call or entry)
+        called = [site for site in foreign if not estimates.is_row(site.function)]
+        if tree.sites[frame].group == Group.PYTHON and not call:
+            callee = _callee_of_python(called)
+        else:
+            callee = _callee_name(call or called[0]) if called else None
         return _Charge(user_code.as_written(tree, frame), callee)
     code = [site for site in path if site.group not in (Group.NOTE, Group.KERNEL, Group.INLINED)]
     if not code:
         in_kernel = any(map(split.is_kernel, path))
         return _Charge(STACKLESS_KERNEL, is_library=True) if in_kernel else None
+    if in_python := [site for site in code if site.group == Group.PYTHON]:
+        return _Charge(in_python[-1]._replace(kind=UNWIND), is_library=True)
+    if not call and own_timer == NO_FRAME and any(map(python_time.is_pythons, code)):
+        return _Charge(OUTSIDE_PYTHON)
     name = _callee_name(call or code[-1])
     if own_timer != NO_FRAME:
         return _Charge(user_code.as_written(tree, own_timer), name)
@@ -137,7 +170,9 @@ def of_case(case: Case, wall_seconds: float) -> list[HotFunction]:
     functions: dict[Site, _Sums] = defaultdict(_Sums)
     for node, (site, callee, is_library) in _charges(case, by_samples):
         weight = round(counts[node] if by_count else times[node])
-        sums = functions[site._replace(file=None, line=0) if site.function else site]
+        # A script's top level is a series of unrelated steps, so each of its lines has a row.
+        is_by_line = site.function in (None, MODULE_BODY)
+        sums = functions[site if is_by_line else site._replace(file=None, line=0)]
         sums.lines[site] += weight
         if callee:
             sums.callees[callee] += weight

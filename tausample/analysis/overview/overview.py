@@ -8,8 +8,9 @@ from tausample.analysis.efficiency import Efficiency
 from tausample.analysis.findings import diagnosis
 from tausample.analysis.findings.case import Case
 from tausample.analysis.findings.finding import Finding
-from tausample.analysis.overview import hot_functions, time_split
+from tausample.analysis.overview import hot_functions, python_time, time_split
 from tausample.analysis.overview.hot_functions import HotFunction
+from tausample.analysis.overview.python_time import PythonTime
 from tausample.analysis.overview.time_split import TimeSplit
 from tausample.analysis.rules import figures
 from tausample.analysis.rules.figures import Figures
@@ -33,6 +34,7 @@ class Overview:
     selected_seconds: float  # the span of time that the rest is about
     rank_count: int
     time: TimeSplit
+    python: PythonTime | None  # None if no selected stack has a Python frame
     efficiency: Efficiency | None
     waiting: MeanWaiting | None  # for other ranks; None if no blocking call of MPI was timed
     findings: list[Finding]  # the largest first
@@ -81,6 +83,7 @@ def of_case(case: Case) -> Overview:
         selected_seconds=case.duration,
         rank_count=case.rank_count,
         time=time,
+        python=python_time.of_case(case, time),
         efficiency=case.efficiency,
         waiting=case.waiting.of_mean_rank(),
         findings=[_with_neighbours(each, case, hottest) for each in found.findings],

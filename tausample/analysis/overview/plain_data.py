@@ -6,6 +6,7 @@ from tausample.analysis.efficiency import Efficiency, Factors
 from tausample.analysis.findings.finding import Finding
 from tausample.analysis.overview.hot_functions import HotFunction
 from tausample.analysis.overview.overview import Overview
+from tausample.analysis.overview.python_time import PythonTime
 from tausample.analysis.waiting.call_sites import MeanWaiting
 from tausample.profile.tree import Site
 
@@ -70,14 +71,34 @@ def of_hot_function(hot: HotFunction) -> dict[str, Any]:
     return _place(hot.site) | {name: getattr(hot, name) for name in _OF_HOT_FUNCTION}
 
 
+def of_python(python: PythonTime, wall_seconds: float) -> dict[str, Any]:
+    def amount(seconds: float) -> dict[str, float]:
+        return {"seconds": seconds, "share": min(seconds / wall_seconds, 1) if wall_seconds else 0}
+
+    libraries = [{"name": name} | amount(each) for name, each in python.libraries.items()]
+    lines = [
+        {"name": each.name}
+        | amount(each.seconds)
+        | {key: _place(each.line)[key] for key in ("function", "file", "line")}
+        for each in python.imports
+    ]
+    return {
+        "own": amount(python.own),
+        "native": amount(python.native) | {"libraries": libraries[:_MOST_FUNCTIONS]},
+        "imports": amount(python.importing) | {"lines": lines[:_MOST_FUNCTIONS]},
+        "is_estimate": python.is_estimate,
+    }
+
+
 def of_overview(overview: Overview) -> dict[str, Any]:
     """Returns the document. Fractions run from 0 to 1, and times are seconds for the mean rank."""
-    wall_time = overview.figures.wall_time
+    wall_time, python = overview.figures.wall_time, overview.python
     return {
         "duration": overview.figures.duration,
         "samples": overview.figures.samples,
         "wall": (wall_time and wall_time.shares) or dict.fromkeys(_STATES),
         "time": overview.time.shares,
+        **({"python": of_python(python, overview.time.total)} if python else {}),
         "efficiency": of_efficiency(overview.efficiency),
         "waiting": _waiting(overview),
         "findings": list(map(of_finding, overview.findings)),

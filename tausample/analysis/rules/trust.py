@@ -15,6 +15,7 @@ from tausample.text.printable import counted
 # The codes of the checks that other code refers to.
 SAMPLE_COUNT, NAMES, CROWDED, PAUSED = "sample_count", "names", "crowded", "paused"
 STACKS, LOST_SAMPLES, OVERHEAD, HELD = "stacks", "lost_samples", "overhead", "held"
+PYTHON_ESTIMATES = "python_estimates"
 # Seconds. A shorter wait for the collector is part of any start, and is not mentioned.
 LEAST_HELD = 0.1
 
@@ -143,6 +144,12 @@ def with_rivals(crowding: Check, rivals: Mapping[str, float]) -> Check:
     if not named:
         return crowding
     return crowding._replace(text=f"{crowding.text} The waiting was caused {', '.join(named)}.")
+
+
+def of_python_estimates() -> Check:
+    """Returns the failed check of a profile whose Python frames were read from outside."""
+    text = "Python's lines are estimates, read from outside; the bpf backend's are exact."
+    return Check(PYTHON_ESTIMATES, is_good=False, text=text)
 
 
 def of_pauses(share: float) -> Check | None:

@@ -1,6 +1,7 @@
 """Finds a process's pool: threads that run the user's code, and whose regions no timer shows."""
 
 import os
+import re
 from collections import Counter
 from dataclasses import dataclass
 
@@ -13,8 +14,10 @@ from tausample.analysis.threads.process import Process
 from tausample.analysis.threads.stacks import Function, Path, function_of
 from tausample.analysis.threads.team import Team
 from tausample.catalog import openmp
+from tausample.catalog.groups import Group
 from tausample.columns.tables import Array
 from tausample.profile.tree import BLOCKED, PREEMPTED, SAMPLE, TIMER
+from tausample.text import python_paths
 
 # A worker runs the user's code, or waits for its locks, for this share of its life.
 _WORKING_SHARE = 0.02
@@ -23,6 +26,7 @@ _JOINING_SHARE = 0.25
 _ROUTINE_SHARE = 0.05
 # Their threads run the interpreter's code, whatever the program is.
 _INTERPRETERS = ("python", "pypy", "java", "julia", "perl", "ruby", "node")
+_FREE_THREADED = re.compile(r"python3\.\d+t$")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +64,7 @@ def _times(process: Process, waits: LockWaits) -> _Times:
 
     is_timer, is_sample, is_free = tree.is_kind(TIMER), tree.is_kind(SAMPLE), ~stacks.in_mpi
     life, is_blocked = outside(is_timer), tree.is_kind(BLOCKED) & is_free
-    is_for_threads = np.isin(stacks.cause, ["futex", "cause unknown"])
+    is_for_threads = np.isin(stacks.cause, ["futex", "GIL", "cause unknown"])
     is_spinning = stacks.in_openmp | ~(stacks.has_user_frame | stacks.in_kernel)
     idle = outside(is_blocked & is_for_threads) - waits.blocked[OUTSIDE]
     idle = idle.clip(min=0) + outside(is_sample & is_free & is_spinning)
@@ -115,13 +119,32 @@ def runs_any(path: Path, functions: set[Function]) -> bool:
     return not functions.isdisjoint(map(function_of, path))
 
 
+def _is_interpreted(process: Process) -> bool:
+    """Whether the stacks show only an interpreter, and not what it runs."""
+    program = os.path.basename(process.threads["executable"][0] or "")
+    is_seen_through = process.stacks.tree.has_python and python_paths.is_interpreter(program)
+    return program.startswith(_INTERPRETERS) and not is_seen_through
+
+
+def _take_turns(process: Process, workers: Array) -> bool:
+    """Whether the workers mostly run Python's own code, of which the GIL allows one at a time."""
+    stacks = process.stacks
+    if not stacks.tree.has_python or _FREE_THREADED.search(process.threads["executable"][0]):
+        return False
+    work = process.by_node(stacks.is_work, workers)
+    own = (time for node, time in work.items() if stacks.tree.sites[node].group == Group.PYTHON)
+    return sum(own) > work.total() / 2
+
+
 def of_process(process: Process, waits: LockWaits) -> Pool | None:
     """Returns the pool, if the process has one."""
-    if os.path.basename(process.threads["executable"][0] or "").startswith(_INTERPRETERS):
+    if _is_interpreted(process):
         return None
     times, main = _times(process, waits), process.opener
     workers = _workers(process, times)
-    if not len(workers) or not (paths := _paths(process, workers)):
+    if not len(workers) or _take_turns(process, workers):
+        return None
+    if not (paths := _paths(process, workers)):
         return None
     starts, ends = (process.threads[name][workers] for name in ("start", "end"))
     peak, active = _most_at_once(starts, ends), (times.running + times.locks + times.preempted)

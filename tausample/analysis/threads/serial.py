@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tausample.analysis.python import imports
 from tausample.analysis.threads import pools
 from tausample.analysis.threads.constructs import OUTSIDE, Role
 from tausample.analysis.threads.pools import Pool
 from tausample.analysis.threads.process import Process
 from tausample.analysis.threads.stacks import Function, Path, function_of
+from tausample.analysis.user_code import NO_FRAME
 from tausample.columns.tables import Array
 from tausample.profile.tree import BLOCKED, PREEMPTED, SAMPLE, TIMER, Site
 
@@ -47,6 +49,8 @@ def _main_paths(process: Process) -> Counter[Path]:
     is_outside = (process.constructs.region == OUTSIDE) & (process.constructs.role == Role.WORK)
     if process.has_samples:
         is_meant = stacks.is_work & ~stacks.in_kernel & ~_in_threaded_libraries(process)
+        if tree.has_python:  # no team can share the work of importing
+            is_meant &= imports.beginnings(tree) == NO_FRAME
         times = process.by_node(is_outside & is_meant, main)
     else:
         times, timers = process.by_node(is_outside & tree.is_kind(TIMER), main), tree.timers()

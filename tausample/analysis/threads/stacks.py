@@ -62,6 +62,8 @@ def _entered_by(function: str) -> Locking:
 
 def _beneath(above: Locking, site: Site) -> Locking:
     """Returns the state in a frame that is not the user's."""
+    if site.group == Group.PYTHON:
+        return Locking.NONE
     function, is_kernel = site.function or "", site.group == Group.KERNEL
     if above == Locking.NONE:
         return above if is_kernel else _entered_by(function)

@@ -12,14 +12,23 @@ from tausample.catalog.groups import Group
 from tausample.columns.tables import Array
 from tausample.profile import parts
 from tausample.profile.measurements import Measurements
-from tausample.profile.tree import BLOCKED, HELD, PREEMPTED, SAMPLE, TIMER, WAITS, Site
+from tausample.profile.tree import (
+    BLOCKED,
+    HELD,
+    MODULE_BODY,
+    PREEMPTED,
+    SAMPLE,
+    TIMER,
+    WAITS,
+    Site,
+)
 
 # One function is the cause if it and its callees have this share of the excess.
 _MOST = 2 / 3
 _NEARLY = 0.8
 _LEAST_IN_COMMON = 0.01  # of a late rank's time in a function, for another rank to share that work
 _MOST_FRAMES = 5000  # those with the most time are looked at
-_ENTRY_POINTS = (None, "main", "MAIN__", "_start")
+_ENTRY_POINTS = (None, "main", "MAIN__", "_start", MODULE_BODY)
 _Function = tuple[str | None, str | None, int | None]  # its name, module and address
 
 

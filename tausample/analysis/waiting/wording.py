@@ -1,14 +1,13 @@
 """The phrases that the findings on waiting share."""
 
-import os
-
 import numpy as np
 
 from tausample.analysis.waiting.call_sites import SiteWaiting, Waiting
 from tausample.analysis.waiting.lateness import Lateness, Reason
-from tausample.profile.tree import Site
+from tausample.profile.tree import MODULE_BODY, Site
 from tausample.text.cpp_names import in_brief
 from tausample.text.module_names import plain_name
+from tausample.text.python_paths import short_path
 from tausample.text.ranges import as_ranges
 
 _LONGEST_LIST = 24  # in characters
@@ -23,6 +22,8 @@ def ranks(numbers: tuple[int, ...]) -> str:
 
 def function(site: Site) -> str:
     """Returns a function's short name, or else its binary's."""
+    if site.function == MODULE_BODY:
+        return f"the top level of {short_path(site.module or '')}"
     if site.function:
         return in_brief(site.function)
     return f"unnamed code of {plain_name(site.module or 'the program')}"
@@ -43,7 +44,7 @@ def evidence(late: Lateness, wait: SiteWaiting | None) -> str:
     if wait:
         text += f", most of all in {wait.site.function}"
     if wait and wait.caller and wait.caller.file:
-        text += f" at {os.path.basename(wait.caller.file)}:{wait.caller.line}"
+        text += f" at {short_path(wait.caller.file)}:{wait.caller.line}"
     if late.reason == Reason.IDLE_MASTER:
         return f"{text}; that rank is one of only {len(late.world_ranks)}."
     if late.culprit is None:

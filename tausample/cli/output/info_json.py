@@ -14,6 +14,10 @@ _END_NAMES = {end.value: end.name.lower() for end in End}
 def _samples(summary: RunSummary) -> dict[str, Any]:
     samples = summary.samples
     ends = sorted(samples.by_end.items())
+    python = {
+        "with_python_frames": samples.with_python,
+        "with_estimated_python_frames": samples.with_estimated_python,
+    }
     return {
         "taken": samples.taken,
         "without_launchers": summary.figures.samples,
@@ -23,6 +27,7 @@ def _samples(summary: RunSummary) -> dict[str, Any]:
         "estimated_thread_seconds": samples.estimated_thread_time / 1e9,
         "whole": samples.whole,
         "whole_with_guessed_frames": samples.with_guessed_frames,
+        **(python if samples.with_python else {}),
         "walked_later": samples.deferred,
         "walk_ends": {_END_NAMES.get(end, str(end)): count for end, count in ends},
     }

@@ -7,16 +7,17 @@ from tausample.analysis.overview import overview
 from tausample.analysis.overview.overview import RULE_FAILED, Overview
 from tausample.analysis.rules import trust
 from tausample.cli.output.labelled_lines import COVERED, Line, under_label
-from tausample.exporters.summary import words
+from tausample.exporters.summary import python_words, words
 from tausample.loaders import sources
 from tausample.loaders.recording.streaming import Detail
 from tausample.loaders.workers import WorkerPool
 from tausample.profile import selection
 
 _MOST_FINDINGS = _MOST_FUNCTIONS = 3
+_WIDEST_REMARK = 64
 _MUCH_BLOCKED = 0.25  # of wall time
 # The run summary has the other doubts from the recording itself.
-_OWN_DOUBTS = (RULE_FAILED, trust.NAMES)
+_OWN_DOUBTS = (RULE_FAILED, trust.NAMES, trust.PYTHON_ESTIMATES)
 
 
 def _findings(found: Overview) -> Iterator[str]:
@@ -41,6 +42,17 @@ def _wall_time(found: Overview) -> Iterator[str]:
             yield f"  blocked: {remark}"
 
 
+def _python(found: Overview) -> Iterator[str]:
+    if not (parts := python_words.parts(found)):
+        return
+    own, native, *imports = parts
+    libraries = f" ({native.remark(_WIDEST_REMARK)})" if native.details else ""
+    yield f"{own.share:.1%} its own code, {native.share:.1%} native{libraries}"
+    for each in imports:
+        heaviest = f": {each.remark(_WIDEST_REMARK)}" if each.details else ""
+        yield f"imports take {words.seconds(each.seconds)}{heaviest}"
+
+
 def _efficiency(found: Overview) -> Iterator[str]:
     if (efficiency := found.efficiency) and words.is_parallel(efficiency):
         mark = ", estimated from samples" if efficiency.is_estimate else ""
@@ -53,6 +65,7 @@ def of_overview(found: Overview) -> list[Line]:
     return [
         *under_label("findings", _findings(found)),
         *under_label("wall time", _wall_time(found)),
+        *under_label("Python", _python(found)),
         *under_label("efficiency", _efficiency(found)),
         *under_label(
             "hottest", (f"{hot.share:5.1%}  {words.hot_function(hot)}" for hot in hottest)

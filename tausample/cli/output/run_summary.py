@@ -1,6 +1,5 @@
 """Words a run summary: briefly when a recording ends, and in full for `info`."""
 
-import os
 import shlex
 from collections.abc import Collection, Iterator
 
@@ -18,6 +17,7 @@ from tausample.profile.tree import SAMPLE, Site
 from tausample.recording.schema import WHOLE_ENDS, End, end_text
 from tausample.text.cpp_names import in_brief
 from tausample.text.printable import counted, listed, printable
+from tausample.text.python_paths import short_path
 
 _LONGEST_NAME = 70
 _MOST_TIMERS = 5
@@ -103,6 +103,15 @@ def _stack_lines(summary: RunSummary) -> Iterator[Line]:
     if ends:
         text = ", ".join(f"{samples.by_end[end]:,} {end_text(end)}" for end in ends)
         yield "cut", text
+
+
+def _python_lines(summary: RunSummary) -> Iterator[Line]:
+    if count := summary.samples.with_python:
+        text = f"frames in {counted(count, 'sample')}"
+        if estimated := summary.samples.with_estimated_python:
+            which = "all" if estimated == count else f"those in {estimated:,}"
+            text += f"; {which} are estimates, read from outside"
+        yield "Python", text
 
 
 def _settings_lines(summary: RunSummary) -> Iterator[Line]:
@@ -231,7 +240,7 @@ def _hot_spot(spot: HotSpot) -> str:
     elif estimates.is_row(spot.function):
         name = estimates.row_name(_short(estimates.routine_of(spot.function)))
     elif spot.module:
-        name = f"{_short(spot.function)} ({os.path.basename(spot.module)})"
+        name = f"{_short(spot.function)} ({short_path(spot.module)})"
     else:
         name = _short(spot.function)
     return f"{spot.share:5.1%}  {name}"
@@ -270,6 +279,7 @@ def _all_lines(summary: RunSummary) -> Iterator[Line]:
     yield from _settings_lines(summary)
     yield from _sample_lines(summary)
     yield from _stack_lines(summary)
+    yield from _python_lines(summary)
     yield from _timer_lines(summary)
     yield from _event_lines(summary)
     yield from _throttled_lines(summary)

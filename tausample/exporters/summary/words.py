@@ -13,6 +13,7 @@ from tausample.profile.tree import HELD, Site
 from tausample.text.cpp_names import in_brief, spellings
 from tausample.text.module_names import plain_name
 from tausample.text.printable import printable
+from tausample.text.python_paths import short_path
 from tausample.text.ranges import as_ranges
 
 PART_NAMES = {
@@ -165,7 +166,7 @@ def place(site: Site, caller: str | None = None, callee: str | None = None) -> s
         calling = f" that calls {_shortened(_brief(callee))}" if callee else ""
         return f"unnamed code{under}{calling} ({_address(site)})"
     if site.file and site.line:
-        return f"{function(site)} ({printable(os.path.basename(site.file))}:{site.line})"
+        return f"{function(site)} ({printable(short_path(site.file))}:{site.line})"
     if site.function and site.module:
         return f"{function(site)} ({printable(plain_name(site.module))})"
     return function(site)

@@ -74,6 +74,8 @@ def _as_row(site: Site) -> Site:
         site = site._replace(function=openmp.IMPLICIT_TASK, file=None, line=0, module=None)
     name = row_name(_readable(site), whole_paths=True)
     groups = _GROUPS.get(site.kind) or site.tau_groups or site.traits.tau_group
+    if site.group == Group.PYTHON:
+        groups += f"|{tau_marks.PYTHON_GROUP}"
     # Readers split paths at "=>", which operator<=> contains.
     name = name.replace("=>", "= >")
     return Site(site.kind, Group.NOTE, name, throttled=site.throttled, tau_groups=groups)
@@ -149,7 +151,11 @@ def _call_site_rows(data: Measurements) -> tuple[list[tuple[str, str]], Table]:
     owners = np.arange(data.threads.ids.max(initial=-1) + 1)
     pairs, totals = rank_means.call_site_totals(data, owners)
     names = (call_site_name(timer.function or "", _readable(line), True) for timer, line in pairs)
-    groups = (f"TAU_CALLSITE | {timer.tau_groups}" for timer, _ in pairs)
+    python = f" | {tau_marks.PYTHON_GROUP}"
+    groups = (
+        f"TAU_CALLSITE | {timer.tau_groups}{python if line.group == Group.PYTHON else ''}"
+        for timer, line in pairs
+    )
     return list(zip((name.replace("=>", "= >") for name in names), groups, strict=True)), totals
 
 
@@ -290,6 +296,7 @@ def described(
     ):
         pairs = metadata[thread] | {tau_marks.OUR_MARK: "1", tau_marks.TRUE_RANK: str(rank)}
         marks = {tau_marks.NO_RANKS: not data.has_ranks, tau_marks.LAUNCHER: is_launcher}
+        marks[tau_marks.PYTHON_ESTIMATED] = bool(data.estimated_frames)
         pairs |= {name: "1" for name, applies in marks.items() if applies}
         pairs.pop("Metric Name", None)
         yield thread, [int(number) - 1 for number in id], sorted(pairs.items())

@@ -1,7 +1,6 @@
 """The output of `compare`, as sections: two versions of a program, or a scaling study."""
 
 import math
-import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -18,6 +17,7 @@ from tausample.profile.derived import TIME
 from tausample.profile.tree import SAMPLE, TIMER
 from tausample.text.cpp_names import in_brief
 from tausample.text.printable import counted, listed
+from tausample.text.python_paths import short_path
 
 _TITLES = {
     versions.TOTAL: "Totals",
@@ -104,7 +104,10 @@ def finding_name(row: Any) -> str:
     name = words.title_of_code(row.code)
     if row.function:
         name += f" in {short_name(row.function)}"
-    return f"{name} ({os.path.basename(row.file)}:{row.line})" if row.file and row.line else name
+    if not (row.file and row.line):
+        return name
+    file = short_path(row.file)
+    return f"{name.removesuffix(f' ({file})')} ({file}:{row.line})"
 
 
 def _finding(row: Any, run_counts: Sequence[int]) -> Row:

@@ -1,6 +1,5 @@
 """The call tree and its names, as the page holds them."""
 
-import os
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -16,6 +15,7 @@ from tausample.exporters.names import (
     function_name,
     marked_name,
     marks,
+    plain_name,
     row_name,
     site_name,
 )
@@ -23,6 +23,7 @@ from tausample.profile.measurements import Measurements
 from tausample.profile.tree import CONTEXT, ROOT, SAMPLE, TIMER, UNWIND, Site, Tree
 from tausample.text.cpp_names import in_brief
 from tausample.text.printable import printable
+from tausample.text.python_paths import short_path
 
 _LONGEST_NAME = 60
 _LONGEST_PARSED = 10_000
@@ -52,6 +53,8 @@ def short_name(site: Site) -> str:
     """Returns a name without parameters, and without template arguments if it is still long."""
     if site.traits.is_named_by_position:
         return site_name(site, whole_paths=False)
+    if site.group == Group.PYTHON and (site.function or "").startswith("<"):
+        return plain_name(site)
     name, replaced = in_brief(function_name(site)[:_LONGEST_PARSED]), 1
     while replaced and len(name) > _LONGEST_NAME and "::" in name:
         name, replaced = _INNERMOST_ARGUMENTS.subn("\0", name)
@@ -85,7 +88,7 @@ def subject_name(site: Site) -> str:
 
 
 def _site(site: Site, files: dict[str, int], tag: str) -> dict[str, Any]:
-    place = os.path.basename(site.file or site.module or "") if site.function else ""
+    place = short_path(site.file or site.module or "") if site.function else ""
     if site.file and site.line:
         place += f":{site.line}"
     return {

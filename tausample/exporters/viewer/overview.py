@@ -6,7 +6,7 @@ from typing import Any
 from tausample.analysis.findings.finding import Finding
 from tausample.analysis.overview.hot_functions import STACKLESS_KERNEL
 from tausample.analysis.overview.overview import Overview
-from tausample.exporters.summary import words
+from tausample.exporters.summary import python_words, words
 from tausample.exporters.viewer.links import Links
 from tausample.profile.tree import Site
 from tausample.text.printable import printable
@@ -15,9 +15,11 @@ _MOST_FUNCTIONS = 8
 
 
 def linked_sites(overview: Overview) -> Iterator[Site]:
-    """Yields the code that the findings and the hottest functions lead to."""
+    """Yields the code that the findings, the hottest functions and the imports lead to."""
     yield from (finding.cause for finding in overview.findings if finding.cause)
     yield from (hot.site for hot in overview.hot_functions[:_MOST_FUNCTIONS])
+    details = (detail for part in python_words.parts(overview) for detail in part.details)
+    yield from (detail.line for detail in details if detail.line)
 
 
 def _finding(finding: Finding, overview: Overview, links: Links) -> dict[str, Any]:
@@ -39,6 +41,19 @@ def _efficiency(overview: Overview) -> dict[str, Any] | None:
     }
 
 
+def _python(overview: Overview, links: Links) -> dict[str, Any]:
+    parts = [
+        {
+            "name": part.name,
+            "share": f"{part.share:.1%}",
+            "time": words.seconds(part.seconds),
+            "details": [{"text": text, "link": links.to(line)} for text, line in part.details],
+        }
+        for part in python_words.parts(overview)
+    ]
+    return {"python": {"title": python_words.title(overview), "parts": parts}} if parts else {}
+
+
 def described(overview: Overview, links: Links) -> dict[str, Any]:
     """Returns the summary as JSON's types."""
     return {
@@ -48,6 +63,7 @@ def described(overview: Overview, links: Links) -> dict[str, Any]:
             {"name": name, "share": share, "shown": f"{share:.1%}", "remark": remark}
             for name, share, remark in words.parts(overview)
         ],
+        **_python(overview, links),
         "efficiency": _efficiency(overview),
         "sampledOn": overview.sampled_on and printable(overview.sampled_on),
         "functions": [

@@ -8,14 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from tausample.analysis.python import own_files
+from tausample.catalog.groups import Group
 from tausample.columns.tables import Array
 from tausample.exporters import source_files
 from tausample.profile.measurements import Measurements
-from tausample.profile.tree import Site
+from tausample.profile.tree import TIMER, Site
 from tausample.text.printable import printable
 
 _MOST_CHARACTERS = 8_000_000
 _MOST_IN_A_FILE = 400_000
+# Of the time, for the text of a Python library's file to be kept. Imports alone touch hundreds.
+_LEAST_OF_LIBRARY = 0.005
 _LINES_AROUND = 20
 _LONGEST_LINE = 1000
 
@@ -51,16 +55,20 @@ def described(
             costly[site.file].add(site.line)
             built[site.file] = data.built.get(site.module or "", math.inf)
     linked_files = {site.file for site in linked}
+    python = {site.file for site, _ in used if site.group == Group.PYTHON}
+    least = _LEAST_OF_LIBRARY * sum(time for site, time in used if site.kind != TIMER)
+    minor = {f for f in python - own_files.of_tree(data.tree) if costs[f or ""] < least}
+    minor -= linked_files
     files, read, room = {}, [], _MOST_CHARACTERS
     for file in sorted(costs, key=lambda file: (file not in linked_files, -costs[file])):
         lines: Sequence[str | None] = []
         if directories is None:
             remark = "The text was left out with --no-source."
-        elif room <= 0:
+        elif room <= 0 or file in minor:
             remark = "The text was left out, to keep this page small."
         else:
             path = source_files.find(file, directories)
-            text, remark = source_files.text_of(file, path, built[file])
+            text, remark = source_files.text_of(file, path, built[file], is_python=file in python)
             if path and text:
                 read.append(path)
             lines = text = list(map(_shown, text))

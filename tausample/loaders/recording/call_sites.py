@@ -37,7 +37,9 @@ class CallSites:
             timer = file.timers.get(file.contexts.get(context, (0, 0))[1])
             if timer and timer.group == TimerGroup.OPENMP:
                 continue  # its call site is part of its name
-            line = frame_sites(file, frame)[-1]._replace(group=Group.USER, guessed=False)
+            line = frame_sites(file, frame)[-1]
+            if line.group != Group.PYTHON:
+                line = line._replace(group=Group.USER, guessed=False)
             caller = callers.setdefault(line, len(callers))
             self._by_context[context] = _CallSite(nodes.timer(context), caller, is_outermost=True)
         for context, found in self._by_context.items():

@@ -32,6 +32,7 @@ class FileRows:
 
     outline: CollectorFile
     tree: Tree
+    estimated_frames: set[Site]
     rows: list[Table]
     events: Table
     event_names: list[EventName]
@@ -200,6 +201,7 @@ def read(
     return FileRows(
         outline=file.outline(),
         tree=nodes.tree,
+        estimated_frames=nodes.estimated_frames,
         rows=parts,
         events=events,
         event_names=list(names),

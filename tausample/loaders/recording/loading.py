@@ -27,6 +27,7 @@ from tausample.profile.sampled_code import SampledCode
 from tausample.profile.threads import metadata_table
 from tausample.profile.tree import METRIC, Site, Tree
 from tausample.recording.reader import CollectorFile
+from tausample.recording.schema import ModuleKind
 from tausample.text.printable import encodable
 
 R = TypeVar("R")
@@ -36,6 +37,15 @@ def _metrics(files: Sequence[CollectorFile]) -> list[Metric]:
     names = dict.fromkeys(name for file in files if file.header for name in file.header.metrics)
     estimated, user_mode = metric_marks.estimated(files), metric_marks.user_mode_only(files)
     return [Metric(name, name in estimated, name in user_mode) for name in names]
+
+
+def _built(file: CollectorFile) -> Iterator[tuple[str, float]]:
+    """Yields each module's path, with the time after which a change to its source is news."""
+    for module in file.modules.values():
+        if module.modified:
+            yield encodable(module.path), module.modified / 1e9
+        elif module.kind == ModuleKind.PYTHON and file.header:
+            yield encodable(module.path), file.header.started
 
 
 def spans_of(file: CollectorFile, offset: int) -> Array:
@@ -81,6 +91,7 @@ class Merger:
         self._event_names: dict[EventName, int] = {}
         self._callers: dict[Site, int] = {}
         self._code = sampled_code.Joiner()
+        self._estimated_frames: set[Site] = set()
 
     def visit(self, files: NodeFiles, then: Callable[[FileRows, int], R]) -> Iterator[R]:
         """Reads each file, and yields `then(rows, offset)`.
@@ -106,7 +117,8 @@ class Merger:
             table["caller"] = callers[table["caller"]]
         self._nodes.append(self._tree.graft(found.tree))
         self._code.add(found.code.moved(self._nodes[-1]))
-        found.code = SampledCode()
+        self._estimated_frames |= found.estimated_frames
+        found.code, found.estimated_frames = SampledCode(), set()
         found.tree, found.event_names, found.callers = self._tree, [], []
         self._found.append(found)
 
@@ -165,7 +177,6 @@ class Merger:
             *caveats.notes(files, [each.findings for each in self._found]),
         ]
         header = next((file.header for file in files if file.header), None)
-        modules = (module for file in files for module in file.modules.values())
         data = Measurements(
             tree=self._tree,
             threads=threads.table,
@@ -173,7 +184,7 @@ class Merger:
             rows=rows,
             slices=np.concatenate(spans),
             has_ranks=ranks.has_ranks,
-            built={encodable(m.path): m.modified / 1e9 for m in modules if m.modified},
+            built=dict(each for file in files for each in _built(file)),
             events=events,
             event_names=event_names,
             call_sites=call_sites,
@@ -194,6 +205,7 @@ class Merger:
                 for thread, time in each.findings.paused.items()
                 if (index, thread) in threads.indices
             },
+            estimated_frames=frozenset(self._estimated_frames),
             lacks_ranks=bool(missing.ranks),
         )
         return data, renumberings

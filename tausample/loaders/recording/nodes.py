@@ -61,7 +61,14 @@ def frame_sites(
         routine = _code_sites(UNWIND, frame_kind, module.path, False, False, scopes)[0]
         name = estimates.row_name(thread_names.routine_at(file, frame))
         return routine, Site(kind, Group.NOTE, name)
-    return _code_sites(kind, frame_kind, module.path, bool(guessed), with_loops, scopes)
+    is_guessed = bool(guessed) and frame_kind != schema.FrameKind.PYTHON
+    return _code_sites(kind, frame_kind, module.path, is_guessed, with_loops, scopes)
+
+
+def is_estimate(file: CollectorFile, frame: int) -> bool:
+    """Whether this is a Python frame that was read at another moment than the rest of its stack."""
+    _, _, guessed, frame_kind = file.frames.get(frame, schema.NO_FRAME)
+    return bool(guessed) and frame_kind == schema.FrameKind.PYTHON
 
 
 @functools.lru_cache(_REMEMBERED_FRAMES)
@@ -117,6 +124,7 @@ class Nodes:
         self._file, self.tree, self._with_loops = file, tree, with_loops
         self._timers = {schema.ROOT_CONTEXT: ROOT}
         self._showing_loops: set[int] = set()
+        self.estimated_frames: set[Site] = set()
         self._callers: dict[int, dict[int, int]] = {}  # by the node above a stack, and the stack
         self.stack = functools.cache(functools.partial(stack_sites, file))
         self._top = functools.cache(self._find_top)
@@ -181,7 +189,10 @@ class Nodes:
         name = " ".join(filter(None, [site.function, function or None]))
         return site._replace(function=name, file=own.file, line=own.line, module=own.module)
 
-    def _under(self, node: int, sites: Sequence[Site]) -> int:
+    def _under(self, node: int, frame: int, with_loops: bool, kind: Kind) -> int:
+        sites = frame_sites(self._file, frame, with_loops, kind)
+        if is_estimate(self._file, frame):
+            self.estimated_frames.update(sites)
         for site in sites:
             node = self.tree.child(node, site)
         return node
@@ -195,7 +206,7 @@ class Nodes:
             stack = caller if caller < stack else 0
         node = known[stack]
         for stack, frame in reversed(unseen):
-            node = known[stack] = self._under(node, frame_sites(file, frame, with_loops, kind))
+            node = known[stack] = self._under(node, frame, with_loops, kind)
         return node
 
     def _find_top(self, context: int, end: int, cause: int | None) -> tuple[int, bool, Kind]:
@@ -224,4 +235,4 @@ class Nodes:
             return self.tree.child(top, Site(SAMPLE, Group.NOTE, "[kernel]"))
         caller, frame = self._file.stacks.get(stack, (0, 0))
         above = self._caller_node(top, caller, with_loops)
-        return self._under(above, frame_sites(self._file, frame, with_loops, SAMPLE))
+        return self._under(above, frame, with_loops, SAMPLE)

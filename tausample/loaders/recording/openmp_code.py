@@ -63,7 +63,7 @@ def is_fork(file: CollectorFile, frame: int) -> bool:
 def is_system(file: CollectorFile, frame: int) -> bool:
     """Whether a frame lies in the C library or the kernel, or stands for no code at all."""
     module, function = _file_and_function(file, frame)
-    if _kind(file, frame) == FrameKind.GENERATED:
+    if _kind(file, frame) in (FrameKind.GENERATED, FrameKind.PYTHON):
         return False
     return not module or bool(_C_LIBRARY_FILE.match(module) or _THREAD_START.fullmatch(function))
 

@@ -58,7 +58,7 @@ def _update(answers: Answers, path: Path) -> Outcome:
     lacking = (file.modules[each] for each in sorted(nameless & file.modules.keys()))
     return Outcome(
         improved=len(better),
-        total=len(file.frames),
+        total=sum(kind != schema.FrameKind.PYTHON for *_, kind in file.frames.values()),
         problems={
             f"{file.modules[m].path}: {text}": None
             for m, texts in problems.items()

@@ -51,7 +51,9 @@ def _identity(module: schema.Module | None) -> Hashable | None:
 
     That is None if no file could be proved to be that binary.
     """
-    if module is None or not (module.build_id or module.size):
+    if module is None or module.kind == schema.ModuleKind.PYTHON:
+        return None
+    if not (module.build_id or module.size):
         return None
     return module.build_id or (module.path, module.size, module.modified)
 

@@ -11,6 +11,7 @@ from tausample.loaders.recording import openmp_code
 from tausample.loaders.recording.stacks import frames_of, whole_stacks
 from tausample.recording import names, schema
 from tausample.recording.reader import CollectorFile
+from tausample.text import python_paths
 from tausample.text.cpp_names import in_brief
 from tausample.text.printable import encodable
 
@@ -36,6 +37,11 @@ def routine_at(file: CollectorFile, frame: int) -> str:
     return outermost.function
 
 
+def _is_python_plumbing(path: str) -> bool:
+    """Whether a file is one of those that lie between a Python thread's start and its target."""
+    return python_paths.package(path) in ("threading", "concurrent")
+
+
 def _start_routine(file: CollectorFile, stack: int) -> str | None:
     """Returns the name of the program's outermost function in a thread's whole stack."""
     frames = frames_of(file, stack)
@@ -43,13 +49,15 @@ def _start_routine(file: CollectorFile, stack: int) -> str | None:
     if kind == schema.FrameKind.ESTIMATE and module in file.modules:
         return in_brief(routine_at(file, frames[0]))
     # A coroutine's stack, or that of a child of fork, does not begin in the C library.
-    if not frames or not openmp_code.is_system(file, frames[0]):
+    if not frames or not (
+        kind == schema.FrameKind.PYTHON or openmp_code.is_system(file, frames[0])
+    ):
         return None
     for frame in (frame for frame in frames if not openmp_code.is_system(file, frame)):
         if openmp_code.is_runtime(file, frame):
             return openmp.WORKER
         path = file.modules[file.frames[frame][0]].path
-        if _CPP_LIBRARY.match(os.path.basename(path)):
+        if _CPP_LIBRARY.match(os.path.basename(path)) or _is_python_plumbing(path):
             continue
         for scope in file.names.get(frame) or [names.NAMELESS]:
             if not scope.function:

@@ -10,7 +10,7 @@ from tausample.analysis.rules.hot_spots import UNSAMPLED_KERNEL, SampledFunction
 from tausample.catalog.groups import Group
 from tausample.columns import tables
 from tausample.columns.tables import Array, Table
-from tausample.loaders.recording.nodes import frame_sites
+from tausample.loaders.recording.nodes import frame_sites, is_estimate
 from tausample.profile.tree import SAMPLE, Site
 from tausample.recording import schema
 from tausample.recording.reader import CollectorFile
@@ -30,6 +30,8 @@ class SampleTotals:
     estimated_thread_time: int = 0  # another: that which is given to start routines
     whole: int = 0  # those whose stack reaches the root
     with_guessed_frames: int = 0  # among the whole ones
+    with_python: int = 0  # those with a Python frame
+    with_estimated_python: int = 0  # among those
     deferred: int = 0  # those that were unwound from a copy of the stack
     by_end: Counter[int] = field(default_factory=Counter)  # by `schema.End`
 
@@ -44,6 +46,8 @@ class SampleTotals:
         self.estimated_thread_time += other.estimated_thread_time
         self.whole += other.whole
         self.with_guessed_frames += other.with_guessed_frames
+        self.with_python += other.with_python
+        self.with_estimated_python += other.with_estimated_python
         self.deferred += other.deferred
         self.by_end.update(other.by_end)
 
@@ -51,6 +55,18 @@ class SampleTotals:
 def taken(samples: Table) -> Array:
     """How many samples each row has. The perf backend's estimates have none."""
     return np.where(samples["flags"] & SampleFlag.ESTIMATED.value, 0, samples["count"])
+
+
+def _with_any(file: CollectorFile, frames: set[int]) -> int:
+    """Counts the samples that have one of these frames in their stack."""
+    if not frames:
+        return 0
+    stacks = set()
+    for stack, (caller, frame) in sorted(file.stacks.items()):
+        if frame in frames or caller in stacks:
+            stacks.add(stack)
+    rows = file.whole("samples", "stack", "flags", "count")
+    return int(taken(rows)[tables.is_in(rows["stack"], stacks)].sum())
 
 
 def of_file(file: CollectorFile) -> SampleTotals:
@@ -72,6 +88,9 @@ def of_file(file: CollectorFile) -> SampleTotals:
             totals.whole += count
             if flags & SampleFlag.GUESSED:
                 totals.with_guessed_frames += count
+    python = {frame for frame, row in file.frames.items() if row[-1] == schema.FrameKind.PYTHON}
+    totals.with_python = _with_any(file, python)
+    totals.with_estimated_python = _with_any(file, {f for f in python if is_estimate(file, f)})
     return totals
 
 

@@ -188,7 +188,8 @@ def summarize(source: str | os.PathLike[str]) -> RunSummary:
     first = min(files, key=lambda file: not file.header or file.header.joined)
     job = _job(files, first.status, numbered, missing)
     estimate = timers.estimated_cost / 1e9
-    binaries = (Binary(m.path, m.build_id) for file in files for m in file.modules.values())
+    modules = (module for file in files for module in file.modules.values())
+    binaries = (Binary(m.path, m.build_id) for m in modules if m.kind != schema.ModuleKind.PYTHON)
     advice = ([file.status.advice] if file.status.advice else [] for file in files)
     return RunSummary(
         path=os.fspath(source),

@@ -260,6 +260,7 @@ def read(source: Path) -> Measurements:
         has_waits=bool(tree.is_kind(*WAITS).any()),
         has_clock_samples=bool(has_samples and not sampled_on),
         warnings=tuple(warnings),
+        estimated_frames=own_export.estimated_frames(tree, first),
         listings=listings.Listings(metrics, {i: t.listing for i, t in enumerate(threads)}),
         listed_sums=listings.thread_sums(rows),
     )

@@ -6,10 +6,11 @@ import numpy as np
 
 from tausample.analysis.rules.hot_spots import is_kernel_estimate
 from tausample.catalog import estimates, openmp, tau_marks, tau_nodes
+from tausample.catalog.groups import Group
 from tausample.columns.tables import Array, Table
 from tausample.loaders.tau.numbers import Thread
 from tausample.profile.measurements import EventName
-from tausample.profile.tree import CONTEXT, SAMPLE, Tree
+from tausample.profile.tree import CONTEXT, SAMPLE, Site, Tree
 
 
 def with_true_peers(events: list[EventName], metadata: dict[str, str]) -> list[EventName]:
@@ -26,6 +27,12 @@ def true_calls(rows: Table, tree: Tree, threads: Sequence[Thread]) -> Array:
     is_by_routine = [site.kind == SAMPLE and estimates.is_row(site.function) for site in tree.sites]
     is_estimate |= np.array(is_by_routine)[rows["node"]]
     return np.where(is_estimate, 0, rows["calls"])
+
+
+def estimated_frames(tree: Tree, metadata: dict[str, str]) -> frozenset[Site]:
+    """The export says only that some Python frames are estimates, so all are taken for such."""
+    sites = tree.sites if tau_marks.PYTHON_ESTIMATED in metadata else ()
+    return frozenset(site for site in sites if site.group == Group.PYTHON)
 
 
 def name_implicit_tasks(tree: Tree) -> Tree:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tausample.analysis.rules import mpi_names
+from tausample.catalog import tau_marks
 from tausample.catalog.groups import Group
 from tausample.profile.tree import APPLICATION, CONTEXT, SAMPLE, TIMER, UNWIND, WAITS, Kind, Site
 
@@ -106,7 +107,15 @@ class RowNames:
         return site._replace(group=Group.KERNEL) if is_kernel else site
 
     def _new_frame(self, kind: Kind, name: str) -> Site:
-        return self._code(kind, name.rpartition(" [@] ")[2])  # the front tells what it called
+        site = self._code(kind, name.rpartition(" [@] ")[2])  # the front tells what it called
+        return self._in_its_language(site, row=f"[{kind.upper()}] {name}")
+
+    def _in_its_language(self, site: Site, row: str) -> Site:
+        """Returns the label as that of a Python frame, if our export has marked its row so."""
+        groups = self._groups.get(row, "").split("|")
+        if not (self.is_ours and tau_marks.PYTHON_GROUP in groups):
+            return site
+        return site._replace(group=Group.PYTHON, module=site.file or site.module)
 
     def _timer_site(self, name: str) -> Site:
         groups = self._groups.get(name, "")
@@ -144,6 +153,7 @@ class RowNames:
         function, file, line = self._split_position(position)
         function = function.removeprefix("[").removesuffix("]") or "unknown caller"
         caller = Site(UNWIND, Group.USER if file else Group.NOTE, function, file, line)
+        caller = self._in_its_language(caller, row=f"[CALLSITE] {name}")
         return RowName(CALL_SITE, (self._timer(self._whole_names.get(timer, timer)),), (caller,))
 
     @functools.cached_property

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tausample.analysis.findings.case import Case
-from tausample.analysis.findings.finding import Finding
+from tausample.analysis.findings.finding import Finding, is_python
 from tausample.analysis.waiting import wording
 from tausample.analysis.waiting.lateness import Lateness, Reason
 
@@ -29,13 +29,15 @@ def find(case: Case) -> Iterator[Finding]:
         if late.reason == Reason.LATE_PEER:
             wait = wording.longest_wait(case.waiting, late)
             waits_to_send = wait is not None and wait.site.function in _BLOCKING_SENDS
+            cause = late.culprit.site if late.culprit else None
+            advice = _RECEIVE_EARLIER if waits_to_send else _SEND_EARLIER
             yield Finding(
                 code="late_sender",
                 title="Late receiver" if waits_to_send else None,
                 seconds=late.seconds,
-                cause=late.culprit.site if late.culprit else None,
+                cause=cause,
                 ranks=late.ranks,
                 message=_message(late, waits_to_send),
                 evidence=wording.evidence(late, wait),
-                advice=_RECEIVE_EARLIER if waits_to_send else _SEND_EARLIER,
+                advice=advice.replace("MPI_", "comm.") if is_python(cause) else advice,
             )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tausample.analysis import user_code
 from tausample.analysis.findings.case import Case
-from tausample.analysis.findings.finding import Finding
+from tausample.analysis.findings.finding import Finding, is_python
 from tausample.analysis.threads import lock_holders
 from tausample.analysis.threads.examination import Teams
 from tausample.analysis.threads.locks import MUTEX, Lock, LockWaits
@@ -48,7 +48,8 @@ def _of_process(teams: Teams) -> Iterator[tuple[Hashable, float, _Contention]]:
 
 
 def _place(line: Site) -> str:
-    function = in_brief(user_code.without_additions(line.function or "") or "unnamed code")
+    name = line.function if is_python(line) else user_code.without_additions(line.function or "")
+    function = in_brief(name or "unnamed code")
     return f"{function} ({os.path.basename(line.file)}:{line.line})" if line.file else function
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tausample.analysis.findings.case import Case
-from tausample.analysis.findings.finding import WAITING_FOR_OTHERS, Finding
+from tausample.analysis.findings.finding import WAITING_FOR_OTHERS, Finding, is_python
 from tausample.analysis.system import critical_path, states
 from tausample.analysis.system.states import Line, State
 from tausample.analysis.waiting import wording
@@ -21,6 +21,8 @@ from tausample.text.cpp_names import in_brief
 _LEAST_TURNOVER = 4
 _MOST = 2 / 3  # of the churn, for one function to stand for all of it
 _MOST_NAMED, _LEAST_NAMED = 3, 0.05
+_REUSE = "Allocate that memory once and reuse it"
+_REUSE_IN_PYTHON = "Make large arrays once and work in place (out=, +=), with no temporaries"
 
 
 def _churning(data: Measurements) -> Table:
@@ -92,10 +94,11 @@ def find(case: Case) -> Iterator[Finding]:
     churn = _churn(lines, 1 - churn_share[threads].mean())
     worst = int(lost[ids].argmax())
     faults, peak = churning["faults"][worst], churning["peak"][worst]
+    cause = churn[0][0] if churn else None
     yield Finding(
         code="page_faults",
         seconds=seconds,
-        cause=churn[0][0] if churn else None,
+        cause=cause,
         ranks=critical_path.ranks_of(data, threads),
         message="Memory is freed and allocated again and again, so its pages fault in each time.",
         evidence=(
@@ -104,7 +107,7 @@ def find(case: Case) -> Iterator[Finding]:
             + _spread(case, churn)
         ),
         advice=(
-            "Allocate that memory once and reuse it, or have malloc keep it (set "
+            f"{_REUSE_IN_PYTHON if is_python(cause) else _REUSE}, or have malloc keep it (set "
             "MALLOC_MMAP_MAX_=0 and a large MALLOC_TRIM_THRESHOLD_)."
         ),
         explains=WAITING_FOR_OTHERS,

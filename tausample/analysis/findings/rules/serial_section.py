@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tausample.analysis.findings import diagnosis
 from tausample.analysis.findings.case import Case
-from tausample.analysis.findings.finding import Finding
+from tausample.analysis.findings.finding import Finding, is_python
 from tausample.analysis.threads import constructs, serial
 from tausample.analysis.threads.examination import Teams
 from tausample.analysis.threads.stacks import function_of
@@ -17,6 +17,10 @@ from tausample.profile.tree import Site
 _SHORTAGE = 0.75
 _IN_OPENMP = "Share its work among the threads, as with `omp parallel for`, or make it cheaper."
 _IN_POOL = "Hand its work to the pool's threads too, or make it cheaper."
+_IN_PYTHON = (
+    "Make it cheaper, as with whole-array operations, or share it out: among threads only if it "
+    "releases the GIL, and otherwise among processes."
+)
 _IN_SINGLE = (
     "Share the work of this `omp single` among the threads, or add `nowait` if none needs it."
 )
@@ -82,5 +86,5 @@ def find(case: Case) -> Iterator[Finding]:
             message="One thread runs this code while the others idle.",
             evidence=f"It takes {section.time / 1e9:.2f} s, beside a team of {section.size:.0f} "
             f"threads that can use {round(section.cores, 1):g} CPUs.",
-            advice=section.advice,
+            advice=_IN_PYTHON if is_python(section.line) else section.advice,
         )

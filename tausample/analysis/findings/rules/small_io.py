@@ -7,7 +7,7 @@ import numpy as np
 from tausample.analysis import user_code
 from tausample.analysis.activities import Activity
 from tausample.analysis.findings.case import Case
-from tausample.analysis.findings.finding import WAITING_FOR_OTHERS, Finding
+from tausample.analysis.findings.finding import WAITING_FOR_OTHERS, Finding, is_python
 from tausample.analysis.system import critical_path, small_calls, states
 from tausample.analysis.system.io_calls import DIRECTIONS, Direction
 from tausample.analysis.system.small_calls import SmallCalls
@@ -18,6 +18,10 @@ _PREPOSITIONS = {io.READ: "from", io.WRITE: "to"}
 _ADVICE = {
     io.READ: "Read large blocks and take the pieces from memory, or use a buffered stream.",
     io.WRITE: "Gather the data and write it in large blocks, and do not flush after each record.",
+}
+_ADVICE_IN_PYTHON = {
+    io.READ: "Read large blocks, and do without buffering=0 and os.read for small pieces.",
+    io.WRITE: "Let the file buffer: do without flush, buffering=0, os.write and python -u.",
 }
 
 
@@ -55,14 +59,15 @@ def _of_direction(case: Case, direction: Direction) -> Iterator[Finding]:
     if not seconds:
         return
     where = f" {_PREPOSITIONS[direction.name]} {found.file}" if found.file else ""
+    cause = _cause(case, direction, threads)
     yield Finding(
         code="small_io",
         seconds=seconds,
-        cause=_cause(case, direction, threads),
+        cause=cause,
         ranks=critical_path.ranks_of(data, threads),
         message=f"The program makes many small {direction.name}s{where}.",
         evidence=_evidence(found, threads),
-        advice=_ADVICE[direction.name],
+        advice=(_ADVICE_IN_PYTHON if is_python(cause) else _ADVICE)[direction.name],
         explains=WAITING_FOR_OTHERS,
     )
 

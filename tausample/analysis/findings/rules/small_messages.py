@@ -8,14 +8,14 @@ import numpy as np
 
 from tausample.analysis import code_kinds, user_code
 from tausample.analysis.findings.case import Case
-from tausample.analysis.findings.finding import Finding
+from tausample.analysis.findings.finding import Finding, is_python
 from tausample.analysis.waiting import call_sites, wording
 from tausample.catalog import messages
 from tausample.columns import tables
 from tausample.columns.tables import Array, Table
 from tausample.profile import events
 from tausample.profile.measurements import Measurements
-from tausample.profile.tree import Site
+from tausample.profile.tree import MODULE_BODY, Site
 
 _SENDS = re.compile(r"MPI_(I?[sbrSBR]?[sS]end(recv(_replace)?)?|Put|Accumulate)(_c)?")
 _COMPLETES = re.compile(r"MPI_(I?[rR]ecv(_c)?|Wait(all|any|some)?)")
@@ -25,6 +25,8 @@ _FEWEST = 10_000  # messages from one line of one rank
 _LONGEST_QUICK = 50_000
 # The share of the run that the messages must cost. Some small messages are in every program.
 _LEAST_SHARE = 0.15
+_ADVICE = "Gather the data for each receiver in one buffer, and send that once."
+_ADVICE_IN_PYTHON = "Gather the data for each receiver in one NumPy array, and Send that once."
 
 
 def _sizes(data: Measurements, sends: Table) -> Array:
@@ -105,6 +107,8 @@ def find(case: Case) -> Iterator[Finding]:
     cause = _sending_line(case, node, caller)
     count, size = int(own["calls"].sum()), np.average(own["size"], weights=own["calls"])
     who = wording.function(cause) if cause else "The program"
+    if cause and cause.function == MODULE_BODY:
+        who = "This line"
     waiting = max((each.seconds for each in case.lateness), default=0)
     yield Finding(
         code="small_messages",
@@ -114,6 +118,6 @@ def find(case: Case) -> Iterator[Finding]:
         message=f"{who} sends a flood of small messages with {data.tree.sites[node].function}.",
         evidence=f"Rank {data.owners()[worst]} sends {count:,} messages of {size:,.0f} bytes, "
         f"which take {seconds / count * 1e6:.2f} us each.",
-        advice="Gather the data for each receiver in one buffer, and send that once.",
+        advice=_ADVICE_IN_PYTHON if is_python(cause) else _ADVICE,
         explains=("late_sender", "load_imbalance") if waiting <= seconds else (),
     )

@@ -8,6 +8,7 @@ import _otf2
 
 from tausample.catalog.groups import Group
 from tausample.exporters.names import frame_name
+from tausample.exporters.python_names import FileTags
 from tausample.exporters.timeline import trace_events
 from tausample.exporters.timeline.otf2 import roles
 from tausample.exporters.timeline.trace_events import Process
@@ -48,7 +49,7 @@ class Definitions:
 
     def __init__(self, timeline: Timeline) -> None:
         self._timeline, self._tree = timeline, timeline.profile.tree
-        self._names = trace_events.Names(timeline)
+        self._names, self._tags = trace_events.Names(timeline), FileTags(self._tree)
         self._strings = {"": 0}
         self._made: dict[str, list[tuple[Any, ...]]] = {kind: [] for kind in _KINDS}
         self._paradigms: set[str] = set()
@@ -109,7 +110,7 @@ class Definitions:
         """Returns a frame's region, which a function's lines share, and its source position."""
         group = Group.USER if site.group == Group.INLINED else site.group
         whole = Site(SAMPLE, group, site.function, site.file, 0, site.module)
-        region = self._region(frame_name(site), whole)
+        region = self._region(frame_name(site) + self._tags.of(site), whole)
         if not site.file:
             return region, NONE
         return region, self._shared("SourceCodeLocation", self._string(site.file), site.line)

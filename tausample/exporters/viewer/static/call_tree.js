@@ -88,7 +88,14 @@ class CallTree {
   /** The name of a node's colour. */
   category(node) {
     const site = this.site(node);
-    return isWait(site) ? site.kind : profile.owners[this.owners[node]];
+    return isWait(site) ? site.kind : this.codeCategory(node);
+  }
+
+  /** That of its code, whether it ran or waited there. Python has two colours of its own. */
+  codeCategory(node) {
+    const owner = profile.owners[this.owners[node]];
+    if (this.site(node).group !== "python") return owner;
+    return owner === "user" ? "Python" : "Python-library";
   }
 }
 

@@ -6,7 +6,7 @@
 "use strict";
 
 function overviewCard() {
-  const { findings, noFindings, parts, efficiency, sampledOn, functions } = profile.overview;
+  const { findings, noFindings, parts, python, efficiency, sampledOn, functions } = profile.overview;
   const { duration } = profile;
   const heading = (title, remark) => el("h3", title, remark && el("span.remark", remark));
   const colourOf = (name) => partColour(profile.parts.indexOf(name));
@@ -52,6 +52,14 @@ function overviewCard() {
     el("table", { "aria-label": "Where the time went" }, el("tbody", parts.map(partRow))),
   ];
 
+  const detail = ({ text, link }) => el("div", linked(text, link));
+  const pythonRow = ({ name, share, time, details }) =>
+    el("tr", el("td", share), el("td", time), el("td.part", name), el("td.words", details.map(detail)));
+  const pythonPart = python && [
+    heading(...python.title),
+    el("table", { "aria-label": "Python and native code" }, el("tbody", python.parts.map(pythonRow))),
+  ];
+
   const productRow = ([name, product]) => el("tr", el("td", name), el("td.words", product));
   const efficiencyPart = efficiency && [
     heading("Parallel efficiency", efficiency.span),
@@ -68,6 +76,6 @@ function overviewCard() {
           "--to to tausample view.",
       ),
     el("div", findingsPart, functionsPart),
-    el("div", timePart, efficiencyPart),
+    el("div", timePart, pythonPart, efficiencyPart),
   );
 }

@@ -30,6 +30,7 @@ class Search {
   /** Whether the query is the site's whole short name, so that `main` prefers main to others. */
   names({ name }) {
     const bare = (text) => text.toLowerCase().replace(/\(\)$/, "");
-    return bare(name) === bare(this.query) || bare(name).endsWith(`::${bare(this.query)}`);
+    const isLastPart = (separator) => bare(name).endsWith(separator + bare(this.query));
+    return bare(name) === bare(this.query) || ["::", "."].some(isLastPart);
   }
 }

@@ -7,7 +7,8 @@
   const CALLERS_IN_SIGHT = 4; // beneath the box that is zoomed on; scrolling shows the others
   const NARROWEST = 2; // pixels
   const CHARACTER_WIDTH = 6.9;
-  const CATEGORIES = ["user", "library", "MPI", "kernel", "blocked", "preempted"];
+  const CATEGORIES = ["user", "library", "Python", "Python-library", "MPI", "kernel", "blocked", "preempted"];
+  const inWords = (category) => category.replace("-", " ");
   const memory = { withWaits: true, query: "", zoom: [] };
   const change = (changes) => redraw(Object.assign(memory, changes));
   keepInAddress("flame", memory, {
@@ -35,9 +36,7 @@
     for (const node of tree.nodes.slice(1)) {
       const [site, parent] = [tree.site(node, "subject"), tree.parents[node]];
       const isBox = site.kind !== "context" && site.group !== "cause";
-      boxOf[node] = isBox
-        ? above(boxOf[parent], site, profile.owners[tree.owners[node]])
-        : boxOf[parent];
+      boxOf[node] = isBox ? above(boxOf[parent], site, tree.codeCategory(node)) : boxOf[parent];
       if (isBox) boxOf[node].nodes.push(node);
       causeOf[node] = site.group === "cause" ? site : causeOf[parent];
       timerOf[node] = tree.isTimer[node] ? boxOf[node] : timerOf[parent];
@@ -82,7 +81,7 @@
   function hoverLines(box, whole) {
     const { text } = unitsOf(state.metric);
     const { site, category, value, timed } = box;
-    const kind = `${category}${site.kind === "timer" ? " timer" : ""}`;
+    const kind = `${inWords(category)}${site.kind === "timer" ? " timer" : ""}`;
     const why = memory.withWaits ? "its samples and waits" : "its time on the CPU";
     return [
       category === site.kind ? site.whole : site.whole.replace(/^\[(SAMPLE|BLOCKED|PREEMPTED)] /, ""),
@@ -204,7 +203,7 @@
         top.parent
           ? `${cut(top.site.name, 80)}: ${percent(top.value, all[0].value)}%`
           : "Flame graph",
-        legend(present.map((name) => ({ name: capitalised(name), colour: `${name}-flame` }))),
+        legend(present.map((name) => ({ name: capitalised(inWords(name)), colour: `${name}-flame` }))),
         top.value ? el("div.flame", { tabindex: 0 }, box) : hint("Nothing counted this metric."),
         hint(
           "A click zooms in on a box, and so does Enter after a search. Backspace goes one step back.",
