@@ -43,6 +43,7 @@ from benchmarks.planted import gains
 
 BENCHMARKS: dict[str, Callable[[], common.Rows]] = {
     "sample-cost": sample_cost.measure,
+    "python-sample-cost": sample_cost.of_python,
     "slowdown": slowdown.measure,
     "python": python_cost.measure,
     "short-job": short_job.measure,

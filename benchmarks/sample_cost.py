@@ -3,6 +3,7 @@
 import math
 import shutil
 import statistics
+import sys
 
 from benchmarks import common, watching
 
@@ -29,6 +30,15 @@ def _in_bpf(command: list[str]) -> float:
         costs = watched.at(1.1).since(first)
         watched.finish()
     return 1e6 * costs.sampling_in_bpf / costs.samples
+
+
+def of_python() -> common.Rows:
+    """A sample's time in BPF by its Python frames, in the interpreter that runs the benchmarks."""
+    rows = [["Python frames", "Microseconds in BPF"]]
+    for frames in ("10", "50"):
+        command = [sys.executable, str(common.HERE / "python_depth.py"), frames]
+        rows.append([frames, common.spread([_in_bpf(command) for _ in range(3)], 1)])
+    return rows
 
 
 def measure() -> common.Rows:

@@ -43,6 +43,7 @@ class Request:
     holds_root: bool = False  # the first process is not the program until its exec
     expected_roots: int = 1  # how many processes are expected to be adopted one by one
     traces: bool = False  # send the single events of --trace
+    expects_python: bool = False  # load all programs for Python frames at once, and not on need
 
     @property
     def probe_programs(self) -> tuple[str, str]:

@@ -6,7 +6,7 @@ import os
 import struct
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -30,7 +30,7 @@ from tausample.bpf.feature import Feature
 from tausample.bpf.kernel import choice, hooks
 from tausample.bpf.kernel.chains import KernelChains
 from tausample.bpf.kernel.symbols import KernelSymbols
-from tausample.bpf.python.maps import LocalPythonMaps
+from tausample.bpf.python.maps import TWINS, LocalPythonMaps
 from tausample.bpf.rings import Ring
 from tausample.bpf.slots import MAX_SLOTS, Slots
 from tausample.bpf.traced_processes import TracedProcesses
@@ -80,6 +80,8 @@ class BpfBackend:
         self._perf_losses = Counter(clock_throttled=0)  # the daemon adds to it from a thread
         self._attached = ["ts_rename", *_TASK_PROGRAMS] if owner else [*_TASK_PROGRAMS]
         self._attached += ["ts_wake", "ts_switch"] if request.measures_waits else ["ts_switch"]
+        if request.expects_python:
+            self._attached = [TWINS.get(name, name) for name in self._attached]
         try:
             self._start(cpus)
         except OSError as error:
@@ -162,7 +164,8 @@ class BpfBackend:
         self._timers = timer_rows.TimerRows(programs, state, self._slots)
         self._waits = WaitRows(programs, state, self._slots)
         self.unwind_maps = unwind_maps.LocalUnwindMaps(programs) if request.period else None
-        self.python_maps = LocalPythonMaps(programs, state)
+        load_twins = None if request.expects_python else self._load_beside
+        self.python_maps = LocalPythonMaps(programs, state, load_twins)
         self.uprobes = None
         if request.may_probe:
             self.uprobes = links.LocalUprobes(
@@ -171,6 +174,15 @@ class BpfBackend:
             self._cleanup.callback(self.uprobes.close)
             if request.with_probes:
                 self.uprobes.use(programs, *request.probe_programs)
+
+    def _load_beside(self, names: Collection[str]) -> libbpf.Object:
+        """Loads more programs, in a second object that shares all the maps."""
+        programs = libbpf.Object()
+        self._cleanup.callback(programs.close)
+        programs.share_maps_of(self._programs)
+        programs.load_only(names)
+        programs.load()
+        return programs
 
     def _load_for_libraries(self, cpu_count: int) -> libbpf.Object:
         """Returns an object that has the programs for MPI and OpenSHMEM.
@@ -382,6 +394,8 @@ class BpfBackend:
         optional = hooks.programs_for(self._request)
         counts["kernel_events_skipped"] = sum(map(self._programs.recursion_misses, optional))
         counts["waits_not_walked"] = self._slots.waits_not_walked
+        if self.python_maps.lacks_twins:
+            counts["python_twins_refused"] = 1
         for feature in self._features.values():
             for name, count in feature.losses().items():
                 counts[name] = counts.get(name, 0) + count

@@ -47,8 +47,12 @@ loss(
     "Python stacks left out, because they were unreadable or did not hold together: {count:,}.",
 )
 loss(
+    "python_twins_refused",
+    "Waits and crashes have no Python frames: the kernel did not load the BPF programs for them.",
+)
+loss(
     "python_code_unknown",
-    "Stacks with a Python function whose name was lost to a full buffer: {count:,}. It is shown as "
+    "Stacks with a Python function whose name was unreadable or lost: {count:,}. It is shown as "
     f"{UNKNOWN_CODE}.",
 )
 loss(

@@ -58,6 +58,7 @@ HELPER(void, ringbuf_submit, void *data, u64 flags);
 HELPER(u64, ringbuf_query, void *ring, u64 what);
 HELPER(u64, get_attach_cookie, void *context);
 HELPER(s64, perf_event_read, void *map, u64 index);
+HELPER(long, tail_call, void *context, void *programs, u32 index);
 HELPER(long, loop, u32 count, void *callback, void *argument, u64 flags);
 
 INLINE void *element(void *array, u32 index)

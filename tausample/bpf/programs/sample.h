@@ -130,7 +130,7 @@ SECTION("perf_event") int ts_sample(struct sample_context *context)
 		weigh(sample, thread, now);
 	if (is_kernel)
 		sample->kernel_chain = send_kernel_chain(context, scratch);
-	if ((is_kernel && !sample->kernel_chain) || (take_user_stack(task, tracee, scratch, 1) && send_sample(sample)))
+	if ((is_kernel && !sample->kernel_chain) || (take_user_stack(task, tracee, scratch, 1, 1) && send_sample(sample)))
 		COUNT(samples_lost);
 	scratch->is_busy = 0;
 	return 0;

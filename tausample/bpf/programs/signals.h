@@ -155,7 +155,8 @@ INLINE void send_signal(struct ts_signal *record)
  * Sends a signal's record and its stack. What lies above the signal's stack pointer is as it was, even
  * after a handler has run.
  */
-INLINE void send_with_stack(struct task_struct *task, const struct tracee *tracee, struct taken_signal *taken)
+INLINE void send_with_stack(struct task_struct *task, const struct tracee *tracee, struct taken_signal *taken,
+			    int walks_python)
 {
 	struct scratch *scratch = own_scratch();
 
@@ -168,7 +169,7 @@ INLINE void send_with_stack(struct task_struct *task, const struct tracee *trace
 	scratch->registers = taken->registers;
 	if (taken->record.flags & TS_SIGNAL_JUMPED)
 		undo_call(&scratch->registers);
-	if (take_stack_from(&scratch->registers, task, tracee, scratch, 1))
+	if (take_stack_from(&scratch->registers, task, tracee, scratch, 1, walks_python))
 		send_sample(&scratch->deferred.sample);
 	scratch->is_busy = 0;
 }
@@ -207,7 +208,7 @@ INLINE const void *last_queued(const struct task_struct *task, int is_own)
 }
 
 /* Runs when a thread takes a signal, with interrupts off. */
-SECTION("tp_btf/signal_deliver") int ts_signal(u64 *arguments)
+INLINE int on_signal(u64 *arguments, int walks_python)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	const struct tracee *tracee = observed(task);
@@ -255,8 +256,22 @@ SECTION("tp_btf/signal_deliver") int ts_signal(u64 *arguments)
 		taken->record.flags |= TS_SIGNAL_IS_FOR_OTHER;
 	}
 	if (taken)
-		send_with_stack(task, tracee, taken);
+		send_with_stack(task, tracee, taken, walks_python);
 	return 0;
+}
+
+/* The twin that also walks Python frames takes over once it is loaded. See bpf/python/maps.py. */
+MAP(ts_signal_twin, PROG_ARRAY, u32, u32, 1, 0);
+
+SECTION("tp_btf/signal_deliver") int ts_signal(u64 *arguments)
+{
+	bpf_tail_call(arguments, &ts_signal_twin, 0);
+	return on_signal(arguments, 0);
+}
+
+SECTION("tp_btf/signal_deliver") int ts_py_signal(u64 *arguments)
+{
+	return on_signal(arguments, 1);
 }
 
 /*

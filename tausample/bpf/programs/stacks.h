@@ -106,15 +106,15 @@ GLOBAL int ts_send_stack_copy(u64 main_stack_top, u64 thread_stack_top)
 				  BPF_RB_FORCE_WAKEUP) != 0;
 }
 
-/* Sends the chains of the stack that was just walked. Returns 0 if it sent a stack-copy sample instead. */
-GLOBAL int ts_send_callers(int has_python, int may_defer, u64 main_stack_top, u64 thread_stack_top)
+/* Sends the chain of the stack that was just walked. Returns 0 if it sent a stack-copy sample instead. */
+GLOBAL int ts_send_callers(u64 python_chain, int may_defer, u64 main_stack_top, u64 thread_stack_top)
 {
 	struct scratch *scratch = own_scratch();
 
 	if (!scratch)
 		return 1;
 	struct ts_sample *sample = &scratch->deferred.sample;
-	u64 python_chain = has_python ? ts_send_python_chain() : 0, callers = 0;
+	u64 callers = 0;
 
 	sample->end = scratch->end;
 	if (sample->end != TS_END_ROOT && sample->end != TS_END_DEPTH) {
@@ -127,7 +127,7 @@ GLOBAL int ts_send_callers(int has_python, int may_defer, u64 main_stack_top, u6
 		if (!callers)
 			sample->end = TS_END_NO_ROOM;
 	}
-	sample->callers = python_chain ? ts_join_chains(callers, python_chain) : callers;
+	sample->callers = callers;
 	return 1;
 }
 
@@ -164,9 +164,12 @@ INLINE void undo_probe_trap(const struct tracee *tracee, struct ts_cursor *curso
 		cursor->pc -= sizeof(before);
 }
 
-/* Fills in the sample's user stack. Returns 0 if it was sent as a stack-copy sample instead. */
+/*
+ * Fills in the sample's user stack. Returns 0 if it was sent as a stack-copy sample instead.
+ * `walks_python` is a constant of the program, which without it has no such code to be verified.
+ */
 INLINE int take_stack_from(const void *saved_registers, struct task_struct *task, const struct tracee *tracee,
-			   struct scratch *scratch, int may_defer)
+			   struct scratch *scratch, int may_defer, int walks_python)
 {
 	struct ts_sample *sample = &scratch->deferred.sample;
 	struct machine_registers *registers = &scratch->registers;
@@ -193,13 +196,19 @@ INLINE int take_stack_from(const void *saved_registers, struct task_struct *task
 	if (!is_supported_mode(registers))
 		return 1;
 	walk_user_stack(scratch, tracee);
-	return ts_send_callers(python_of(tracee) != NULL, may_defer, first_sp + 8, thread_pointer(task));
+	u64 python_chain = walks_python && python_of(tracee) ? ts_send_python_chain() : 0;
+
+	if (!ts_send_callers(python_chain, may_defer, first_sp + 8, thread_pointer(task)))
+		return 0;
+	if (python_chain)
+		sample->callers = ts_join_chains(sample->callers, python_chain);
+	return 1;
 }
 
 INLINE int take_user_stack(struct task_struct *task, const struct tracee *tracee,
-			   struct scratch *scratch, int may_defer)
+			   struct scratch *scratch, int may_defer, int walks_python)
 {
-	return take_stack_from((void *)bpf_task_pt_regs(task), task, tracee, scratch, may_defer);
+	return take_stack_from((void *)bpf_task_pt_regs(task), task, tracee, scratch, may_defer, walks_python);
 }
 
 INLINE void start_sample(struct scratch *scratch, const struct tracee *tracee, u32 kind, u64 time, u64 context)

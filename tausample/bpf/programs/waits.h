@@ -142,12 +142,13 @@ INLINE int spend_credit(struct ts_thread *thread, u64 now, u64 reserve)
  * row's stack from a sample whose weight is the row's ticket.
  */
 INLINE u32 row_with_stack(struct task_struct *task, const struct tracee *tracee, struct ts_thread *thread,
-			  struct scratch *scratch, u32 reason)
+			  struct scratch *scratch, u32 reason, int walks_python)
 {
 	struct ts_sample *sample = &scratch->deferred.sample;
-
 	/* The rings' second halves are kept for samples of running threads. */
-	if (!take_user_stack(task, tracee, scratch, reason != TS_WAIT_PREEMPTED && !fuller_than(&ts_events, 4))) {
+	int may_defer = reason != TS_WAIT_PREEMPTED && !fuller_than(&ts_events, 4);
+
+	if (!take_user_stack(task, tracee, scratch, may_defer, walks_python)) {
 		thread->credit_from += STACK_COPY_COST;
 		return wait_row(tracee, 0, sample->context, reason, sample->weight);
 	}
@@ -172,7 +173,7 @@ INLINE u32 row_with_stack(struct task_struct *task, const struct tracee *tracee,
 }
 
 INLINE void begin_wait(struct task_struct *task, const struct tracee *tracee, struct ts_thread *thread,
-		       int is_blocked, struct moment now)
+		       int is_blocked, struct moment now, int walks_python)
 {
 	const struct ts_state *state = element(&ts_state, 0);
 	struct scratch *scratch = own_scratch();
@@ -182,14 +183,17 @@ INLINE void begin_wait(struct task_struct *task, const struct tracee *tracee, st
 	cancel_wait(thread);
 	if (state && scratch && state->takes_stacks) {
 		u64 position = mix(USER_REGISTER(task, ip), USER_REGISTER(task, sp) << 16);
-		u64 hash = wait_key(context, reason, position ^ (is_blocked && python_of(tracee) ? ts_python_position() : 0));
+
+		if (walks_python && is_blocked && python_of(tracee))
+			position ^= ts_python_position();
+		u64 hash = wait_key(context, reason, position);
 		struct ts_recent_wait *place = &thread->recent_waits[hash % TS_RECENT_WAITS];
 		int is_known = place->hash == (u32)(hash >> 32);
 
 		if (spend_credit(thread, now.time, is_known || !is_blocked ? RESERVE : 0)) {
 			start_sample(scratch, tracee, TS_SAMPLE_WAIT_STACK, now.time, context);
 			scratch->deferred.sample.weight = now.time & ~1ULL;
-			index = row_with_stack(task, tracee, thread, scratch, reason);
+			index = row_with_stack(task, tracee, thread, scratch, reason, walks_python);
 			thread->credit_from += scratch->python_steps * PYTHON_STEP_COST;
 			scratch->is_busy = 0;
 			const struct ts_wait_row *row = element(&ts_wait_rows, index);
@@ -294,7 +298,7 @@ SECTION("tp_btf/sched_wakeup") int ts_wake(u64 *arguments)
 	return 0;
 }
 
-SECTION("tp_btf/sched_switch") int ts_switch(u64 *arguments)
+INLINE int on_switch(u64 *arguments, int walks_python)
 {
 	struct task_struct *task = bpf_get_current_task_btf();
 	const struct tracee *leaving = observed(task), *coming = tracee_of((void *)arguments[2]);
@@ -310,7 +314,7 @@ SECTION("tp_btf/sched_switch") int ts_switch(u64 *arguments)
 		update_counts(leaving, now);
 		thread->unsampled_time += now.measured - thread->running_since;
 		if (measures_waits(leaving))
-			begin_wait(task, leaving, thread, !(u8)arguments[0] && task->__state, now);
+			begin_wait(task, leaving, thread, !(u8)arguments[0] && task->__state, now, walks_python);
 	} else if (coming && has_counters()) {
 		ts_update_counts(0);
 	}
@@ -322,4 +326,18 @@ SECTION("tp_btf/sched_switch") int ts_switch(u64 *arguments)
 		end_wait(coming, thread, now);
 	}
 	return 0;
+}
+
+/* The twin that also walks Python frames takes over once it is loaded. See bpf/python/maps.py. */
+MAP(ts_switch_twin, PROG_ARRAY, u32, u32, 1, 0);
+
+SECTION("tp_btf/sched_switch") int ts_switch(u64 *arguments)
+{
+	bpf_tail_call(arguments, &ts_switch_twin, 0);
+	return on_switch(arguments, 0);
+}
+
+SECTION("tp_btf/sched_switch") int ts_py_switch(u64 *arguments)
+{
+	return on_switch(arguments, 1);
 }

@@ -1,6 +1,7 @@
 """Tells the BPF programs which process images have an interpreter, and how that is laid out."""
 
 import struct
+from collections.abc import Callable, Collection
 
 import numpy as np
 
@@ -8,18 +9,44 @@ from tausample.bpf import libbpf
 from tausample.bpf.python import layouts
 from tausample.columns.tables import Array
 
+# The programs whose twins also walk Python frames. Verifying those takes time, so unless Python is
+# expected they are loaded when it appears. Each program then passes on to its twin by a tail call.
+TWINS = {"ts_switch": "ts_py_switch", "ts_signal": "ts_py_signal"}
+
 
 class LocalPythonMaps:
     """The `PythonMaps` of BPF programs that this process has loaded."""
 
-    def __init__(self, programs: libbpf.Object, state: Array) -> None:
-        self._images, self._state = programs.map("ts_python_images"), state
+    def __init__(
+        self,
+        programs: libbpf.Object,
+        state: Array,
+        load_twins: Callable[[Collection[str]], libbpf.Object] | None,
+    ) -> None:
+        """`load_twins` is None if `programs` has them."""
+        self._programs, self._state, self._load_twins = programs, state, load_twins
+        self._images = programs.map("ts_python_images")
+        self.lacks_twins = False
 
     def publish(self, image: int, interpreter: bytes, code_start: int, code_end: int) -> None:
         value = np.array((interpreter, code_start, code_end), layouts.IMAGE)
         self._images.update(struct.pack("I", image), value.tobytes())
         if not self._state["python_epoch"][0]:
             self.send_again()
+        self._add_twins()
+
+    def _add_twins(self) -> None:
+        load, self._load_twins = self._load_twins, None
+        if load is None:
+            return
+        try:
+            twins = load(TWINS.values())
+        except OSError:
+            self.lacks_twins = True
+            return
+        for program, twin in TWINS.items():
+            fd = struct.pack("I", twins.program_fd(twin))
+            self.lacks_twins |= not self._programs.map(f"{program}_twin").update(bytes(4), fd)
 
     def drop(self, image: int) -> None:
         self._images.delete(struct.pack("I", image))

@@ -1,5 +1,6 @@
 """Works out what the options mean on this machine, and so refuses before the program starts."""
 
+import re
 from collections.abc import Sequence
 
 from tausample.backend.interface import Backend
@@ -8,6 +9,9 @@ from tausample.sampler.backends import metrics
 from tausample.sampler.selection import libraries
 from tausample.sampler.settings.options import Options
 from tausample.sampler.sources import registry
+from tausample.sampler.sources.python.settings import PythonSettings
+
+_NAMES_PYTHON = re.compile(r"\bpython[\d.t]*(\s|$)|\.py\b")
 
 
 class Plan:
@@ -37,6 +41,8 @@ class Plan:
             holds_root=bool(command),
             expected_roots=expected_roots,
             traces=options.traces,
+            expects_python=PythonSettings.of(options).is_on
+            and any(map(_NAMES_PYTHON.search, command)),
         )
         self.preparations = [each(options) for each in registry.preparation_types()]
         for preparation in self.preparations:

@@ -13,7 +13,7 @@ from tausample.sampler.system import procfs
 
 EXACT, REUSED = (PROGRAMS / "python" / name for name in ("exact_stacks.py", "reused_code.py"))
 MOST_FRAMES = 512
-RATE = 4000
+RATE = 2000
 
 
 def attach(start, pid, prefix=()):
@@ -77,7 +77,7 @@ def test_stacks_are_those_of_the_interpreter(prefixes, start):
     assert any("sort" in str(name) for name in between), names
     assert not any(str(name).startswith("_PyEval") for name in names)
 
-    deep = next(path for path in waits if len(python_frames(path)) > MOST_FRAMES // 2)
+    deep = max(waits, key=len)
     assert python_frames(deep)[:-1] == list(recursion[1 - MOST_FRAMES :])
     assert any(str(each.function).startswith("[stack cut") for each in deep)
 

@@ -40,11 +40,13 @@ mount -t debugfs none /sys/kernel/debug
 # With --no-preload, the programs for MPI's uprobes are loaded too.
 record bcc --trace --no-ebs --no-blocked --no-preload --bcc {example} -- \\
     env LD_PRELOAD={root}/tausample/runtime/libtausample.so ./kernel tcp 80
+# The command names no Python, so some programs for its frames are loaded on need.
+export INTERPRETER={python}
 # As a kernel that was built without kprobes.
 mount -t tmpfs none /sys/devices/kprobe
 record io --trace --io --kprobe vfs_write -- sh -c './kernel writes 1000; ./files ways
     ./crashes store raise; ./crashes store exit
-    {python} -IS -c "$0"
+    $INTERPRETER -IS -c "$0"
     echo 0 >/sys/fs/cgroup/small/cgroup.procs; exec dd if=/dev/zero of=/dev/null bs=64M count=1' \\
     $'import time\\ndef spin():\\n  while time.thread_time() < 4: sum(range(999))\\nspin()'
 """
@@ -155,6 +157,7 @@ def test_samples_have_python_frames(recorded):
     rows = recording.samples[recording.samples["function"] == "spin"]
     stacks = {tuple((f.function, f.line) for f in recording.frames(node)) for node in rows["node"]}
     assert (("<module>", 4), ("spin", 3)) in stacks
+    assert not any("no Python frames" in each for each in recording.info["warnings"])
 
 
 def test_a_kill_for_lack_of_memory_is_a_crash(recorded):

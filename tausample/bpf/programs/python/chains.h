@@ -108,7 +108,7 @@ GLOBAL u64 ts_python_position(void)
 	struct ts_python_walk *walk = &scratch->walk;
 	const struct ts_python_layout *layout = &walk->interpreter.layout;
 
-	if (ts_python_begin(walk, scratch->state, scratch->pthread) != TS_PYTHON_MORE ||
+	if (!ts_python_has_frames(scratch, scratch->state, scratch->pthread) ||
 	    ts_python_copy(walk, walk->next_frame, layout->frame_size))
 		return 0;
 	return mix(ts_python_word(walk, layout->frame_code), ts_python_int(walk, layout->frame_instruction));

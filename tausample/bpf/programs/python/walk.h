@@ -11,7 +11,8 @@
 #include "../sent.h"
 #include "records.h"
 
-#define TS_PYTHON_FUNCTION GLOBAL
+/* Where the kernel guards against speculation, a return costs more than most of these functions do. */
+#define TS_PYTHON_FUNCTION INLINE
 #include "../../../symbolize/python/step.h"
 
 #define MOST_PYTHON_STEPS 6144
@@ -100,20 +101,31 @@ INLINE int is_own_state(const struct python_scratch *scratch)
 	return walk->thread.pthread == scratch->pthread;
 }
 
+/* The steps that several phases take, which the verifier so checks only once. */
+GLOBAL int ts_python_next_state(struct python_scratch *scratch)
+{
+	return scratch ? ts_python_next_thread(&scratch->walk) : TS_PYTHON_BROKEN;
+}
+
+GLOBAL int ts_python_has_frames(struct python_scratch *scratch, u64 state, u64 pthread)
+{
+	return scratch && ts_python_begin(&scratch->walk, state, pthread) == TS_PYTHON_MORE;
+}
+
 /* Looks at one more thread state. Like the other phases, it returns the next phase. */
 GLOBAL int ts_python_find_state(struct python_scratch *scratch)
 {
 	if (!scratch || !scratch->may_search)
 		return WALK_IS_OVER;
 	struct ts_python_walk *walk = &scratch->walk;
-	int result = ts_python_next_thread(walk);
+	int result = ts_python_next_state(scratch);
 
 	scratch->is_searching = 1;
 	if (result != TS_PYTHON_MORE) {
 		scratch->chain.is_whole = result == TS_PYTHON_WHOLE;
 		return WALK_IS_OVER;
 	}
-	if (!walk->thread.state || !is_own_state(scratch) || ts_python_begin(walk, walk->thread.state, 0) != TS_PYTHON_MORE)
+	if (!walk->thread.state || !is_own_state(scratch) || !ts_python_has_frames(scratch, walk->thread.state, 0))
 		return FINDING_STATE;
 	scratch->state = walk->thread.state;
 	walk->next_thread = 0;
@@ -148,6 +160,13 @@ INLINE int keep_described_frame(struct python_scratch *scratch)
 	return ts_python_keep_frame(scratch);
 }
 
+GLOBAL int ts_python_begin_hashing(struct python_scratch *scratch)
+{
+	if (!scratch)
+		return WALK_HAS_FAILED;
+	return ts_python_begin_key(&scratch->walk) == TS_PYTHON_MORE ? HASHING_CODE : keep_unreadable_frame(scratch);
+}
+
 /*
  * Finds the key of a frame's code object. Its header identifies it for the length of one walk; and for
  * good if it has a version, which each interpreter counts by itself.
@@ -164,7 +183,7 @@ INLINE int look_up_code(struct python_scratch *scratch)
 		walk->frame.key = known->key;
 		return ts_python_keep_frame(scratch);
 	}
-	return ts_python_begin_key(walk) == TS_PYTHON_MORE ? HASHING_CODE : keep_unreadable_frame(scratch);
+	return ts_python_begin_hashing(scratch);
 }
 
 GLOBAL int ts_python_read_frame(struct python_scratch *scratch)
@@ -276,11 +295,11 @@ GLOBAL int ts_python_begin_walk(struct python_scratch *scratch)
 	scratch->chain.hash = scratch->chain.is_whole = 0;
 	scratch->serial++;
 	scratch->phase = WALK_IS_OVER;
-	if (ts_python_first_thread(walk) != TS_PYTHON_MORE || ts_python_next_thread(walk) != TS_PYTHON_MORE)
+	if (ts_python_first_thread(walk) != TS_PYTHON_MORE || ts_python_next_state(scratch) != TS_PYTHON_MORE)
 		return 0;
 	scratch->has_subinterpreters = walk->next_interpreter != 0;
 	scratch->phase = FINDING_STATE;
-	if (walk->next_interpreter || !scratch->state || ts_python_begin(walk, scratch->state, scratch->pthread) != TS_PYTHON_MORE)
+	if (walk->next_interpreter || !scratch->state || !ts_python_has_frames(scratch, scratch->state, scratch->pthread))
 		return 1;
 	scratch->phase = READING_FRAME;
 	return 0;
