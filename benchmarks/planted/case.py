@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import os
 import pkgutil
+import shutil
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -40,7 +41,14 @@ class Setup:
         return replace(self, flags=(*self.flags, *flags))
 
     def build(self, folder: Path) -> list[str]:
-        """Compiles the program into `folder` unless it is there, and returns its command."""
+        """Compiles the program into `folder` unless it is there, and returns its command.
+
+        A Python script is only copied. Its interpreter is the end of `launcher`.
+        """
+        if self.source.endswith(".py"):
+            folder.mkdir(parents=True, exist_ok=True)
+            script = shutil.copy(PROGRAMS / self.source, folder)
+            return [*self.launcher, str(script), *self.arguments]
         program = folder / Path(self.source).stem
         if not program.exists():
             folder.mkdir(parents=True, exist_ok=True)

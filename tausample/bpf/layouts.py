@@ -62,6 +62,7 @@ class WaitReason(enum.IntEnum):
     DISK = 0x1002
     FAULT = 0x1003
     OTHER = 0x1004
+    GIL = 0x1005
 
 
 class SiteFlag(enum.IntFlag):

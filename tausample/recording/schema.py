@@ -82,6 +82,7 @@ class Cause(enum.IntEnum):
     PAGE_FAULT = 7
     STOPPED = 8
     OTHER = 9
+    GIL = 10  # a futex of Python's global interpreter lock
 
 
 class LocationKind(enum.StrEnum):

@@ -7,7 +7,7 @@ from tausample.columns.tables import Array
 # For each cause of blocking that the idle rule tells apart, the column that sums its time. Waits
 # for a poll are in none of them, because they are waits for work.
 COLUMN_OF_CAUSE = {
-    "futex": "in_futex",
+    **dict.fromkeys(["futex", "GIL"], "in_futex"),
     "cause unknown": "cause_unknown",
     **dict.fromkeys(["sleep", "I/O", "child", "page fault"], "in_own_wait"),
 }

@@ -10,11 +10,15 @@ from tausample.text.ranges import numbers_in
 
 # A thread wants a CPU if it is on one for this share of its life.
 _BUSY_SHARE = 0.02
+# Very many threads that take turns, as with Python's GIL, need only this share of an equal turn.
+_TURN_SHARE = 0.5
 
 
 def is_busy(threads: ThreadTable) -> Array:
     """Marks the threads that compute, or whose CPU time is not known."""
-    is_idle = threads["cpu_time"] <= _BUSY_SHARE * (threads["end"] - threads["start"])
+    processes = threads.process_numbers()
+    least = np.minimum(_BUSY_SHARE, _TURN_SHARE / np.bincount(processes)[processes])
+    is_idle = threads["cpu_time"] <= least * (threads["end"] - threads["start"])
     marks: Array = ~is_idle & (threads["location"] == "thread")
     return marks
 

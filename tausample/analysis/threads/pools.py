@@ -81,7 +81,8 @@ def _times(process: Process, waits: LockWaits) -> _Times:
     )
 
 
-def _most_at_once(starts: Array, ends: Array) -> int:
+def most_at_once(starts: Array, ends: Array) -> int:
+    """Returns the most of some spans that overlap, and at least 1."""
     alive = np.arange(1, len(starts) + 1) - np.sort(ends).searchsorted(np.sort(starts), "right")
     return max(int(alive.max()), 1)
 
@@ -147,7 +148,7 @@ def of_process(process: Process, waits: LockWaits) -> Pool | None:
     if not (paths := _paths(process, workers)):
         return None
     starts, ends = (process.threads[name][workers] for name in ("start", "end"))
-    peak, active = _most_at_once(starts, ends), (times.running + times.locks + times.preempted)
+    peak, active = most_at_once(starts, ends), (times.running + times.locks + times.preempted)
     span = max(active[workers].max(), active[workers].sum() / peak)
     # While the main thread waited for threads, workers ran without it. While it waited for a lock,
     # another thread did a part of the work that it then had to do too.

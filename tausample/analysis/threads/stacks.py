@@ -103,7 +103,9 @@ class Stacks:
                 in_openmp.append(in_openmp[parent] or _is_openmps(site))
         locking = np.array(states, int)
         locking[(locking == Locking.TAKING) & self.tree.is_kind(BLOCKED)] = Locking.AWAITING
-        return np.array(causes, object), locking, np.array(in_openmp)
+        cause = np.array(causes, object)
+        locking[cause == "GIL"] = Locking.OTHER_WAIT  # its mutex is none of the program's
+        return cause, locking, np.array(in_openmp)
 
     @functools.cached_property
     def is_work(self) -> Array:

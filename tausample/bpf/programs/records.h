@@ -276,7 +276,7 @@ enum ts_class {
 };
 
 /* Why a thread waits. A reason below these is the number of a system call. */
-enum ts_wait { TS_WAIT_PREEMPTED = 0x1000, TS_WAIT_STOPPED, TS_WAIT_DISK, TS_WAIT_FAULT, TS_WAIT_OTHER };
+enum ts_wait { TS_WAIT_PREEMPTED = 0x1000, TS_WAIT_STOPPED, TS_WAIT_DISK, TS_WAIT_FAULT, TS_WAIT_OTHER, TS_WAIT_GIL };
 
 /* The sum of one thread's waits with one context, reason and stack. */
 struct ts_wait_row {

@@ -23,6 +23,14 @@ MAP(ts_wait_rows, ARRAY, u32, struct ts_wait_row, 1, BPF_F_MMAPABLE);
 MAP(ts_wait_index, HASH, struct ts_timer_key, u32, 1, BPF_F_NO_PREALLOC);
 KEYLESS_MAP(ts_free_waits, QUEUE, sizeof(u32), 1);
 
+/* The GIL's mutexes and conditions lie in _PyRuntime, and no other futex does. */
+INLINE int is_for_gil(const struct task_struct *task, const struct tracee *tracee)
+{
+	const struct ts_python_image *python = python_of(tracee);
+
+	return python && USER_REGISTER(task, di) - python->interpreter.runtime < python->interpreter.runtime_size;
+}
+
 INLINE u32 reason_of(const struct task_struct *task)
 {
 	u64 number = USER_REGISTER(task, orig_ax);
@@ -180,6 +188,8 @@ INLINE void begin_wait(struct task_struct *task, const struct tracee *tracee, st
 	u32 reason = is_blocked ? reason_of(task) : TS_WAIT_PREEMPTED, index = 0;
 	u64 context = running_context(tracee);
 
+	if (walks_python && reason == SYS_FUTEX && is_for_gil(task, tracee))
+		reason = TS_WAIT_GIL;
 	cancel_wait(thread);
 	if (state && scratch && state->takes_stacks) {
 		u64 position = mix(USER_REGISTER(task, ip), USER_REGISTER(task, sp) << 16);

@@ -9,6 +9,7 @@
 #define BREAKPOINT 0xcc
 #define SYS_RT_SIGPROCMASK 14
 #define SYS_CLONE 56
+#define SYS_FUTEX 202
 #define SYS_CLONE3 435
 #define SYS_EXIT_GROUP 231
 #define LEAST_SIGNAL_FRAME 1024 /* the red zone, the context and the SSE registers */

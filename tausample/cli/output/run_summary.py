@@ -202,6 +202,12 @@ def _unread_wait_lines(summary: RunSummary, least_share: float) -> Iterator[Line
     ):
         count = counters.get("waits_not_read", 0)
         yield "waits", f"{count:,} not read, so {seconds:.2f} s in all is [BLOCKED] cause unknown"
+    for_gil = counters.get("gil_time_estimated", 0) / 1e9
+    if wall_time and for_gil >= max(_LEAST_UNREAD_SECONDS, least_share * wall_time.seconds):
+        yield (
+            "waits",
+            f"{for_gil:.2f} s of [BLOCKED] GIL is estimated from the waits that were read",
+        )
     if closed := counters.get("waits_closed"):
         why = "whose memory the kernel keeps closed (ptrace_scope, or not dumpable)"
         yield "waits", f"{closed:,} with no stack, in processes {why}"

@@ -38,6 +38,7 @@ _BLOCKED_IN = {
     time_split.IN_IO: "for I/O",
     "sleep": "asleep",
     "futex": "for locks or other threads",
+    "GIL": "for Python's GIL",
     "poll": "for input or messages",
     "child": "for child processes",
     "page fault": "for page faults",

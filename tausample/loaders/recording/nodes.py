@@ -40,6 +40,7 @@ CAUSE_NAMES = {
     schema.Cause.PREEMPTED: "waiting for a CPU",
     schema.Cause.UNKNOWN: "cause unknown",
     schema.Cause.IO: "I/O",
+    schema.Cause.GIL: "GIL",
 }
 
 

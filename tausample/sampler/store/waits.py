@@ -29,6 +29,7 @@ _BY_STATE = {
     WaitReason.STOPPED: Cause.STOPPED,
     WaitReason.DISK: Cause.IO,
     WaitReason.FAULT: Cause.PAGE_FAULT,
+    WaitReason.GIL: Cause.GIL,
 }
 _NO_STACK = EMPTY_STACK, End.ROOT
 # So many waits of unknown cause in one row are short ones, which may be for small reads or writes.

@@ -156,6 +156,7 @@ class Blocked(NamedTuple):
     system_call: int  # negative outside one
     sp: int
     pc: int
+    first_argument: int = 0
 
 
 def blocked_at(tid: int) -> Blocked | None:
@@ -166,7 +167,10 @@ def blocked_at(tid: int) -> Blocked | None:
 def parse_blocked(line: bytes) -> Blocked | None:
     """Parses the text of /proc/TID/syscall."""
     words = line.split()
-    return Blocked(int(words[0]), int(words[-2], 16), int(words[-1], 16)) if words[2:] else None
+    if not words[2:]:
+        return None
+    argument = int(words[1], 16) if words[3:] else 0
+    return Blocked(int(words[0]), int(words[-2], 16), int(words[-1], 16), argument)
 
 
 def blocked_stack_pointer(tid: int) -> int | None:

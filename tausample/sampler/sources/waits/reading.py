@@ -8,6 +8,7 @@ from tausample.backend import events
 from tausample.recording.schema import Cause, End
 from tausample.sampler.processes.address_space import AddressSpace
 from tausample.sampler.processes.tracker import Process
+from tausample.sampler.sources.waits import gil
 from tausample.sampler.sources.waits.intervals import Place
 from tausample.sampler.store.services import PythonStack
 from tausample.sampler.store.store import Store
@@ -82,6 +83,16 @@ def _cause(tid: int, state: bytes, blocked: procfs.Blocked | None) -> Cause:
     return Cause.OTHER if _is_32_bit(blocked) else cause_of_call(blocked.system_call)
 
 
+def _or_gil(cause: Cause, store: Store, process: Process, blocked: procfs.Blocked | None) -> Cause:
+    if (
+        cause == Cause.FUTEX
+        and blocked
+        and gil.is_its_futex(store, process, blocked.first_argument)
+    ):
+        return Cause.GIL
+    return cause
+
+
 def _is_32_bit(blocked: procfs.Blocked) -> bool:
     return max(blocked.sp, blocked.pc) < _32_BIT_LIMIT
 
@@ -119,7 +130,7 @@ def read_sleeper(store: Store, process: Process, tid: int) -> Reading | None:
     blocked = procfs.parse_blocked(line or b"")
     if line is not None and not (blocked and blocked.sp):  # it has woken, or is exiting
         return None
-    cause = _cause(tid, state, blocked)
+    cause = _or_gil(_cause(tid, state, blocked), store, process, blocked)
     frames: list[int] = []
     end, python = End.ROOT, None
     if blocked and store.options.is_sampling and not _is_32_bit(blocked):
@@ -170,6 +181,6 @@ def glimpse(store: Store, process: Process, tid: int) -> Glimpse | None:
 def place_of(store: Store, process: Process, seen: Glimpse, *, asleep_until: int) -> Place:
     """Returns the stack and cause of a glimpse."""
     native = _unwind(store, seen.space, seen.blocked, seen.stack, _STACK_BYTES[0])
-    cause = cause_of_call(seen.blocked.system_call)
+    cause = _or_gil(cause_of_call(seen.blocked.system_call), store, process, seen.blocked)
     python = seen.python if seen.python_read_at <= asleep_until else None
     return Place(*stack_of(store, process, seen.space, native, python), cause)

@@ -18,7 +18,7 @@ from tausample.recording import schema
 from tausample.recording.schema import Cause, End
 from tausample.sampler.processes.tracker import Process, Thread
 from tausample.sampler.sources.base import Source
-from tausample.sampler.sources.waits import intervals
+from tausample.sampler.sources.waits import gil, intervals
 from tausample.sampler.sources.waits.intervals import UNKNOWN, Intervals, Place
 from tausample.sampler.sources.waits.pace import SHORTEST_WORTH_A_LOOK, Budget, Pace
 from tausample.sampler.sources.waits.reading import Reading, read_sleeper, stack_of, turns_of
@@ -64,6 +64,7 @@ class WaitSource(Source):
         self._intervals, self._pace = Intervals(store), Pace(store.origin)
         self._budget = Budget(os.cpu_count() or 1)
         self._storms = Storms(store, self._budget)
+        self._gil = gil.UnreadWaits()
         # All three are by thread, and the oldest comes first.
         self._sleeps: dict[int, _Sleep] = {}
         self._unread: dict[int, _Sleep] = {}
@@ -141,14 +142,27 @@ class WaitSource(Source):
         finished = self._without_glimpsed(thread, finished)
         if tables.length(finished):
             self._storms.note_unread(thread, finished)
+            finished = self._without_gil_waits(thread, finished)
+        if tables.length(finished):
             self._intervals.add(thread, finished, UNKNOWN)
             self._intervals.trace(thread, finished, UNKNOWN)
+
+    def _without_gil_waits(self, thread: Thread, unread: Table) -> Table:
+        """Adds the unread waits that are taken to be for the GIL, and returns the others."""
+        if (marks := self._gil.taken_for_gil(thread.record.id, unread)) is None:
+            return unread
+        waits = tables.take(unread, marks)
+        self.store.losses["gil_time_estimated"] += int(waits["time"].sum())
+        self._intervals.add(thread, waits, gil.ESTIMATED)
+        self._intervals.trace(thread, waits, gil.ESTIMATED)
+        return tables.take(unread, ~marks)
 
     def _without_glimpsed(self, thread: Thread, finished: Table) -> Table:
         """Adds the waits that a glimpse has met, and returns the other intervals."""
         met = dict(self._storms.met(thread, finished, self._switches_lost))
         for index, place in met.items():
             wait = tables.take(finished, np.array([index]))
+            self._gil.note_read(thread.record.id, int(wait["time"][0]), place.cause)
             self._intervals.add(thread, wait, place)
             self._intervals.trace(thread, wait, place)
         return (
@@ -229,6 +243,8 @@ class WaitSource(Source):
             self._prove(sleep, still_until=still_until)
         if sleep.place is None:
             self._settle(sleep, UNKNOWN)
+        if sleep.place:
+            self._gil.note_read(sleep.thread.record.id, sleep.time, sleep.place.cause)
         del self._sleeps[sleep.thread.record.id]
         if self.store.trace and sleep.place and sleep.time:
             columns = {"end": "i8", "time": "i8", "context": "u8", "is_blocked": "?"}
@@ -244,6 +260,7 @@ class WaitSource(Source):
         self._storms.after_batch(batch.time, self._switches_lost)
         self._intervals.commit()
         while self._ended_threads:
+            self._gil.forget(self._ended_threads[-1])
             self._intervals.forget(self._ended_threads.pop())
         self.poll_interval = self._pace.interval(batch.time, active_threads=self._active_threads)
 

@@ -3,12 +3,13 @@
 import time
 from collections import Counter
 
+import numpy as np
 import pytest
 from support.replay import capture, session
 
 from tausample.recording import reader
 from tausample.recording.schema import Cause, End
-from tausample.sampler.sources.waits import source
+from tausample.sampler.sources.waits import gil, source
 from tausample.sampler.sources.waits.reading import Reading
 
 
@@ -88,3 +89,18 @@ def test_after_lost_switches_the_threads_statistics_must_agree(
     monkeypatch.setattr(source, "turns_of", lambda tid: turns)
     _, times = blocked(read_and_then_lose, losses=lambda: dict(lost))
     assert (Cause.SLEEP in times) == is_proved
+
+
+def test_a_wait_that_was_read_as_the_gils_stands_for_unread_ones_of_its_length():
+    milliseconds = np.array([0.1, 4, 5, 5, 30, 100])
+    is_blocked = np.array([True, True, True, False, True, True])
+    unread = {"time": (milliseconds * 1e6).astype(np.int64), "is_blocked": is_blocked}
+    waits = gil.UnreadWaits()
+    waits.note_read(1, 5_100_000, Cause.GIL)
+    waits.note_read(1, 200_000_000, Cause.GIL)
+    waits.note_read(1, 20_000_000, Cause.SLEEP)
+    waits.note_read(1, 5_000_000, Cause.UNKNOWN)
+    assert np.flatnonzero(waits.taken_for_gil(1, unread)).tolist() == [1, 2]
+    assert waits.taken_for_gil(2, unread) is None
+    waits.note_read(1, 3_000_000, Cause.FUTEX)
+    assert waits.taken_for_gil(1, unread) is None
