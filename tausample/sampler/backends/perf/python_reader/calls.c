@@ -5,21 +5,25 @@
  * A thread that runs on while it is read leaves torn readings: the frame of a function that has
  * returned lies beneath a caller that has moved on. Keeping only the readings that stay the same would
  * drop the short calls. So a call is believed on any of three grounds:
- *  - The caller's value stack still has the function or generator that the frame runs.
  *  - It has lasted through several walks (readings.c), then or at another time.
- *  - It has been seen several times, and is what that instruction has nearly always been seen to call.
+ *  - The caller's value stack still has the function or generator that the frame runs. A tear can even
+ *    go through one frame, so this does not count if both of the two are usually seen with others.
+ *  - It is what that instruction has nearly always been seen to call, with the callee alive and right
+ *    behind it. That is for properties, `__init__` and the like, which have no function on the stack.
  */
 #define _GNU_SOURCE
 #include "internal.h"
 
 #define MOST_CALLS (1 << 18)
 #define FEWEST_SIGHTINGS 4
-#define USUAL_FIFTHS 4
+#define SIGHTINGS_FOR_A_WATCH 8
+#define RARE_FRACTION 5
 /* A generator's frame lies within this many bytes of the object's start. */
 #define GENERATOR_HEADER_BYTES 128
+#define LARGEST_ADJACENT_FRAME 1024
 #define DEEPEST_VALUE_STACK (1 << 16)
 
-/* The map has a count for each call and each calling instruction, in place of a pointer. */
+/* The map has a count for each call, calling instruction and pair of functions, in place of a pointer. */
 #define HAS_LASTED (1ULL << 62)
 
 static u64 site_of(const struct frame *callee)
@@ -30,6 +34,11 @@ static u64 site_of(const struct frame *callee)
 static u64 call_of(const struct frame *callee)
 {
 	return ts_mix(site_of(callee), callee->code->key) | 1;
+}
+
+static u64 functions_of(const struct frame *callee)
+{
+	return ts_mix(ts_mix(0, callee[1].code->key), callee->code->key) | 1;
 }
 
 static u64 count_of(const struct ts_python_reader *reader, u64 key)
@@ -49,46 +58,65 @@ static u64 top_of_value_stack(struct memory *memory, const struct ts_python_layo
 	return top - values < 8 * DEEPEST_VALUE_STACK ? top : 0;
 }
 
+/* Only from 3.11 to 3.13 does a frame say that it is running, or in a call of C. */
+bool is_running(struct memory *memory, const struct ts_python_layout *layout, const struct frame *frame)
+{
+	return !top_of_value_stack(memory, layout, frame->address);
+}
+
+/* Whether a frame lies so near its caller that both are copied at nearly one moment. A generator's does not. */
+bool is_next_to_caller(const struct frame *callee)
+{
+	return callee->address - callee[1].address <= LARGEST_ADJACENT_FRAME;
+}
+
 /* A call within one loop pops its operands, but they stay in memory until it returns. */
-enum evidence evidence_of_call(struct memory *memory, const struct ts_python_layout *layout,
-			       const struct frame *callee, const struct frame *caller)
+bool is_held_by_next(struct memory *memory, const struct ts_python_layout *layout, const struct frame *callee)
 {
 	u64 function, operands[3]; /* the last on the stack, and the two that were above it */
-
-	if (callee->is_entry)
-		return CALLER_IS_SUSPENDED; /* it is somewhere in C, which leaves no trace in the frame */
-	u64 top = top_of_value_stack(memory, layout, caller->address);
+	u64 top = callee->is_entry ? 0 : top_of_value_stack(memory, layout, callee[1].address);
 
 	if (!top || read_memory(memory, operands, top - 8, sizeof(operands)) ||
 	    read_memory(memory, &function, callee->address + layout->frame_function, 8))
-		return NO_EVIDENCE;
-	bool holds_function = (operands[1] ^ function) <= TS_PYTHON_REFERENCE_TAGS ||
-			      (operands[2] ^ function) <= TS_PYTHON_REFERENCE_TAGS;
-	bool holds_generator = callee->address - operands[0] <= GENERATOR_HEADER_BYTES;
-
-	return holds_function || holds_generator ? CALLER_HOLDS_IT : CALLER_IS_SUSPENDED;
+		return false;
+	return (operands[1] ^ function) <= TS_PYTHON_REFERENCE_TAGS ||
+	       (operands[2] ^ function) <= TS_PYTHON_REFERENCE_TAGS ||
+	       callee->address - operands[0] <= GENERATOR_HEADER_BYTES;
 }
 
-/* Counts a sighting of a call. If the frame is proved without that evidence, the call has lasted. */
-void count_call(struct ts_python_reader *reader, const struct frame *callee, enum evidence evidence)
+static void add_one(struct ts_python_reader *reader, u64 key, u64 flags)
 {
-	u64 site = site_of(callee), call = call_of(callee);
-	u64 lasted = callee->is_proved && evidence != CALLER_HOLDS_IT ? HAS_LASTED : 0;
+	ts_map_put(&reader->calls, key, (void *)((count_of(reader, key) + 1) | flags));
+}
 
-	if (evidence == NO_EVIDENCE && !lasted)
-		return;
+void count_call(struct ts_python_reader *reader, const struct frame *callee)
+{
 	if (reader->calls.count >= MOST_CALLS)
 		ts_map_clear(&reader->calls, NULL);
-	ts_map_put(&reader->calls, site, (void *)(count_of(reader, site) + 1));
-	ts_map_put(&reader->calls, call, (void *)((count_of(reader, call) + 1) | lasted));
+	add_one(reader, site_of(callee), 0);
+	add_one(reader, functions_of(callee), 0);
+	add_one(reader, call_of(callee), callee->has_lasted ? HAS_LASTED : 0);
 }
 
 bool is_called_by_next(const struct ts_python_reader *reader, const struct frame *callee)
 {
-	if (callee->is_proved)
-		return true;
+	u64 count = callee->has_lasted ? HAS_LASTED : count_of(reader, call_of(callee));
+
+	/* A caller in C leaves no sign in its frame, so a torn reading may show it at any instruction. */
+	if (count >= HAS_LASTED || callee->is_entry)
+		return count >= HAS_LASTED;
+	u64 at_site = count_of(reader, site_of(callee)), in_function = count_of(reader, functions_of(callee));
+	u64 rivals = (callee->is_held && in_function < at_site ? in_function : at_site) - count;
+
+	if (callee->is_held && is_next_to_caller(callee))
+		return !rivals || rivals < count;
+	return count >= FEWEST_SIGHTINGS && RARE_FRACTION * rivals < count + rivals;
+}
+
+/* A call that has often failed to last is a short one, and is watched for that only now and then. */
+bool is_worth_watching(const struct ts_python_reader *reader, const struct frame *callee)
+{
 	u64 count = count_of(reader, call_of(callee));
 
-	return count >= HAS_LASTED ||
-	       (count >= FEWEST_SIGHTINGS && 5 * count >= USUAL_FIFTHS * count_of(reader, site_of(callee)));
+	return !is_called_by_next(reader, callee) && (count < FEWEST_SIGHTINGS || count % SIGHTINGS_FOR_A_WATCH == 0);
 }

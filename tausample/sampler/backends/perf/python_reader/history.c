@@ -25,10 +25,11 @@ static struct stack *stack_for(struct thread *thread, const struct frame *frames
 	struct stack *stack = ts_map_value(&thread->stacks, hash, sizeof(*stack) + depth * sizeof(*frames));
 
 	for (u32 i = 0; stack && i < depth; i++) {
-		bool was_proved = stack->frames[i].is_proved;
+		struct frame earlier = stack->frames[i];
 
 		stack->frames[i] = frames[i];
-		stack->frames[i].is_proved |= was_proved;
+		stack->frames[i].is_held |= earlier.is_held;
+		stack->frames[i].has_lasted |= earlier.has_lasted;
 		frames[i].code->references += !stack->references;
 	}
 	if (stack) {
@@ -71,7 +72,9 @@ void keep_reading(struct ts_python_reader *reader, struct thread *thread, const 
 	if (reading.weight > LONGEST_WEIGHT * reader->interval)
 		reading.weight = reader->interval;
 	reading.stack->unexplained += (s64)reading.weight;
-	reading.stack->may_call_kernel |= reading.stack == last.stack;
+	reading.stack->may_call_kernel |= reading.stack == last.stack && reading.weight > LONGEST_BURST;
+	reading.stack->first_seen = reading.stack->first_seen ? reading.stack->first_seen : time;
+	reading.stack->last_seen = time;
 	if (!ts_append(&thread->readings, &reading, sizeof(reading)))
 		release_stack(thread, reading.stack);
 	if (count >= MOST_READINGS)

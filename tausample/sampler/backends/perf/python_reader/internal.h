@@ -13,8 +13,10 @@
 #define MILLISECOND 1000000ULL
 #define PAGE_BYTES 4096
 #define MOST_SPANS 128
+/* Readings that are closer than this count as one look at their thread. */
+#define LONGEST_BURST 200000
 /* A sample is matched with at most this many readings on either side of it. */
-#define NEAR_READINGS 256
+#define NEAR_READINGS 1024
 /* A code object's contents that were read while they were being freed do not come out the same twice. */
 #define DESCRIPTIONS_TO_CONFIRM 2
 
@@ -59,12 +61,14 @@ struct frame {
 	struct code *code;
 	u32 instruction;
 	bool is_entry;
-	bool is_proved; /* the next frame is known to have called it; see calls.c */
+	/* The evidence that the next frame has called it; see calls.c. */
+	bool is_held, has_lasted;
 };
 
 /* The frames of a reading, innermost first. A thread's equal readings share them. */
 struct stack {
 	u64 hash;
+	u64 first_seen, last_seen;
 	u32 references, depth;
 	bool is_whole;
 	bool may_call_kernel;
@@ -95,6 +99,7 @@ struct thread {
 	u64 state, pthread; /* `state` is 0 until it is found */
 	u64 searched_at, search_pause;
 	u64 active_until;
+	u64 lacked_at; /* the time of its last sample that had unknown frames */
 	struct plan plan;
 	struct ts_buffer readings; /* of struct reading, the oldest first */
 	struct ts_map stacks;	   /* by hash */
@@ -170,11 +175,12 @@ bool was_there(struct ts_python_reader *reader, struct thread *thread, struct co
 void release_code(void *code);
 
 /* calls.c */
-enum evidence { NO_EVIDENCE, CALLER_IS_SUSPENDED, CALLER_HOLDS_IT };
-enum evidence evidence_of_call(struct memory *memory, const struct ts_python_layout *layout,
-			       const struct frame *callee, const struct frame *caller);
-void count_call(struct ts_python_reader *reader, const struct frame *callee, enum evidence evidence);
+bool is_running(struct memory *memory, const struct ts_python_layout *layout, const struct frame *frame);
+bool is_next_to_caller(const struct frame *callee);
+bool is_held_by_next(struct memory *memory, const struct ts_python_layout *layout, const struct frame *callee);
+void count_call(struct ts_python_reader *reader, const struct frame *callee);
 bool is_called_by_next(const struct ts_python_reader *reader, const struct frame *callee);
+bool is_worth_watching(const struct ts_python_reader *reader, const struct frame *callee);
 
 /* readings.c */
 void read_thread(struct ts_python_reader *reader, struct thread *thread);

@@ -49,9 +49,17 @@ static u32 offset_in(const struct ts_loop *loop, u64 bytecode)
 	return loop->instruction < bytecode ? 0 : (u32)(loop->instruction - bytecode);
 }
 
-static bool is_at(const struct ts_loop *loop, const struct frame *frame)
+static bool is_at(const struct query *query, const struct ts_loop *loop, const struct frame *frame)
 {
-	return loop->instruction - (frame->bytecode + frame->instruction) <= LONGEST_INSTRUCTION;
+	return loop->instruction - (frame->bytecode + frame->instruction) <= (query->has_runs ? LONGEST_INSTRUCTION : 0);
+}
+
+/* Before 3.11, functions that compile to the same bytecode share it. But there the loop has its code at hand. */
+static bool runs_code(const struct query *query, struct code *code, u64 bytecode)
+{
+	return points_into(query->loop, bytecode, code->size) &&
+	       (query->has_runs || ts_loop_may_hold(query->loop, code->address)) &&
+	       was_there(query->reader, query->thread, code, query->time);
 }
 
 static bool is_innermost_of_loop(const struct stack *stack, u32 index)
@@ -75,7 +83,7 @@ static bool has_same_origin(const struct query *query, const struct stack *stack
 		return !stack->is_whole || !query->outer;
 	if (!query->outer)
 		return !query->is_outermost;
-	return !query->outer->is_certain || is_at(query->outer, &stack->frames[next]);
+	return !query->outer->is_certain || is_at(query, query->outer, &stack->frames[next]);
 }
 
 static bool has_sound_callers(const struct query *query, const struct stack *stack, u32 index)
@@ -91,41 +99,52 @@ static u64 as_same_frame(const struct query *query, const struct stack *stack, u
 {
 	const struct frame *frame = &stack->frames[index];
 
-	if (!points_into(query->loop, frame->bytecode, frame->code->size) ||
-	    !was_there(query->reader, query->thread, frame->code, query->time))
+	if (!runs_code(query, frame->code, frame->bytecode) || !ts_loop_may_hold(query->loop, frame->address))
 		return 0;
-	if (!query->has_runs)
+	if (query->has_runs && !has_same_origin(query, stack, index))
+		return 0;
+	if (!query->has_runs && index) /* an outer frame is all there is to its loop */
 		return 1;
-	if (!ts_loop_may_hold(query->loop, frame->address) || !has_same_origin(query, stack, index))
-		return 0;
 	u64 penalty = !is_innermost_of_loop(stack, index) ? HAS_CALLED_ANOTHER
-		      : is_at(query->loop, frame)	  ? 1
-							  : AT_ANOTHER_INSTRUCTION;
+		      : is_at(query, query->loop, frame) ? 1 : AT_ANOTHER_INSTRUCTION;
 
 	return has_sound_callers(query, stack, index) ? penalty : penalty * HAS_DOUBTFUL_CALLERS;
+}
+
+/* Whether a frame that the sample does not name could have been running, going by all its calls. */
+static bool is_possible(const struct query *query, const struct stack *stack, u32 index)
+{
+	u32 end = end_of_run(stack, index);
+
+	return has_same_origin(query, stack, index) && has_sound_callers(query, stack, index) &&
+	       (end == stack->depth || is_called_by_next(query->reader, &stack->frames[end - 1]));
 }
 
 /* Judges a frame as one of the loop's, for a sample between two frames or with no pointer. */
 static u64 as_frame_of_loop(const struct query *query, const struct stack *stack, u32 index)
 {
-	return ts_loop_may_hold(query->loop, stack->frames[index].address) && has_same_origin(query, stack, index) &&
-	       has_sound_callers(query, stack, index);
+	return ts_loop_may_hold(query->loop, stack->frames[index].address) && is_possible(query, stack, index);
 }
 
-/* Whether no other reading nearby has met a stack's innermost frame. */
+/* Whether only one look at the thread has met a stack's innermost frame. */
 static bool is_rare(const struct query *query, const struct stack *stack)
 {
-	s64 middle = first_reading_after(query->thread, query->time), count = reading_count(query->thread);
+	const struct ts_map *stacks = &query->thread->stacks;
 	const struct frame *frame = stack->frames;
 
-	for (s64 i = middle > NEAR_READINGS ? middle - NEAR_READINGS : 0; i < count && i < middle + NEAR_READINGS; i++) {
-		const struct stack *other = readings_of(query->thread)[i].stack;
+	if (stack->last_seen - stack->first_seen > LONGEST_BURST)
+		return false;
+	for (u64 i = 0; i < stacks->capacity; i++) {
+		const struct stack *other = stacks->entries[i].value;
 
-		for (u32 index = 0; other != stack && index < other->depth; index++)
+		if (!other || (distance(other->first_seen, stack->first_seen) <= LONGEST_BURST &&
+			       distance(other->last_seen, stack->first_seen) <= LONGEST_BURST))
+			continue;
+		for (u32 index = 0; index < other->depth; index++)
 			if (other->frames[index].code == frame->code && other->frames[index].address == frame->address)
 				return false;
 	}
-	return stack->references == 1;
+	return true;
 }
 
 /*
@@ -134,7 +153,7 @@ static bool is_rare(const struct query *query, const struct stack *stack)
  */
 static u64 as_stand_in(const struct query *query, const struct stack *stack, u32 index)
 {
-	if (index || stack->stand_ins >= MOST_STAND_INS || !has_same_origin(query, stack, 0))
+	if (index || stack->stand_ins >= MOST_STAND_INS || !is_possible(query, stack, 0))
 		return 0;
 	return name_of(stack->frames) != TS_PYTHON_UNKNOWN_KEY && is_rare(query, stack);
 }
@@ -166,19 +185,22 @@ static struct match best_match(const struct query *query, judge judge_frame, s64
 	return best;
 }
 
-/* Returns the code object that a loop points into, of all that its process has been seen to run; or null. */
+/* Returns the one code object that a loop points into, of all that its process has been seen to run; or null. */
 static const struct code *known_code(const struct query *query)
 {
 	const struct ts_map *codes = &query->thread->process->codes;
+	const struct code *found = NULL;
 
 	for (u64 i = 0; query->loop->is_certain && i < codes->capacity; i++) {
 		struct code *code = codes->entries[i].value;
 
-		if (code && points_into(query->loop, code->bytecode, code->size) &&
-		    was_there(query->reader, query->thread, code, query->time))
-			return code;
+		if (!code || !runs_code(query, code, code->bytecode))
+			continue;
+		if (found)
+			return NULL;
+		found = code;
 	}
-	return NULL;
+	return found;
 }
 
 /* Returns the stack that the readings just before and after a time both have; or null. */
@@ -210,7 +232,7 @@ static void explain(const struct query *query, struct match match, const struct 
 {
 	struct stack *stack = match.stack;
 
-	if (match.index || !is_at(query->loop, stack->frames))
+	if (match.index || !is_at(query, query->loop, stack->frames))
 		return;
 	stack->may_call_kernel |= loops->is_in_native;
 	/* A sample of faults has the most time that they may have taken. */
@@ -226,9 +248,9 @@ static struct match add_unmatched_run(const struct query *query, bool may_guess,
 	const struct code *code = known_code(query);
 	struct match match = {0};
 
-	if (may_guess && !query->loop->is_certain)
+	if (may_guess && !query->loop->is_certain && query->has_runs)
 		match = best_match(query, as_frame_of_loop, NEAR_READINGS);
-	if (may_guess && !match.stack && !query->loop->is_certain && query->outer && !query->has_runs) {
+	if (may_guess && !match.stack && !query->loop->is_certain && query->outer) {
 		add_frame(chain, 0, 0, true); /* the loop is beginning or ending */
 		return match;
 	}
@@ -321,7 +343,9 @@ bool find_frames(struct ts_python_reader *reader, struct thread *thread, const s
 		add_runs(reader, chain, stack, 0);
 	else if (loops->count)
 		add_frame(chain, TS_PYTHON_UNKNOWN_KEY, 0, true);
-	if (chain->has_unknown) /* it may run in bursts, which are over before their samples are seen */
-		keep_reading_after(reader, thread, loops->time);
+	if (chain->has_unknown) {
+		thread->lacked_at = loops->time;
+		keep_reading_after(reader, thread, loops->time); /* it may run only for moments */
+	}
 	return chain->depth;
 }

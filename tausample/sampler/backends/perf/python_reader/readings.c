@@ -10,6 +10,10 @@
 #define MOST_TRIES 4
 /* A call has lasted if this many further walks find it too. */
 #define CONFIRMING_WALKS 3
+/* For this long after a sample of a thread has lacked frames, the thread is read in bursts. */
+#define TIME_OF_BURSTS (500 * MILLISECOND)
+#define READINGS_IN_A_BURST 8
+#define READINGS_OF_A_STILL_THREAD 2
 /* More than this many states and interpreters are taken for a cycle. */
 #define MOST_THREADS 65536
 #define SHORTEST_SEARCH_PAUSE MILLISECOND
@@ -20,7 +24,6 @@ struct walked {
 	bool is_whole;
 	bool has_new_code; /* that has taken the place of other code */
 	struct frame frames[TS_PYTHON_MAX_FRAMES]; /* each holds a reference to its code */
-	enum evidence evidence[TS_PYTHON_MAX_FRAMES];
 };
 
 struct walker {
@@ -125,6 +128,9 @@ static int walk_once(struct walker *walker, struct walked *walked)
 			result = TS_PYTHON_MORE;
 		}
 	}
+	/* A generator that has yielded has no caller any more. */
+	if (result == TS_PYTHON_WHOLE && walked->depth && !walked->frames[walked->depth - 1].is_entry)
+		return TS_PYTHON_BROKEN;
 	return result;
 }
 
@@ -135,8 +141,12 @@ static bool walk_soundly(struct walker *walker, struct walked *walked)
 		int result = walk_once(walker, walked);
 
 		walked->is_whole = result == TS_PYTHON_WHOLE;
+		if (!walked->is_whole && result != TS_PYTHON_CUT)
+			continue;
 		/* New code may have been described after the frame's own was freed. The next walk tells. */
-		if ((walked->is_whole || result == TS_PYTHON_CUT) && (!walked->has_new_code || tries == MOST_TRIES))
+		bool is_suspect = walked->has_new_code || (!walked->is_whole && walked->depth < TS_PYTHON_MAX_FRAMES);
+
+		if (!is_suspect || tries == MOST_TRIES)
 			return true;
 	}
 	return false;
@@ -160,32 +170,66 @@ static u32 common_depth(const struct walked *first, const struct walked *second)
 	return depth;
 }
 
-/* Sets `is_proved` in the frames that there is evidence for, walking again where that may give some. */
-static void prove_calls(struct walker *walker, struct walked *walked)
+/*
+ * Drops the frames beneath one that is running: they had returned by the time they were copied. Returns
+ * whether the innermost that is left is known to be alive.
+ */
+static bool drop_returned_frames(struct walker *walker, struct walked *walked)
 {
 	const struct ts_python_layout *layout = &walker->walk.interpreter.layout;
-	u32 lasting = walked->depth, outermost_doubt = 0;
+	u32 dead = 0;
+
+	/* From 3.14, a frame that has returned has no code any more. */
+	if (!layout->frame_top || layout->version >= TS_PYTHON_VERSION(14))
+		return true;
+	for (u32 i = 1; i < walked->depth; i++)
+		if (!walked->frames[i - 1].is_entry && is_running(&walker->memory, layout, &walked->frames[i]))
+			dead = i;
+	for (u32 i = 0; i < dead; i++)
+		release_code(walked->frames[i].code);
+	walked->depth -= dead;
+	memmove(walked->frames, walked->frames + dead, walked->depth * sizeof(*walked->frames));
+	return is_running(&walker->memory, layout, walked->frames);
+}
+
+/* Returns how many frames, from the outermost, last through some more walks; 0 if under `least` do. */
+static u32 lasting_depth(struct walker *walker, const struct walked *walked, u32 least)
+{
+	u32 lasting = walked->depth;
 	struct walked again;
 
-	for (u32 i = 0; i < walked->depth; i++) {
-		struct frame *frame = &walked->frames[i];
-		bool has_caller = i + 1 < walked->depth;
-
-		walked->evidence[i] = has_caller ? evidence_of_call(&walker->memory, layout, frame, frame + 1) : NO_EVIDENCE;
-		frame->is_proved = !has_caller || walked->evidence[i] == CALLER_HOLDS_IT;
-		if (name_of(frame) == TS_PYTHON_UNKNOWN_KEY || !is_called_by_next(walker->reader, frame))
-			outermost_doubt = walked->depth - i;
-	}
 	again.depth = 0;
-	for (u32 walks = 0; outermost_doubt && lasting >= outermost_doubt && walks < CONFIRMING_WALKS; walks++) {
+	for (u32 walks = 0; lasting >= least && walks < CONFIRMING_WALKS; walks++) {
 		u32 common = walk_soundly(walker, &again) ? common_depth(walked, &again) : 0;
 
 		lasting = common < lasting ? common : lasting;
 	}
 	release(&again);
+	return lasting >= least ? lasting : 0;
+}
+
+/* Gathers the evidence for each call, and walks again where that may give more. */
+static void check_calls(struct walker *walker, struct walked *walked)
+{
+	bool is_alive = drop_returned_frames(walker, walked);
+	u32 outermost_doubt = 0;
+
+	for (u32 i = 0; i < walked->depth; i++) {
+		struct frame *frame = &walked->frames[i];
+		bool has_caller = i + 1 < walked->depth;
+
+		frame->is_held = has_caller && is_held_by_next(&walker->memory, &walker->walk.interpreter.layout, frame);
+		if (name_of(frame) == TS_PYTHON_UNKNOWN_KEY || (has_caller && is_worth_watching(walker->reader, frame)))
+			outermost_doubt = walked->depth - i;
+	}
+	u32 lasting = outermost_doubt ? lasting_depth(walker, walked, outermost_doubt) : 0;
+
 	for (u32 i = 0; i + 1 < walked->depth; i++) {
-		walked->frames[i].is_proved |= outermost_doubt && lasting >= outermost_doubt && walked->depth - i <= lasting;
-		count_call(walker->reader, &walked->frames[i], walked->evidence[i]);
+		struct frame *frame = &walked->frames[i];
+
+		frame->has_lasted = walked->depth - i <= lasting;
+		if (frame->has_lasted || frame->is_held || frame->is_entry || (is_alive && is_next_to_caller(frame)))
+			count_call(walker->reader, frame);
 	}
 }
 
@@ -217,15 +261,26 @@ void read_thread(struct ts_python_reader *reader, struct thread *thread)
 	if (!thread->state)
 		find_state(&walker);
 	walker.memory.plan = &thread->plan;
-	bool has_state = thread->state;
 
-	if (walk_soundly(&walker, &walked) && walked.depth) {
-		prove_calls(&walker, &walked);
+	/* Waking up costs more than several walks. So a thread whose frames change fast is read in a burst. */
+	u32 most = walker.time < thread->lacked_at + TIME_OF_BURSTS ? READINGS_IN_A_BURST : 1;
+	struct frame first = {0};
+	bool has_moved = false;
+
+	for (u32 count = 0; count < most; count++, walker.time = monotonic_time()) {
+		if (!walk_soundly(&walker, &walked) || !walked.depth) {
+			reader->news.counts.dropped += thread->state && walker.memory.error != ESRCH;
+			note_failure(&walker);
+			break;
+		}
+		check_calls(&walker, &walked);
+		if (!count)
+			first = walked.frames[0];
+		has_moved |= walked.frames->address != first.address || walked.frames->code != first.code;
+		if (!has_moved && count == READINGS_OF_A_STILL_THREAD)
+			break;
 		keep_reading(reader, thread, walked.frames, walked.depth, walked.is_whole, walker.time);
 		reader->news.counts.readings++;
-	} else {
-		reader->news.counts.dropped += has_state && thread->state && walker.memory.error != ESRCH;
-		note_failure(&walker);
 	}
 	release(&walked);
 }
