@@ -43,11 +43,11 @@ def _in_a_fork(arguments):
         return subprocess.CompletedProcess(arguments, status, out.read(), errors.read())
 
 
-def tausample(*arguments, status=0, prefix=(), **options):
+def tausample(*arguments, status=0, prefix=(), profiler=TAUSAMPLE, **options):
     """Runs the command, and checks its exit status unless `status` is None."""
     readers = [("info",), ("report",), ("export",), ("view",), ("compare",)]
     is_plain_reading = arguments[:1] in readers and not (prefix or options)
-    command = list(map(str, [*prefix, *TAUSAMPLE, *arguments]))
+    command = list(map(str, [*prefix, *profiler, *arguments]))
     options = {"stdin": subprocess.DEVNULL, **options} if "input" not in options else options
     if is_plain_reading:
         result = _in_a_fork(list(map(str, arguments)))

@@ -5,6 +5,7 @@ from collections import Counter
 
 from support.paths import PROGRAMS
 from support.recording import Recording
+from tausample.catalog.python import UNKNOWN_FRAMES
 
 SCRIPT = PROGRAMS / "python/known_shares.py"
 # Of the ledger's seconds, at least this much must be found on its lines.
@@ -12,9 +13,11 @@ _LEAST_FOUND = 0.8
 
 
 def seconds_by_python_stack(recording):
-    """Sampled seconds by tuples of (function, file, line), outermost first."""
+    """Sampled seconds by tuples of (function, file, line), outermost first, where all are known."""
     seconds, samples = Counter(), recording.samples
     for node, time in samples.groupby("node")["exclusive"].sum().items():
+        if any(each.function == UNKNOWN_FRAMES for each in recording.frames(node)):
+            continue
         frames = (each for each in recording.frames(node) if each.group == "python")
         seconds[tuple((each.function, each.file, each.line) for each in frames)] += time
     return seconds

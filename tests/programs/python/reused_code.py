@@ -1,35 +1,38 @@
-"""Compiles, calls and frees functions without end. Each one's name, file and line tell its number.
+"""Makes, runs and frees code objects for SECONDS of CPU time, and then kills itself.
 
-After so many CPU seconds, it prints how often a code object had an earlier one's address.
+Function number N is `made_N` in the file `<made N>`, has its loop on line N % 100 + 2, and is
+called by `even` or `odd` as N is. They take from microseconds to milliseconds.
 """
 
+import itertools
+import os
+import signal
 import sys
 import time
+import types
 
-PADDINGS = 97
-
-
-def source(number):
-    lines = [""] * (number % PADDINGS)
-    lines += [f"def callee_{number}(): return sum(range(6000))"]
-    lines += [f"def caller_{number}(): return callee_{number}()"]
-    return "\n".join(lines)
+TEMPLATE = compile("def made(n):\n  for i in range(n): pass", "", "exec").co_consts[0]
 
 
-def main(seconds):
-    number, addresses, end = 100_000, set(), time.thread_time() + seconds
-    while True:
-        number += 1
-        names = {}
-        exec(compile(source(number), f"made_{number}.py", "exec"), names)
-        addresses.add(id(names[f"callee_{number}"].__code__))
-        names[f"caller_{number}"]()
-        names.clear()
-        if end and time.thread_time() > end:
-            print("reused", number - 100_000 - len(addresses), flush=True)
-            end = 0
+def made(number):
+    names = {"co_name": f"made_{number}", "co_filename": f"<made {number}>"}
+    if hasattr(TEMPLATE, "co_qualname"):
+        names["co_qualname"] = names["co_name"]
+    return types.FunctionType(TEMPLATE.replace(co_firstlineno=number % 100 + 1, **names), globals())
 
 
-print("ready", flush=True)
-sys.stdin.readline()
-main(float(sys.argv[1]))
+def even(number, turns):
+    made(number)(turns)
+
+
+def odd(number, turns):
+    made(number)(turns)
+
+
+numbers = itertools.count()
+for turns in 100, 10_000, 500_000:
+    end = time.thread_time() + float(sys.argv[1]) / 3
+    while time.thread_time() < end:
+        even(next(numbers), turns)
+        odd(next(numbers), turns)
+os.kill(os.getpid(), signal.SIGKILL)

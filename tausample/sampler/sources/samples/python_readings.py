@@ -25,6 +25,8 @@ from tausample.sampler.system import yama
 from tausample.symbolize.unwind.native import InterpreterCode
 
 _FAULTS = PerfSampleKind.FAULTS.value
+# A preemption no longer than this may be the reader's own doing. Its reading counts as any other.
+_LONGEST_DISPLACEMENT = 1_000_000
 # There is a note when this many samples, and this share of them, lack some Python frames.
 _MANY_UNKNOWN, _LARGE_SHARE = 50, 0.1
 
@@ -135,7 +137,8 @@ class PythonReadings:
 
     def note_waits(self, event: events.Waited) -> None:
         if len(event.starts) and (tid := self._ids_of(event.thread)[1]):
-            self._reader.note_waits(tid, event.starts, event.ends)
+            counts = event.is_blocked | (event.ends - event.starts > _LONGEST_DISPLACEMENT)
+            self._reader.note_waits(tid, event.starts[counts], event.ends[counts])
 
     def kernel_stacks(self, event: events.KernelTime, periods: int) -> Counter[PythonStack]:
         """Returns the Python frames of as many of some periods in the kernel as readings show."""

@@ -18,6 +18,7 @@
 #define CALM_TIME (100 * MILLISECOND)
 /* In a calm process, an object is taken to be there this long before and after it was seen. */
 #define MARGIN (10 * MILLISECOND)
+#define FIRST_READINGS (20 * MILLISECOND)
 
 void release_code(void *value)
 {
@@ -152,6 +153,10 @@ bool was_there(struct ts_python_reader *reader, struct thread *thread, struct co
 	/* One that has lasted long is likely to have been there for as long before, and to the end. */
 	u64 life = code->last_seen - code->first_seen, margin = is_calm(thread->process, time) ? MARGIN : 0;
 	u64 before = code->predecessors || life < MARGIN ? margin : life;
+
+	/* Nothing could be seen before the process was watched. */
+	if (margin && code->first_seen < thread->process->watched_at + FIRST_READINGS)
+		before = code->first_seen;
 	u64 after = has_ended && margin ? margin + life : margin;
 
 	return time + before >= code->first_seen && time <= code->last_seen + after;

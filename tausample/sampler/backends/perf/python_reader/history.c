@@ -7,6 +7,7 @@
 #define MOST_READINGS 8192
 /* After a gap, a reading stands for no more than this many intervals. */
 #define LONGEST_WEIGHT 3
+#define READINGS_OF_A_LONG_CALL 3
 
 static u64 hash_of(const struct frame *frames, u32 depth)
 {
@@ -60,19 +61,29 @@ static void drop_first(struct thread *thread, s64 count)
 	memmove(thread->readings.data, readings_of(thread) + count, thread->readings.size);
 }
 
-void keep_reading(struct ts_python_reader *reader, struct thread *thread, const struct frame *frames, u32 depth,
-		  bool is_whole, u64 time)
+/* Whether a stack has stood still through the last readings, as it does in a long call. */
+static bool has_stood_still(const struct thread *thread, const struct stack *stack, u64 time)
+{
+	const struct reading *end = readings_of(thread) + reading_count(thread);
+
+	for (s64 i = 1; i <= READINGS_OF_A_LONG_CALL; i++)
+		if (i > reading_count(thread) || end[-i].stack != stack)
+			return false;
+	return time - end[-READINGS_OF_A_LONG_CALL].time > LONGEST_BURST;
+}
+
+void keep_reading(struct ts_python_reader *reader, struct thread *thread, const struct walked *walked, u64 time)
 {
 	s64 count = reading_count(thread);
-	struct reading last = count ? readings_of(thread)[count - 1] : (struct reading){0};
-	struct reading reading = {time, time - last.time, stack_for(thread, frames, depth, is_whole)};
+	u64 gap = time - (count ? readings_of(thread)[count - 1].time : 0);
+	struct reading reading = {time, 0, stack_for(thread, walked->frames, walked->depth, walked->is_whole)};
 
 	if (!reading.stack)
 		return;
-	if (reading.weight > LONGEST_WEIGHT * reader->interval)
-		reading.weight = reader->interval;
+	if (walked->is_current)
+		reading.weight = gap > LONGEST_WEIGHT * reader->interval ? reader->interval : gap;
 	reading.stack->unexplained += (s64)reading.weight;
-	reading.stack->may_call_kernel |= reading.stack == last.stack && reading.weight > LONGEST_BURST;
+	reading.stack->may_call_kernel |= has_stood_still(thread, reading.stack, time);
 	reading.stack->first_seen = reading.stack->first_seen ? reading.stack->first_seen : time;
 	reading.stack->last_seen = time;
 	if (!ts_append(&thread->readings, &reading, sizeof(reading)))

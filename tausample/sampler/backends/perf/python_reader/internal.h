@@ -77,6 +77,15 @@ struct stack {
 	struct frame frames[];
 };
 
+/* The result of one walk. */
+struct walked {
+	u32 depth;
+	bool is_whole;
+	bool is_current;   /* as far as can be told, the innermost frame was running when it was copied */
+	bool has_new_code; /* that has taken the place of other code */
+	struct frame frames[TS_PYTHON_MAX_FRAMES]; /* each holds a reference to its code */
+};
+
 struct reading {
 	u64 time;
 	u64 weight; /* the time that it stands for */
@@ -90,6 +99,7 @@ struct process {
 	bool is_nested, is_refused;
 	struct ts_python_interpreter interpreter;
 	struct ts_map codes; /* by address */
+	u64 watched_at;
 	u64 replaced_at;     /* when a code object was last found in the place of another */
 };
 
@@ -186,8 +196,7 @@ bool is_worth_watching(const struct ts_python_reader *reader, const struct frame
 void read_thread(struct ts_python_reader *reader, struct thread *thread);
 
 /* history.c */
-void keep_reading(struct ts_python_reader *reader, struct thread *thread, const struct frame *frames, u32 depth,
-		  bool is_whole, u64 time);
+void keep_reading(struct ts_python_reader *reader, struct thread *thread, const struct walked *walked, u64 time);
 s64 first_reading_after(const struct thread *thread, u64 time);
 void drop_old_readings(struct thread *thread, u64 time);
 void drop_all_readings(struct thread *thread);

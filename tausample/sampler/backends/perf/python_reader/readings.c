@@ -19,13 +19,6 @@
 #define SHORTEST_SEARCH_PAUSE MILLISECOND
 #define LONGEST_SEARCH_PAUSE (100 * MILLISECOND)
 
-struct walked {
-	u32 depth;
-	bool is_whole;
-	bool has_new_code; /* that has taken the place of other code */
-	struct frame frames[TS_PYTHON_MAX_FRAMES]; /* each holds a reference to its code */
-};
-
 struct walker {
 	struct ts_python_reader *reader;
 	struct thread *thread;
@@ -211,9 +204,9 @@ static u32 lasting_depth(struct walker *walker, const struct walked *walked, u32
 /* Gathers the evidence for each call, and walks again where that may give more. */
 static void check_calls(struct walker *walker, struct walked *walked)
 {
-	bool is_alive = drop_returned_frames(walker, walked);
 	u32 outermost_doubt = 0;
 
+	walked->is_current = drop_returned_frames(walker, walked);
 	for (u32 i = 0; i < walked->depth; i++) {
 		struct frame *frame = &walked->frames[i];
 		bool has_caller = i + 1 < walked->depth;
@@ -228,7 +221,7 @@ static void check_calls(struct walker *walker, struct walked *walked)
 		struct frame *frame = &walked->frames[i];
 
 		frame->has_lasted = walked->depth - i <= lasting;
-		if (frame->has_lasted || frame->is_held || frame->is_entry || (is_alive && is_next_to_caller(frame)))
+		if (frame->has_lasted || frame->is_held || frame->is_entry || (walked->is_current && is_next_to_caller(frame)))
 			count_call(walker->reader, frame);
 	}
 }
@@ -279,7 +272,7 @@ void read_thread(struct ts_python_reader *reader, struct thread *thread)
 		has_moved |= walked.frames->address != first.address || walked.frames->code != first.code;
 		if (!has_moved && count == READINGS_OF_A_STILL_THREAD)
 			break;
-		keep_reading(reader, thread, walked.frames, walked.depth, walked.is_whole, walker.time);
+		keep_reading(reader, thread, &walked, walker.time);
 		reader->news.counts.readings++;
 	}
 	release(&walked);
