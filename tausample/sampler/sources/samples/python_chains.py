@@ -7,8 +7,8 @@ are many, BPF is told to send again those that it still meets, and the older hal
 from tausample.backend.events import PythonRecords
 from tausample.sampler.processes.address_space import AddressSpace
 from tausample.sampler.processes.interpreters import Interpreter
-from tausample.sampler.store.services import PythonStack
 from tausample.sampler.store.store import Store
+from tausample.symbolize.python.stacks import PythonStack
 
 _MOST_BYTES = 32 << 20  # in each half
 _BYTES_OF_AN_ENTRY = 256  # without its frames

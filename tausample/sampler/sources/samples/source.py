@@ -13,9 +13,9 @@ from tausample.sampler.sources.base import Source
 from tausample.sampler.sources.samples.perf_samples import PerfSamples
 from tausample.sampler.sources.samples.sample_stacks import SampleStacks, flags_of
 from tausample.sampler.sources.samples.unwinding import Unwinding
-from tausample.sampler.store.services import PythonStack
 from tausample.sampler.store.store import Store
 from tausample.sampler.system import procfs, stack_memory
+from tausample.symbolize.python.stacks import PythonStack
 from tausample.symbolize.unwind.batch_walker import BatchWalker
 from tausample.symbolize.unwind.native import STACK_POINTER, Cursor
 
@@ -173,9 +173,9 @@ class SampleSource(Source):
         store = self.store
         if (process := self._process_of(sample.thread, 0 if sample.is_wait else 1)) is None:
             return
-        frames, end = self._unwinding.finish(process.space, sample)
+        frames, native_end = self._unwinding.finish(process.space, sample)
         store.processes.changed.add(process)
-        stack, end, _ = store.python.stack(process, frames, end, python)
+        stack, end, _ = store.python.stack(process, frames, native_end, python)
         stack = self._stacks.with_kernel_part(stack, sample.kernel_chain, sample.is_in_probe)
         if sample.is_wait:
             store.waits.learn_stack(sample.thread, sample.weight, stack, end)
