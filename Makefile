@@ -89,7 +89,7 @@ lint-packages:
 demo-packages:
 	@tools/install-packages $(DEMO_PACKAGES)
 conda-packages:
-	@tools/install-packages $(DEMO_PACKAGES) iproute2 slurm-client slurmctld slurmd
+	@tools/install-packages $(DEMO_PACKAGES) g++ python3-dev iproute2 slurm-client slurmctld slurmd
 test-packages:
 	@tools/install-packages $(TEST_PACKAGES)
 kernel-packages:

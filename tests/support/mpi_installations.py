@@ -1,4 +1,4 @@
-"""MPI libraries that Debian lacks, from conda-forge and PyPI, for the tests in system/conda.
+"""MPI libraries and Pythons that Debian lacks, from conda-forge and PyPI, for system/conda.
 
 They are installed at their first use. TAUSAMPLE_TEST_INSTALLATIONS names a folder that keeps them
 between runs.
@@ -38,6 +38,13 @@ _RECIPES = {
     "glibc-2.28": (_from_conda_forge, "sysroot_linux-64=2.28"),
 }
 OPEN_MPI_5, MPICH_4_3, MPICH_5, MVAPICH_4, INTEL_MPI, OLD_GLIBC = _RECIPES
+
+# Bare interpreters, such as python-3.14t. The system has the few libraries that the tests need.
+_PYTHON_BUILDS = {f"3.{minor}": "cpython" for minor in range(8, 13)}
+_PYTHON_BUILDS |= {name: f"cp{name.replace('.', '')}" for name in ("3.13", "3.13t", "3.14", "3.14t")}
+for _name, _build in _PYTHON_BUILDS.items():
+    _package = f"python={_name.removesuffix('t')}=*_{_build}"
+    _RECIPES[f"python-{_name}"] = (_RECIPES[OPEN_MPI_5][0], "--no-deps", "--no-pyc", _package)
 
 
 class Mpi(NamedTuple):
