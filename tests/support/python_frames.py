@@ -34,6 +34,7 @@ class Seen(NamedTuple):
     read: list[tuple[str, str, int]]
     true: list[tuple[str, str, int]]
     is_whole: bool
+    entries: list[str]  # the functions with which calls of the evaluation loop begin
 
 
 def interpreter_of(pid, notes=None):
@@ -56,7 +57,8 @@ def _see(facts, pid, tid):
     runs = reading.stack.runs(lambda key, at: tuple(codes.get(key).place_of(at)))
     innermost, *frames = (frame for run in runs for frame in run)
     assert innermost[:2] == ("block", str(BLOCKED))
-    return Seen(frames, list(map(tuple, facts["stack"])), reading.stack.is_whole)
+    entries = [run[-1][0] for run in runs if run]
+    return Seen(frames, list(map(tuple, facts["stack"])), reading.stack.is_whole, entries)
 
 
 def see_all(*python, outer_ids=lambda child, facts: (facts["pid"], facts["tid"])):
@@ -82,10 +84,14 @@ def check_stack(seen, case, minor):
         read = [(name if "..." in name else name.split(".")[-1], *rest) for name, *rest in read]
     if case == "too deep":
         assert len(read) == MAX_FRAMES - 1 and read == true[: len(read)] and not seen.is_whole
-    elif case == "throw" and minor < 11:  # where a traceback, too, ends at `outer`
+    elif case == "throw" and minor == 9:  # where a traceback, too, ends at `outer`
         assert (read, seen.is_whole) == (true[:1], False)
     else:
         assert (read, seen.is_whole) == (true, True), case
+    if case == "throw":  # which runs `inner`, and only links the frame of `outer`
+        assert "inner" in seen.entries and "outer" not in seen.entries
+    if case == "callback":
+        assert any(name.endswith("<lambda>") for name in seen.entries)
 
 
 def line_tables_of(python, *modules):

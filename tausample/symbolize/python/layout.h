@@ -32,7 +32,7 @@ struct ts_python_layout {
 	u16 frame_generator;   /* before 3.11 */
 	u16 frame_copy_index;  /* with code_copies */
 	u16 frame_function;    /* from 3.11 */
-	u16 frame_top;	       /* of the value stack, from 3.11: an index; from 3.14, a pointer */
+	u16 frame_top;	       /* of the value stack, from 3.10: an index; from 3.14, a pointer */
 
 	/* PyCodeObject */
 	u16 code_size; /* from 3.11 the bytecode follows */

@@ -88,7 +88,11 @@ _PYTHON_3_9 = Layout(
     text_compact_data=72,
 )
 _PYTHON_3_10 = _PYTHON_3_9._replace(
-    version=version_number(10), frame_size=100, frame_instruction=96, frame_generator=88
+    version=version_number(10),
+    frame_top=80,
+    frame_size=100,
+    frame_instruction=96,
+    frame_generator=88,
 )
 _PYTHON_3_11 = _PYTHON_3_10._replace(
     version=version_number(11),

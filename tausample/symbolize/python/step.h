@@ -241,13 +241,18 @@ TS_PYTHON_INLINE int ts_python_step_object(struct ts_python_walk *walk)
 {
 	const struct ts_python_layout *layout = &walk->interpreter.layout;
 	s32 index = ts_python_int(walk, layout->frame_instruction);
+	u64 generator = ts_python_word(walk, layout->frame_generator);
+	/*
+	 * throw() links a suspended generator's frame, which has no loop. 3.9 leaves it without its callers.
+	 * In 3.10 it is known by the depth of its value stack, which is -1 while a frame runs.
+	 */
+	int may_be_suspended = generator && (!layout->frame_top || (s32)ts_python_int(walk, layout->frame_top) >= 0);
 
-	/* throw() makes a suspended generator the thread's frame, and leaves it without its callers. */
-	if (!walk->next_frame && ts_python_word(walk, layout->frame_generator))
+	if (may_be_suspended && !walk->next_frame)
 		return TS_PYTHON_CUT;
 	if (index < -1 || index > TS_PYTHON_LARGEST_OBJECT)
 		return TS_PYTHON_BROKEN;
-	walk->frame.flags = TS_PYTHON_ENTRY;
+	walk->frame.flags = may_be_suspended && layout->frame_top ? 0 : TS_PYTHON_ENTRY;
 	walk->frame.instruction = index < 0 ? 0 : (u32)index << (layout->version >= TS_PYTHON_VERSION(10));
 	int result = ts_python_read_code(walk, ts_python_word(walk, layout->frame_code));
 

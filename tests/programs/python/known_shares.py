@@ -124,6 +124,8 @@ def qualified_name(code):
 
 def main(seconds):
     ledger = {}
+    # This much is not in the ledger, because a starved collector may not know the interpreter yet.
+    spend(lambda: sum(range(TURNS)), seconds / 4, {})
     for _ in range(ROUNDS):
         for index, (task, run, share) in enumerate(PLAN):
             turn.task = index

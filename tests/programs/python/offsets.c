@@ -54,6 +54,8 @@ static void print_frames(void)
 	OFFSET(frame_top, _PyInterpreterFrame, stackpointer);
 #elif PY_MINOR_VERSION >= 11
 	OFFSET(frame_top, _PyInterpreterFrame, stacktop);
+#elif PY_MINOR_VERSION == 10
+	OFFSET(frame_top, PyFrameObject, f_stackdepth);
 #endif
 #if PY_MINOR_VERSION >= 12
 	OFFSET(frame_function, _PyInterpreterFrame, f_funcobj);
