@@ -18,7 +18,9 @@ pytest_plugins = [
     "support.nodes",
     "support.retry_report",
 ]
-pytest.register_assert_rewrite("support.messages", "support.one_figure")
+pytest.register_assert_rewrite(
+    "support.messages", "support.one_figure", "support.python_frames", "support.python_shares"
+)
 held_locks = []
 
 

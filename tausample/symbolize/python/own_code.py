@@ -2,6 +2,7 @@
 
 import bisect
 import collections
+import functools
 import os
 import re
 
@@ -31,13 +32,19 @@ class OwnCode:
     """The ranges of an interpreter's code, in its file's own addresses."""
 
     def __init__(self, binary: Binary, loop: Definition) -> None:
-        self.loop_ranges = [(loop.address, loop.address + loop.size), *_cold_parts(binary, loop)]
+        self._binary, self._loop = binary, loop
         if is_plain_python(binary.path):
             code = [segment for segment in binary.elf.loads if segment.is_code]
             self.ranges = sorted((each.address, each.address + each.size) for each in code)
         else:
             self.ranges = _linked_in_ranges(binary)
         self._bounds = [bound for each in self.ranges for bound in each]
+
+    @functools.cached_property
+    def loop_ranges(self) -> list[_Range]:
+        """The evaluation loop's parts. Finding them takes longer, and a walk can begin without."""
+        loop = self._loop
+        return [(loop.address, loop.address + loop.size), *_cold_parts(self._binary, loop)]
 
     def part_at(self, address: int) -> Part:
         for start, end in self.loop_ranges:
