@@ -27,8 +27,9 @@ from tausample.symbolize.unwind.native import InterpreterCode
 _FAULTS = PerfSampleKind.FAULTS.value
 # A preemption no longer than this may be the reader's own doing. Its reading counts as any other.
 _LONGEST_DISPLACEMENT = 1_000_000
-# There is a note when this many samples, and this share of them, lack some Python frames.
-_MANY_UNKNOWN, _LARGE_SHARE = 50, 0.1
+# There is a note when this share of the samples lack some Python frames, and they stand for this
+# many nanoseconds in each process. Imports alone, whose frames are mostly short, take less.
+_LARGE_SHARE, _LONG_TIME = 0.1, 1_000_000_000
 
 
 @dataclass
@@ -61,6 +62,7 @@ class PythonReadings:
         self._watched: dict[Process, _Watched] = {}
         self._closed: set[Process] = set()  # those that the kernel has not let us read
         self._has_stayed_closed = False  # some process, to its end
+        self._program_count = 0  # of all that have been watched
         self._counts = python_reader.Counts()
 
     # Processes.
@@ -70,6 +72,7 @@ class PythonReadings:
         watched = self._watched.get(process)
         if watched is None or watched.interpreter != interpreter:
             watched = self._watched[process] = _Watched(interpreter, _code_of(interpreter))
+            self._program_count += 1
             self._open(process)
         return watched.code
 
@@ -172,7 +175,8 @@ class PythonReadings:
         losses["python_samples"] = counts.samples
         losses["python_samples_incomplete"] = counts.unknown
         found = []
-        if counts.unknown >= max(_MANY_UNKNOWN, _LARGE_SHARE * counts.samples):
+        is_long = counts.unknown * self._reader.period > _LONG_TIME * self._program_count
+        if is_long and counts.unknown >= _LARGE_SHARE * counts.samples:
             found.append(notes.MANY_UNKNOWN(share=counts.unknown / counts.samples))
         if self._closed or self._has_stayed_closed:
             found.append(notes.CLOSED_BY_YAMA() if yama.allows_only_ancestors() else notes.CLOSED())

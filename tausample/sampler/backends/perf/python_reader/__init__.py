@@ -88,6 +88,7 @@ class PythonReader:
     def __init__(self, walker: BatchWalker, *, period: int, cpu_count: int) -> None:
         """`period` is that of the samples that `walker` walks, in nanoseconds."""
         self._library, self._walker = _library(), walker  # the walker's log must outlast this
+        self.period = period
         self.handle = c_void_p(
             self._library.ts_python_reader_new(walker.loop_log, period, cpu_count)
         )

@@ -25,7 +25,8 @@ struct query {
 	u64 time;
 	const struct ts_loop *loop;
 	const struct ts_loop *outer; /* the next one; null if the sample has none */
-	bool is_outermost;	     /* the sample reaches the root, and has no outer loop */
+	const struct ts_loop *end;   /* of those that the sample has */
+	bool has_all;		     /* the sample has no further ones */
 	bool has_runs;		     /* from 3.11, one loop runs several frames */
 };
 
@@ -37,6 +38,12 @@ struct match {
 
 /* Returns a penalty for a frame of a stack, or 0 if that cannot serve at all. */
 typedef u64 (*judge)(const struct query *query, const struct stack *stack, u32 index);
+
+static void move_to(struct query *query, const struct ts_loop *loop)
+{
+	query->loop = loop;
+	query->outer = loop + 1 < query->end ? loop + 1 : NULL;
+}
 
 /* Before its first instruction has begun, a loop points just in front of the bytecode. */
 static bool points_into(const struct ts_loop *loop, u64 bytecode, u32 size)
@@ -82,7 +89,7 @@ static bool has_same_origin(const struct query *query, const struct stack *stack
 	if (next == stack->depth)
 		return !stack->is_whole || !query->outer;
 	if (!query->outer)
-		return !query->is_outermost;
+		return !query->has_all;
 	return !query->outer->is_certain || is_at(query, query->outer, &stack->frames[next]);
 }
 
@@ -111,13 +118,21 @@ static u64 as_same_frame(const struct query *query, const struct stack *stack, u
 	return has_sound_callers(query, stack, index) ? penalty : penalty * HAS_DOUBTFUL_CALLERS;
 }
 
-/* Whether a frame that the sample does not name could have been running, going by all its calls. */
+/* Whether a frame that the sample does not name could have been running, going by all its callers. */
 static bool is_possible(const struct query *query, const struct stack *stack, u32 index)
 {
 	u32 end = end_of_run(stack, index);
+	struct query outwards = *query;
 
-	return has_same_origin(query, stack, index) && has_sound_callers(query, stack, index) &&
-	       (end == stack->depth || is_called_by_next(query->reader, &stack->frames[end - 1]));
+	if (!has_sound_callers(query, stack, index) ||
+	    (end < stack->depth && !is_called_by_next(query->reader, &stack->frames[end - 1])))
+		return false;
+	for (; has_same_origin(&outwards, stack, index); index = end_of_run(stack, index)) {
+		if (!outwards.outer || end_of_run(stack, index) == stack->depth)
+			return true;
+		move_to(&outwards, outwards.outer);
+	}
+	return false;
 }
 
 /* Judges a frame as one of the loop's, for a sample between two frames or with no pointer. */
@@ -315,16 +330,15 @@ static void add_loops(struct query *query, const struct ts_loops *loops, const s
 
 	while (end > first && !end[-1].instruction)
 		end--;
-	bool has_all = loops->is_whole && end == first + loops->count;
-
-	for (query->loop = first; query->loop < end; query->loop++) {
-		query->outer = query->loop + 1 < end ? query->loop + 1 : NULL;
-		query->is_outermost = has_all && !query->outer;
+	query->end = end;
+	query->has_all = loops->is_whole && end == first + loops->count;
+	for (const struct ts_loop *loop = first; loop < end; loop++) {
+		move_to(query, loop);
 		match = add_run(query, loops, sample, chain);
 	}
-	if (!has_all && match.stack)
+	if (!query->has_all && match.stack)
 		add_runs(query->reader, chain, match.stack, end_of_run(match.stack, match.index));
-	else if (!has_all)
+	else if (!query->has_all)
 		chain->is_whole = false;
 }
 

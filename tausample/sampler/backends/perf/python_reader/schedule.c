@@ -22,6 +22,7 @@
  */
 #define SHARE_OF_A_BUSY_CPU 0.004
 #define SHARE_OF_A_FREE_CPU 0.05
+#define MOST_FREE_CPUS 4
 #define MOST_CREDIT 500 /* the milliseconds that it takes to earn it */
 #define LOAD_WINDOW (200 * MILLISECOND)
 /* This much of one CPU must be unsampled for it to count as free. */
@@ -190,8 +191,10 @@ static void choose_share(const struct ts_python_reader *reader, struct pace *pac
 	if (now < pace->window_start + LOAD_WINDOW)
 		return;
 	double load = (double)(sampled - pace->sampled_before) / (double)(now - pace->window_start);
+	double spare = reader->cpu_count - load;
 
-	pace->share = load < reader->cpu_count - FREE_PART ? SHARE_OF_A_FREE_CPU : SHARE_OF_A_BUSY_CPU;
+	spare = spare < MOST_FREE_CPUS ? spare : MOST_FREE_CPUS;
+	pace->share = spare > FREE_PART ? spare * SHARE_OF_A_FREE_CPU : SHARE_OF_A_BUSY_CPU;
 	pace->window_start = now;
 	pace->sampled_before = sampled;
 }
