@@ -1,5 +1,9 @@
-"""The rows for CPU time that the perf backend could not sample, and gives to a start routine."""
+"""The rows for CPU time that the perf backend could not sample: the kernel's and short threads'."""
 
+# The name of kernel time without frames. Under the perf backend it is estimated, and not sampled.
+UNSAMPLED_KERNEL = "[kernel]"
+# How the names begin for the part of it that is charged to page faults, in each function.
+PAGE_FAULTS = "[page faults]"
 _PREFIX = "[estimate] "
 
 

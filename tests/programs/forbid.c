@@ -14,6 +14,9 @@ int main(int argc, char **argv)
 	struct sock_filter rules[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
 		REFUSE(SYS_bpf, ENOSYS),
+#ifdef ALSO_READING
+		REFUSE(SYS_process_vm_readv, EPERM),
+#endif
 #ifndef ONLY_BPF
 		REFUSE(SYS_perf_event_open, EACCES),
 #endif

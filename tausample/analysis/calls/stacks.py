@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tausample.analysis import code_kinds, functions, user_code
 from tausample.analysis.python import imports
 from tausample.analysis.rules import hot_spots, mpi_names
+from tausample.catalog import estimates
 from tausample.catalog.groups import Group
 from tausample.profile import start_up
 from tausample.profile.measurements import Measurements
@@ -72,7 +73,7 @@ def _label(site: Site, owner: str, is_in_own_binary: bool) -> Site:
         return Site(UNWIND, Group.NOTE, site.function)
     if owner == "kernel":
         is_estimate = hot_spots.is_kernel_estimate(site)
-        return Site(UNWIND, Group.KERNEL, hot_spots.PAGE_FAULTS if is_estimate else site.function)
+        return Site(UNWIND, Group.KERNEL, estimates.PAGE_FAULTS if is_estimate else site.function)
     if owner == "MPI" and (api := mpi_names.api_of_function(site.function or "")):
         return _library_call(site.function or "", api)
     if is_in_own_binary:

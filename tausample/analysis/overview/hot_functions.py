@@ -13,9 +13,9 @@ from tausample.analysis.findings.case import Case
 from tausample.analysis.overview import python_time
 from tausample.analysis.python import imports
 from tausample.analysis.rules import mpi_names
-from tausample.analysis.rules.hot_spots import PAGE_FAULTS, UNSAMPLED_KERNEL
 from tausample.analysis.user_code import NO_FRAME
 from tausample.catalog import estimates
+from tausample.catalog.estimates import PAGE_FAULTS, UNSAMPLED_KERNEL
 from tausample.catalog.groups import Group
 from tausample.profile.tree import CONTEXT, MODULE_BODY, ROOT, SAMPLE, TIMER, UNWIND, Site, Tree
 from tausample.text import python_paths

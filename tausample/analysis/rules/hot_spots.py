@@ -6,12 +6,9 @@ from dataclasses import dataclass, field
 
 from tausample.catalog import estimates
 from tausample.catalog.binaries import GENERATED_CODE
+from tausample.catalog.estimates import PAGE_FAULTS, UNSAMPLED_KERNEL
 from tausample.profile.tree import OPENMP_IDLE, SAMPLE, Site
 
-# The name of kernel time without frames. Under the perf backend it is estimated, and not sampled.
-UNSAMPLED_KERNEL = "[kernel]"
-# How the names begin for the part of it that is charged to page faults, in each function.
-PAGE_FAULTS = "[page faults]"
 _MOST = 5
 # With fewer samples than this, or less estimated time, a function's share is mostly chance.
 _LEAST_SAMPLES = 5

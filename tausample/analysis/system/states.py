@@ -14,7 +14,7 @@ import numpy as np
 
 from tausample.analysis import code_kinds, split, user_code
 from tausample.analysis.activities import OF_MPI, Activity
-from tausample.analysis.rules.hot_spots import PAGE_FAULTS, UNSAMPLED_KERNEL
+from tausample.catalog.estimates import PAGE_FAULTS, UNSAMPLED_KERNEL
 from tausample.catalog.groups import Group
 from tausample.columns import tables
 from tausample.columns.tables import Array, Table

@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterator
 
 from tausample.analysis import support_code
 from tausample.analysis.rules import mpi_names, trust
-from tausample.analysis.rules.hot_spots import UNSAMPLED_KERNEL, HotSpot
+from tausample.analysis.rules.hot_spots import HotSpot
 from tausample.catalog import caveats, estimates, signals
+from tausample.catalog.estimates import UNSAMPLED_KERNEL
 from tausample.catalog.groups import Group
 from tausample.catalog.notes import Severity
 from tausample.cli.output import crash_lines

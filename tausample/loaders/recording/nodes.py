@@ -4,8 +4,8 @@ import functools
 import os
 from collections.abc import Sequence
 
-from tausample.analysis.rules.hot_spots import PAGE_FAULTS
 from tausample.catalog import estimates
+from tausample.catalog.estimates import PAGE_FAULTS
 from tausample.catalog.groups import Group
 from tausample.catalog.openmp import IMPLICIT_TASK
 from tausample.loaders.recording import openmp_code, thread_names

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tausample.analysis.rules.hot_spots import UNSAMPLED_KERNEL, SampledFunctions
+from tausample.analysis.rules.hot_spots import SampledFunctions
+from tausample.catalog.estimates import UNSAMPLED_KERNEL
 from tausample.catalog.groups import Group
 from tausample.columns import tables
 from tausample.columns.tables import Array, Table

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tausample.analysis.rules.hot_spots import UNSAMPLED_KERNEL
 from tausample.backend import events
 from tausample.backend.records import PerfSampleKind, SampleKind
+from tausample.catalog.estimates import UNSAMPLED_KERNEL
 from tausample.catalog.python import NO_READER
 from tausample.columns.tables import Array
 from tausample.recording.schema import End, SampleFlag
@@ -17,9 +17,9 @@ from tausample.sampler.sources.samples.fault_time import FaultTime
 from tausample.sampler.sources.samples.sample_stacks import SampleStacks
 from tausample.sampler.sources.samples.stack_copies import StackCopies
 from tausample.sampler.sources.samples.unwinding import Unwinding
-from tausample.sampler.store.services import PythonStack
 from tausample.sampler.store.stacks import EMPTY_STACK
 from tausample.sampler.store.store import Store
+from tausample.symbolize.python.stacks import PythonStack
 from tausample.symbolize.unwind.batch_walker import BatchWalker
 from tausample.symbolize.unwind.native import InterpreterCode
 

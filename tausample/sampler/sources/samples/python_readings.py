@@ -19,9 +19,9 @@ from tausample.sampler.backends.perf.python_reader import PythonReader
 from tausample.sampler.processes.interpreters import Interpreter
 from tausample.sampler.processes.tracker import Process
 from tausample.sampler.sources.samples.python_chains import PythonChains
-from tausample.sampler.store.services import PythonStack
 from tausample.sampler.store.store import Store
 from tausample.sampler.system import yama
+from tausample.symbolize.python.stacks import PythonStack
 from tausample.symbolize.unwind.native import InterpreterCode
 
 _FAULTS = PerfSampleKind.FAULTS.value

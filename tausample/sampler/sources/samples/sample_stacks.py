@@ -9,11 +9,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tausample.analysis.rules.hot_spots import PAGE_FAULTS
 from tausample.backend import events
 from tausample.backend.records import EXACT_GENERATION
 from tausample.bpf.kernel.chains import IN_A_PROBE
 from tausample.bpf.kernel.symbols import KERNEL
+from tausample.catalog.estimates import PAGE_FAULTS
 from tausample.columns.tables import Array
 from tausample.recording.schema import End, SampleFlag
 from tausample.sampler.processes import address_space

@@ -10,10 +10,10 @@ from tausample.sampler.processes.address_space import AddressSpace
 from tausample.sampler.processes.tracker import Process
 from tausample.sampler.sources.waits import gil
 from tausample.sampler.sources.waits.intervals import Place
-from tausample.sampler.store.services import PythonStack
 from tausample.sampler.store.store import Store
 from tausample.sampler.store.waits import cause_of_call
 from tausample.sampler.system import procfs
+from tausample.symbolize.python.stacks import PythonStack
 from tausample.symbolize.unwind.native import STACK_POINTER, Cursor
 
 _STACK_BYTES = (16 << 10, 256 << 10, 8 << 20)  # each only if the one before is too little

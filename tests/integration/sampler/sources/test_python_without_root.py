@@ -110,8 +110,10 @@ def test_threads_and_a_forked_process_have_their_lines(perf, command):
     assert total(stacks(recording, "blocked"), ("follow", marked("workers.py", "# waits")), "wait4")
 
 
-def test_time_in_the_kernel_goes_to_the_line_that_called_it(perf):
-    seconds = stacks(perf.run(SYSTEM_PYTHON, "-c", AFTER_A_WARM_UP, SCRIPTS / "in_kernel.py", 0.6))
+def test_kernel_time_has_its_line_even_where_process_vm_readv_is_forbidden(perf, build):
+    container = [*perf.prefix, build("forbid.c", "-DONLY_BPF", "-DALSO_READING")]
+    program = SYSTEM_PYTHON, "-c", AFTER_A_WARM_UP, SCRIPTS / "in_kernel.py", 0.6
+    seconds = stacks(perf.run(*program, prefix=container))
     copies = total(seconds, ("copy", marked("in_kernel.py", "# copies")), "[kernel]")
     assert copies > 0.2
     assert total(seconds, ("copy", marked("in_kernel.py", "# sleeps")), "[kernel]") < copies / 4

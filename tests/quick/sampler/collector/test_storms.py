@@ -35,9 +35,11 @@ def met(monkeypatch):
             options=SimpleNamespace(is_sampling=True),
             processes=SimpleNamespace(threads={THREAD_ID: thread}),
         )
-        glimpses = (Glimpse(None, b"", process.space, *span) for span in spans)
+        glimpses = (Glimpse(None, b"", process.space, *span, None, span[1]) for span in spans)
         monkeypatch.setattr(reading, "glimpse", lambda *_: next(glimpses, None))
-        monkeypatch.setattr(reading, "place_of", lambda _, seen: (seen.began_at, seen.ended_at))
+        monkeypatch.setattr(
+            reading, "place_of", lambda _, __, seen, **___: (seen.began_at, seen.ended_at)
+        )
         monkeypatch.setattr(Budget, "rationed", lambda _, items: items)
         storms = Storms(store, Budget(1))
         storms.note_unread(thread, first_batch or waits(0))
