@@ -1,17 +1,20 @@
 """Runs tausample as a user does."""
 
 import functools
+import gc
 import importlib
 import os
 import subprocess
 import sys
 import tempfile
 
+from support import fork_server
 from support.paths import ROOT
 from tausample.cli.main import main
 
 TAUSAMPLE = [sys.executable, "-m", "tausample"]
 MPIRUN = ["mpirun", "--oversubscribe", "-np", "2"]
+_READERS = ("info", "report", "export", "view", "compare")
 
 
 @functools.cache
@@ -28,6 +31,7 @@ def _in_a_fork(arguments):
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
         if not (pid := os.fork()):
             status = 1
+            gc.freeze()  # or a collection would copy all of pytest's memory
             try:
                 for fd, file in ((1, out), (2, errors)):
                     os.dup2(file.fileno(), fd)
@@ -45,13 +49,15 @@ def _in_a_fork(arguments):
 
 def tausample(*arguments, status=0, prefix=(), profiler=TAUSAMPLE, **options):
     """Runs the command, and checks its exit status unless `status` is None."""
-    readers = [("info",), ("report",), ("export",), ("view",), ("compare",)]
-    is_plain_reading = arguments[:1] in readers and not (prefix or options)
-    command = list(map(str, [*prefix, *profiler, *arguments]))
-    options = {"stdin": subprocess.DEVNULL, **options} if "input" not in options else options
-    if is_plain_reading:
-        result = _in_a_fork(list(map(str, arguments)))
+    arguments, prefix = list(map(str, arguments)), list(map(str, prefix))
+    name = arguments[0] if arguments and profiler == TAUSAMPLE else None
+    if name in _READERS and not (prefix or options):
+        result = _in_a_fork(arguments)
+    elif name == "run" and options.keys() <= {"cwd"} and fork_server.can_serve(prefix):
+        result = fork_server.run(prefix, arguments, **options)
     else:
+        options = {"stdin": subprocess.DEVNULL, **options} if "input" not in options else options
+        command = [*prefix, *profiler, *arguments]
         result = subprocess.run(command, capture_output=True, text=True, **options)
     assert "Traceback" not in result.stderr and "internal error" not in result.stderr, result.stderr
     assert status is None or result.returncode == status, result.stderr

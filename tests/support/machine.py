@@ -43,11 +43,16 @@ def stolen_seconds():
 
 
 def cpu_seconds_of_others():
-    """The CPU time so far of each other process, with that of the children that it has reaped."""
+    """The CPU time so far of each other process, with that of the children that it has reaped.
+
+    This process's children are left out, since a fork server is one, and reaps the test's runs.
+    """
     seconds = {}
     for path in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError):
-            ticks = path.read_bytes().rpartition(b")")[2].split()[11:15]
-            seconds[int(path.parent.name)] = sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+            fields = path.read_bytes().rpartition(b")")[2].split()
+            if int(fields[1]) != os.getpid():
+                ticks = sum(map(int, fields[11:15]))
+                seconds[int(path.parent.name)] = ticks / os.sysconf("SC_CLK_TCK")
     seconds.pop(os.getpid())
     return seconds
