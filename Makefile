@@ -56,7 +56,8 @@ update-captures: base-packages .venv/developing $(NATIVE)
 	PYTHONPATH=tests $(BIN)/python -m support.replay.capturing $(CAPTURES)
 
 test-conda: micromamba conda-packages .venv/developing $(NATIVE)
-	$(BIN)/python -m pytest tests/system/conda/test_*.py $(PYTEST_FLAGS)
+	$(BIN)/python -m pytest tests/system/conda/test_*.py --numprocesses 3 --dist loadgroup \
+		$(PYTEST_FLAGS)
 
 micromamba:
 	@command -v micromamba >/dev/null || { echo "make test-conda needs micromamba on the PATH, \

@@ -5,37 +5,35 @@ between runs.
 """
 
 import fcntl
-import functools
 import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
-_call = functools.partial(subprocess.run, check=True, umask=0o022)  # for any user to read
+from support.conda_forge import create_environment
 
-
-def _from_conda_forge(place, *packages):
-    create = ("micromamba", "create", "--quiet", "--yes", "--prefix", place)
-    _call([*create, "--override-channels", "--channel", "conda-forge", *packages])
+_FOLDER_VARIABLE = "TAUSAMPLE_TEST_INSTALLATIONS"
 
 
 def _from_pypi(place, *packages):
     options = ("--quiet", "--no-deps", "--ignore-installed", "--no-warn-script-location")
-    _call([sys.executable, "-m", "pip", "install", *options, "--prefix", place, *packages])
+    command = [sys.executable, "-m", "pip", "install", *options, "--prefix", place, *packages]
+    subprocess.run(command, check=True, umask=0o022)  # for any user to read
 
 
 # A build whose name starts with "h" is a real one. The others stand for the system's own library.
 _RECIPES = {
-    "openmpi-5.0.11": (_from_conda_forge, "openmpi=5.0.11=h*"),
-    "mpich-4.3.2": (_from_conda_forge, "mpich=4.3.2=h*"),
-    "mpich-5.0.2": (_from_conda_forge, "mpich=5.0.2=h*"),
-    "mvapich-4.1": (_from_conda_forge, "mvapich=4.1=h*"),
+    "openmpi-5.0.11": (create_environment, "openmpi=5.0.11=h*"),
+    "mpich-4.3.2": (create_environment, "mpich=4.3.2=h*"),
+    "mpich-5.0.2": (create_environment, "mpich=5.0.2=h*"),
+    "mvapich-4.1": (create_environment, "mvapich=4.1=h*"),
     "impi-2021.19.3": (_from_pypi, "impi-rt==2021.19.3", "impi-devel==2021.19.0"),
-    "glibc-2.28": (_from_conda_forge, "sysroot_linux-64=2.28"),
+    "glibc-2.28": (create_environment, "sysroot_linux-64=2.28"),
 }
 OPEN_MPI_5, MPICH_4_3, MPICH_5, MVAPICH_4, INTEL_MPI, OLD_GLIBC = _RECIPES
 
@@ -84,16 +82,24 @@ class Mpi(NamedTuple):
         return [self.prefix / "bin/mpirun", *sharing]
 
 
+def pytest_configure(config):
+    """Chooses the folder before xdist's workers start, so that they share it."""
+    if not os.environ.get(_FOLDER_VARIABLE):
+        folder = tempfile.TemporaryDirectory(prefix="tausample-installations-")
+        config.add_cleanup(folder.cleanup)
+        os.environ[_FOLDER_VARIABLE] = folder.name
+
+
 @pytest.fixture(scope="session")
-def install(open_folder):
+def install():
     """A function that installs one of the recipes, and returns its folder."""
-    folder = Path(os.environ.get("TAUSAMPLE_TEST_INSTALLATIONS") or open_folder / "installations")
+    folder = Path(os.environ[_FOLDER_VARIABLE])
     folder.mkdir(exist_ok=True)
     folder.chmod(0o755)
 
     def install(name):
         place, (source, *packages) = folder / name, _RECIPES[name]
-        with open(folder / "lock", "w") as lock:
+        with open(folder / f"{name}.lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not (place / "installed").exists():
                 shutil.rmtree(place, ignore_errors=True)

@@ -1,7 +1,6 @@
 """The wheel in conda-forge's oldest and newest supported Python. `make test-conda` runs this."""
 
 import ast
-import functools
 import json
 import os
 import re
@@ -14,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from support import MPIRUN, PROGRAMS, ROOT, Recording, read_until
+from support.conda_forge import create_environment
 from support.daemons import Daemon
 
 # The first test also builds the wheel and downloads the environments.
@@ -50,19 +50,18 @@ def build_wheel(folder):
 def environments(open_folder):
     """An environment with the wheel for each version. Every user may read them."""
     places = {version: open_folder / f"python{version}" for version in (OLDEST, NEWEST)}
-    call = functools.partial(subprocess.run, check=True, umask=0o022)
 
     def install(place):
         # A dependency with no wheel for this Python would need compilers that users do not have.
         pip = (place / "bin/pip", "install", "--quiet", "--only-binary", ":all:")
-        call([*pip, f"{wheel.result()}[mpi,parquet]"])
+        # Compiling all of pandas and pyarrow would take longer than the rest of this.
+        wanted = ("--no-compile", f"{wheel.result()}[mpi,parquet]")
+        subprocess.run([*pip, *wanted], check=True, umask=0o022)
 
     with ThreadPoolExecutor() as workers:
         wheel, installations = workers.submit(build_wheel, open_folder / "dist"), []
-        for version, place in places.items():  # one at a time, because they share a cache
-            create = ("micromamba", "create", "--quiet", "--yes", "--prefix", place)
-            channel = ("--override-channels", "--channel", "conda-forge")
-            call([*create, *channel, f"python={version}", "pip"])
+        for version, place in places.items():
+            create_environment(place, f"python={version}", "pip")
             installations.append(workers.submit(install, place))
         for installation in installations:
             installation.result()
