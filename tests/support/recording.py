@@ -14,6 +14,13 @@ from tausample.recording import reader
 
 _USUAL_UNDER_PERF = ("backends.perf_chosen", "backends.perf_fallback", "loss.samples_lost")
 _USUAL_UNDER_PERF += ("loss.fault_samples_lost", "loss.samples_skipped")
+# A collector that other tests keep from a CPU loses these. Under BPF, the rings of mappings also
+# get those of every other process on the machine.
+_OF_AN_OVERLOADED_MACHINE = (
+    "caveats.context_unknown",
+    "loss.mapping_records_lost",
+    "loss.switches_lost",
+)
 
 
 def backend_of(path):
@@ -102,14 +109,18 @@ class Recording:
 
     @functools.cached_property
     def complaints(self):
-        """The warnings, but for those that the perf backend gives through no fault of its own.
+        """The warnings, but for those that a busy machine causes.
 
         An ordinary user's rings hold few stack copies, so a busy machine may cost some samples.
-        Those losses are reported at the end of the test run, and have a budget.
+        All such losses are reported at the end of the test run, and have a budget.
         """
         if self.info["backend"] == "perf":
             retries.tolerate_losses(self)
-        return self.complaints_besides_losses
+        rare = [note for note in self.info["notes"] if note["code"] in _OF_AN_OVERLOADED_MACHINE]
+        for note in rare:
+            retries.tolerate_warning(note["code"])
+        excused = {note["text"] for note in rare}
+        return [each for each in self.complaints_besides_losses if each not in excused]
 
     @property
     def complaints_besides_losses(self):

@@ -8,7 +8,11 @@ import math
 
 import pytest
 
+from support.machine import cpu_seconds_of_others, stolen_seconds
+
 MOST_RUNS = 10
+# More seconds than these may change a run's findings.
+_MOST_STOLEN, _MOST_FOR_OTHERS = 0.02, 0.05
 
 # What has happened since the last test ended.
 log = []
@@ -44,6 +48,51 @@ def undisturbed(record, most_stolen=math.inf):
         pytest.fail(f"The perf backend lost samples in each of {MOST_RUNS} runs.")
 
     return without_stolen_time(record_without_loss, most_stolen)
+
+
+class Surroundings:
+    """The seconds that the hypervisor and other processes take while the block runs."""
+
+    def __enter__(self):
+        self._before = stolen_seconds(), cpu_seconds_of_others()
+        return self
+
+    def __exit__(self, *_):
+        (stolen, before), after = self._before, cpu_seconds_of_others()
+        self.stolen = stolen_seconds() - stolen
+        self.others = sum(after[pid] - before[pid] for pid in before.keys() & after.keys())
+
+    def disturbance(self, findings):
+        """What the machine did to a run that has these findings, if anything."""
+        if self.stolen > _MOST_STOLEN:
+            return "stolen time"
+        if self.others > _MOST_FOR_OTHERS:
+            return "other processes"
+        # Processes outside a container, and interrupts, show only in the finding itself.
+        if any(each["code"] == "outside_noise" for each in findings):
+            return "outside noise"
+        return None
+
+
+def judge(record, check):
+    """Checks the findings of a run, and repeats one that fails if the machine disturbed it.
+
+    The run's `disturbance()` tells. A failure of an undisturbed run is the test's.
+    """
+    for _ in range(MOST_RUNS - 1):
+        run = record()
+        try:
+            return check(run)
+        except AssertionError:
+            if not (cause := run.disturbance()):
+                raise
+            log.append({"kind": cause})
+    return check(record())
+
+
+def tolerate_warning(code):
+    """Logs a true warning of an overloaded machine, which the test does not hold against a run."""
+    log.append({"kind": "warning", "code": code})
 
 
 def tolerate_losses(recording):

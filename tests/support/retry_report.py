@@ -12,6 +12,7 @@ from support import retries
 
 MOST_REPEATS_FOR_LOSSES = 20
 MOST_TOLERATED_SHARE = 0.2
+MOST_TOLERATED_WARNINGS = 3
 # One stall can cost a few recordings most of their samples, so a share needs more to mean anything.
 FEWEST_RECORDINGS_FOR_A_SHARE = 10
 
@@ -22,6 +23,7 @@ class RetryReport:
     def __init__(self):
         self._repeats = Counter()  # by test and cause
         self._tolerated = []
+        self._warnings = []  # pairs of a test and a code
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self):
@@ -34,6 +36,8 @@ class RetryReport:
         for entry in getattr(report, "retry_log", []):  # a crashed worker's report has none
             if entry["kind"] == "tolerated":
                 self._tolerated.append(entry | {"test": report.nodeid})
+            elif entry["kind"] == "warning":
+                self._warnings.append((report.nodeid, entry["code"]))
             else:
                 self._repeats[report.nodeid, entry["kind"]] += 1
 
@@ -51,12 +55,13 @@ class RetryReport:
         )
 
     def pytest_sessionfinish(self, session):
-        if self._is_over_budget() and session.exitstatus == pytest.ExitCode.OK:
+        has_failed = self._is_over_budget() or len(self._warnings) > MOST_TOLERATED_WARNINGS
+        if has_failed and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter):
         lossy = [entry for entry in self._tolerated if entry["lost"]]
-        if not (self._repeats or lossy):
+        if not (self._repeats or lossy or self._warnings):
             return
         terminalreporter.section("repeated runs and tolerated losses")
         write = terminalreporter.write_line
@@ -64,6 +69,12 @@ class RetryReport:
             write(f"{test}: {count} repeated for {cause}")
         for entry in lossy:
             write(f"{entry['test']}: went on with {entry['lost']} samples lost")
+        for test, code in self._warnings:
+            write(f"{test}: went on with the warning {code}")
+        if len(self._warnings) > MOST_TOLERATED_WARNINGS:
+            write(
+                f"FAILED: that is over the budget of {MOST_TOLERATED_WARNINGS} warnings.", red=True
+            )
         write(
             f"Runs repeated for lost samples: {self._repeats_for_losses()}, "
             f"of a budget of {MOST_REPEATS_FOR_LOSSES}."

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import pytest
-from support import retries
+from support import without_stolen_time
 from support.parallel import launcher
 
 from tausample.analysis.waiting.call_sites import Waiting
@@ -45,7 +45,7 @@ class Truth:
 
 
 def check_against_ledger(recording):
-    truth, found, estimated = Truth(), defaultdict(Counter), set()
+    truth, found, estimated = recording.truth, defaultdict(Counter), set()
     for site in Waiting(read_measurements(recording.path)).by_call_site():
         if way := truth.ways.get(site.caller.line):
             found[way].update(dict(zip(site.ranks.tolist(), site.waiting / 1e9, strict=True)))
@@ -66,11 +66,13 @@ def test_an_ordinary_user_gets_the_waiting_of_each_rank_at_each_line(perf, build
     program = build("waiting.c", compiler="mpicc.openmpi")
     # Waiting ranks must give way to one that wakes up, on a machine of any size.
     command = [*launcher("openmpi", 4), "--mca", "mpi_yield_when_idle", 1, program]
-    for is_last in [False] * (retries.MOST_RUNS - 1) + [True]:
+
+    def record():
         recording = perf.run(*command, rate=None)
-        if recording.stolen <= 0.01 or is_last:  # the ledger is that of the last run
-            return check_against_ledger(recording)
-        retries.log.append({"kind": "stolen time"})
+        recording.truth = Truth()  # before another run replaces the ledgers
+        return recording
+
+    check_against_ledger(without_stolen_time(record, most_stolen=0.01))
 
 
 def logged_instances(recording):

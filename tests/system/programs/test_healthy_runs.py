@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 from support import MPIRUN, ROOT, retries
-from support.machine import cpu_seconds_of_others
 
 pytestmark = pytest.mark.alone
 
@@ -12,8 +11,16 @@ COMMANDS = {
     "lammps": ["lmp", "-in", ROOT / "examples/melt.in", "-log", "none", "-var", "steps", 800],
     "hpcc": ["hpcc"],
 }
-# More than this, in seconds, may make one rank wait for the other.
-MOST_STOLEN, MOST_FOR_OTHERS = 0.02, 0.05
+
+
+class Run:
+    def __init__(self, perf, command):
+        with retries.Surroundings() as self._surroundings:
+            recording = perf.run(*MPIRUN, *command, rate=None)
+        self.findings = recording.summary["findings"]
+
+    def disturbance(self):
+        return self._surroundings.disturbance(self.findings)
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -21,15 +28,8 @@ def test_a_healthy_run_has_no_finding(perf, name, monkeypatch):
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")
     settings = (ROOT / "benchmarks/inputs/hpccinf.txt").read_text()
     Path("hpccinf.txt").write_text(settings.replace("3000", "1500"))
-    for _ in range(retries.MOST_RUNS):
-        before = cpu_seconds_of_others()
-        recording = perf.run(*MPIRUN, *COMMANDS[name], rate=None)
-        after = cpu_seconds_of_others()
-        others = sum(after[pid] - before[pid] for pid in before.keys() & after.keys())
-        findings = recording.summary["findings"]
-        # Processes outside a container, and interrupts, show only in the finding itself.
-        is_noisy = others > MOST_FOR_OTHERS or any(f["code"] == "outside_noise" for f in findings)
-        if not findings or not (is_noisy or recording.stolen > MOST_STOLEN):
-            break
-        retries.log.append({"kind": "other processes" if is_noisy else "stolen time"})
-    assert findings == []
+
+    def check(run):
+        assert run.findings == []
+
+    retries.judge(lambda: Run(perf, COMMANDS[name]), check)

@@ -5,16 +5,16 @@ import re
 import statistics
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
-from support import ROOT, Recording, retries, stolen_seconds
+from support import ROOT, Recording, retries
 
 pytestmark = pytest.mark.alone
 TUTORIAL = (ROOT / "docs/guide/tutorial.md").read_text()
 # The test asserts no speed, so it needs no verdict that is beyond the noise.
 REPEATS, FEWER_REPEATS = "for i in 2 3 4 5;", "for i in 2;"
-MOST_STOLEN = 0.05  # seconds
 
 
 def blocks_of_commands():
@@ -25,7 +25,6 @@ def blocks_of_commands():
 
 def follow(prefix, folder):
     """Returns all that the commands print."""
-    folder.mkdir()
     folder.chmod(0o777)
     (folder / "examples").symlink_to(ROOT / "examples")
     hidden = ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")
@@ -47,7 +46,26 @@ def follow(prefix, folder):
     return run.stdout + run.stderr
 
 
-def check(printed, before, after):
+class Run:
+    """What the commands print, and the summaries of the recordings before and after the cure."""
+
+    def __init__(self, prefix):
+        folder = Path(tempfile.mkdtemp(dir=Path.cwd()))
+        with retries.Surroundings() as self._surroundings:
+            self.printed = follow(prefix, folder)
+        self.before, self.after = (
+            [Recording(path).summary for path in folder.glob(f"{name}-?")]
+            for name in ("before", "after")
+        )
+        assert len(self.before) == len(self.after) == 2 and list(folder.glob("*.html"))
+
+    def disturbance(self):
+        findings = [each for summary in self.before + self.after for each in summary["findings"]]
+        return self._surroundings.disturbance(findings)
+
+
+def check(run):
+    printed, before, after = run.printed, run.before, run.after
     blamed = [
         (each["code"], each["function"], each["ranks"])
         for summary in before
@@ -67,20 +85,4 @@ def check(printed, before, after):
 
 
 def test_the_tutorial_finds_the_imbalance_and_mends_it(perf):
-    for attempt in range(1, retries.MOST_RUNS + 1):
-        folder, stolen_before = Path(f"attempt{attempt}").resolve(), stolen_seconds()
-        printed = follow(perf.prefix, folder)
-        stolen = stolen_seconds() - stolen_before
-        before, after = (
-            [Recording(path).summary for path in folder.glob(f"{name}-?")]
-            for name in ("before", "after")
-        )
-        assert len(before) == len(after) == 2 and list(folder.glob("*.html"))
-        try:
-            return check(printed, before, after)
-        except AssertionError:
-            codes = {each["code"] for summary in before + after for each in summary["findings"]}
-            is_disturbed = stolen > MOST_STOLEN or "outside_noise" in codes
-            if not is_disturbed or attempt == retries.MOST_RUNS:
-                raise
-            retries.log.append({"kind": "stolen time" if stolen > MOST_STOLEN else "outside noise"})
+    retries.judge(lambda: Run(perf.prefix), check)
