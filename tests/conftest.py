@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,9 @@ pytest_plugins = [
 pytest.register_assert_rewrite(
     "support.messages", "support.one_figure", "support.python_frames", "support.python_shares"
 )
+# The other files take about as long as they have tests.
+FEW_BUT_LONG = ("test_packaging.py", "test_compare.py", "test_damaged_binaries.py")
+
 held_locks = []
 
 
@@ -30,8 +34,18 @@ def is_alone(item):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A file's tests share fixtures. Those that run alone go together, to be waited for once."""
-    items.sort(key=lambda item: not is_alone(item))
+    """A file's tests share fixtures. Those that run alone go together, to be waited for once.
+
+    Workers take the files in this order: the long ones first, so that none is left to end alone.
+    """
+    counts = Counter(item.path for item in items)
+
+    def turn(item):
+        is_quick = item.path.is_relative_to(ROOT / "tests/quick")
+        is_long = item.path.name in FEW_BUT_LONG
+        return not is_alone(item), is_quick, not is_long, -counts[item.path]
+
+    items.sort(key=turn)
     for item in items:
         group = "alone" if is_alone(item) else item.path.stem
         item.add_marker(pytest.mark.xdist_group(group))
@@ -71,7 +85,11 @@ def folder(open_folder, monkeypatch):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def environment():
+def environment(open_folder):
+    # Two mpiruns that share a session folder can fail to make it, as the other removes it.
+    (sessions := open_folder / "mpi").mkdir()
+    sessions.chmod(0o1777)
+    os.environ.update(OMPI_MCA_orte_tmpdir_base=str(sessions))
     os.environ.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
     os.environ.update(OMPI_MCA_btl="self,vader", OMPI_MCA_oob_tcp_if_include="lo")
     os.environ.update(UCX_TLS="self,sm")

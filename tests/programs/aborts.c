@@ -1,4 +1,4 @@
-/* Rank 0 prints how long it was not paused, and then rank 1 aborts. */
+/* Rank 0 prints the least and most time for which it was not paused, and then rank 1 aborts. */
 #include <mpi.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -9,6 +9,9 @@ int main(int argc, char **argv)
 
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+	double before = MPI_Wtime();
+
+	MPI_Barrier(MPI_COMM_WORLD);
 	MPI_Pcontrol(1);
 	double start = MPI_Wtime();
 
@@ -18,7 +21,7 @@ int main(int argc, char **argv)
 		double measured = MPI_Wtime() - start;
 
 		MPI_Pcontrol(0);
-		printf("%f\n", measured);
+		printf("%f %f\n", measured, MPI_Wtime() - before);
 		fflush(stdout);
 	}
 	MPI_Barrier(MPI_COMM_WORLD);

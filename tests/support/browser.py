@@ -12,6 +12,7 @@ from pathlib import Path
 from unittest import mock
 
 import playwright
+import pytest
 from playwright.sync_api import sync_playwright
 
 from support import ROOT, cannot_run_here
@@ -81,6 +82,10 @@ def firefox():
         browser.close()
     finally:
         driver.stop()
+
+
+# For long checks of the scripts' arithmetic, which is the same in any browser.
+in_one_browser = pytest.mark.parametrize("browser", [chromium], indirect=True)
 
 
 def number(text):

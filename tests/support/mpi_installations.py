@@ -44,7 +44,7 @@ _PYTHON_BUILDS |= {
 }
 for _name, _build in _PYTHON_BUILDS.items():
     _package = f"python={_name.removesuffix('t')}=*_{_build}"
-    _RECIPES[f"python-{_name}"] = (_RECIPES[OPEN_MPI_5][0], "--no-deps", "--no-pyc", _package)
+    _RECIPES[f"python-{_name}"] = (create_environment, "--no-deps", "--no-pyc", _package)
 
 
 class Mpi(NamedTuple):

@@ -73,6 +73,7 @@ def test_the_ring_holds_two_slices_of_a_full_nodes_samples_before_the_rate_is_lo
     assert 4 * NODE * 293 * framed < ring / 2 and ring <= 64 * MEGABYTE
 
 
+@pytest.mark.alone  # others' mappings could fill rings that are so small
 def test_the_rings_of_mappings_shrink_to_fit_the_locked_memory(has_bpf):
     script = (
         "import os, subprocess; from tausample.backend.request import Request\n"

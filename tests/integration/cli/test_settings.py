@@ -100,7 +100,8 @@ def test_throttle_settings(perf, manual):
 def test_a_flag_beats_the_file_and_the_file_the_environment(perf, manual):
     text = "# ours\r\n\tTAU_EBS_PERIOD = 2000 \t# us\r\nTAU_THROTTLE_NUMCALLS=50\r\n"
     Path("tau.conf").write_bytes(codecs.BOM_UTF8 + text.encode())
-    settings = with_settings(TAU_EBS_PERIOD=1000, TAU_SAMPLING=1)
+    # One preemption would make 50 calls too long on average for the usual threshold.
+    settings = with_settings(TAU_EBS_PERIOD=1000, TAU_SAMPLING=1, TAU_THROTTLE_PERCALL=10**6)
     by_file = perf.run(manual, "hot", 90, rate=None, **settings)
     assert by_file.info["frequency"] == 500 and by_file.info["timer_calls"]["hot"] == 51
     by_flag = perf.run(manual, "hot", 90, rate=100, options=["--no-throttle"], **settings)

@@ -15,8 +15,6 @@ from support import PROGRAMS, TAUSAMPLE, Recording, line_of, tausample
 
 import tausample as library
 
-pytestmark = pytest.mark.alone
-
 COLUMNS = ("share", "exclusive", "inclusive", "calls", "subcalls", "per_call", "min", "max")
 
 
@@ -40,6 +38,7 @@ def at(function, mark):
     return f"[SAMPLE] {function} [{{phases.c}} {{{line_of('phases.c', f'/* {mark}')}}}]"
 
 
+@pytest.mark.alone
 def test_the_tables(hybrid):
     profile = library.load(hybrid)
     threads = profile.threads
@@ -77,6 +76,7 @@ def test_inclusive_is_exclusive_plus_the_children(hybrid):
         )
 
 
+@pytest.mark.alone
 def test_mean_min_and_max_over_ranks(hybrid):
     both, first, second = (
         report(hybrid, *ranks) for ranks in ((), ("--ranks", 0), ("--ranks", "1-9"))
@@ -93,6 +93,7 @@ def test_mean_min_and_max_over_ranks(hybrid):
     assert both[".TAU application"]["share"] == 100
 
 
+@pytest.mark.alone
 def test_the_tree_nests_samples_under_timers(hybrid):
     text = tausample("report", hybrid, "--view", "tree").stdout
     order = (
@@ -122,6 +123,7 @@ def test_resolutions_keep_the_total(hybrid):
     assert len(set(totals)) == 1
 
 
+@pytest.mark.alone
 def test_collapse_charges_the_calling_line_and_keeps_callbacks(hybrid):
     plain, collapsed = (
         report(hybrid, "--ranks", 0, *o)
@@ -141,6 +143,7 @@ def test_under_a_timer(hybrid):
     assert rows["MPI_Barrier()"]["inclusive"] == report(hybrid)["MPI_Barrier()"]["inclusive"]
 
 
+@pytest.mark.alone
 def test_under_a_sampled_function(hybrid):
     rows = report(hybrid, "--under", "set_up", "--sort", "inclusive")
     assert (
@@ -153,6 +156,7 @@ def test_under_a_sampled_function(hybrid):
     assert rows[".TAU application"]["inclusive"] == rows["[CONTEXT] .TAU application"]["inclusive"]
 
 
+@pytest.mark.alone
 def test_from_and_to_split_the_run(hybrid):
     profile = library.load(hybrid)
 

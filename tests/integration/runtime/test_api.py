@@ -62,7 +62,7 @@ def test_timers_phases_events_and_metadata_in_c(profiler, manual):
 def test_groups_can_be_switched_off(bpf, manual):
     recording = bpf.run(manual, "groups")
     assert recording.calls() == {("io",): 3, ("io", "hot"): 1, ("hot",): 1}
-    assert not recording.info["warnings"]
+    assert not recording.complaints
 
 
 def test_odd_names_handles_and_values_do_no_harm(profiler, manual):

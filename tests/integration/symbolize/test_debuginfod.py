@@ -132,7 +132,7 @@ def mentions(text):
 def test_a_silent_server_is_asked_once_and_named(profiler, programs, serve, respond, said):
     server = serve(respond)
     url = f"http://ada:hunter2@{server.address}/token-hunter3"
-    recording = run_all(profiler, programs, asking(url))
+    recording = run_all(profiler, programs, asking(url, timeout=1 if said == SILENT else 60))
     assert len(server.requests) == 1
     assert f"debuginfod server {server.url} {said}" in recording.warning("debuginfod")
     assert len(mentions(recording.result.stderr)) == 1
@@ -201,7 +201,7 @@ def test_a_login_in_the_url_is_used(perf, programs, serve):
 
 def test_a_folder_serves_too(perf, programs):
     urls = Path("empty").resolve().as_uri(), Path("served").resolve().as_uri()
-    recording = run_all(perf, programs, asking(*urls))
+    recording = run_all(perf, programs, asking(*urls, timeout=60))
     assert has_all_names(recording) and not mentions(recording.result.stderr)
 
 

@@ -89,7 +89,7 @@ def test_toolchains(bpf, build, toolchain):
     compiler, *flags = TOOLCHAINS[toolchain]
     recording = bpf.run(build("simple.c", *flags, compiler=compiler))
     assert_has_lines(recording)
-    assert not recording.info["warnings"]
+    assert not recording.complaints
 
 
 def test_a_missing_dwo_file_is_named(bpf, folder):

@@ -10,6 +10,9 @@ from support.messages import BEFORE_THE_LEDGER, check_messages, once
 from support.mpi_installations import INTEL_MPI, MPICH_4_3, MPICH_5, MVAPICH_4
 from support.parallel import Ledger, attached_to, events_of
 
+# The first test of each library also downloads it.
+pytestmark = pytest.mark.timeout(600)
+
 # Their sizes are those of the Fortran compiler's default kinds.
 OF_FORTRAN = re.compile(
     r"MPI_2?(LOGICAL|INTEGER|REAL|(DOUBLE_)?COMPLEX|DOUBLE_PRECISION|CHARACTER)"

@@ -56,15 +56,20 @@ def sources(folder):
 
 
 @pytest.fixture(scope="module")
-def unpacked(tmp_path_factory):
-    """The contents of a wheel, which is built from the source archive."""
+def wheel(tmp_path_factory):
+    """It is built from the source archive, as pip would do."""
     folder = tmp_path_factory.mktemp("wheel")
     command = [sys.executable, "-m", "build", "--no-isolation", "-o", "dist", copy_sources(folder)]
     # Modules often set CC so.
     subprocess.run(command, check=True, cwd=folder, env=os.environ | {"CC": "mpicc"})
-    (wheel,) = folder.glob("dist/*-py3-none-linux_x86_64.whl")
-    zipfile.ZipFile(wheel).extractall(folder / "unpacked")
-    return folder / "unpacked"
+    (path,) = folder.glob("dist/*-py3-none-linux_x86_64.whl")
+    return path
+
+
+@pytest.fixture(scope="module")
+def unpacked(wheel):
+    zipfile.ZipFile(wheel).extractall(wheel.with_name("unpacked"))
+    return wheel.with_name("unpacked")
 
 
 def test_pip_installs_from_git_with_only_gcc(bpf, sources, build):
@@ -101,18 +106,17 @@ def ignored_signals(*prefix):
 
 
 @pytest.mark.parametrize("kind", ["editable", "source archive"])
-def test_the_command_works_through_a_link_to_an_awkward_place(sources, kind):
+def test_the_command_works_through_a_link_to_an_awkward_place(request, folder, kind):
     place = Path("a long name " * 15, "it's here " * 15, "env").absolute()
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", place], check=True)
     # It borrows the dependencies, and pip, from the environment of the tests.
     (packages,) = place.glob("lib/python*/site-packages")
     borrowed = (path for path in sys.path if path.endswith("site-packages"))
     (packages / "borrowed.pth").write_text("\n".join(borrowed))
-    wanted = ["--editable", sources]
-    if kind == "source archive":
-        build = [sys.executable, "-m", "build", "--sdist", "--no-isolation", "-o", "dist", sources]
-        subprocess.run(build, check=True)
-        wanted = ["--no-build-isolation", *Path("dist").iterdir()]
+    if kind == "editable":
+        wanted = ["--editable", request.getfixturevalue("sources")]
+    else:
+        wanted = ["--no-compile", request.getfixturevalue("wheel")]
     pip = [place / "bin/python", "-m", "pip"]
     subprocess.run([*pip, "install", "-q", "--no-deps", "--ignore-installed", *wanted], check=True)
     Path("link").symlink_to(place / "bin/tausample")

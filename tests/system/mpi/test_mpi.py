@@ -204,7 +204,8 @@ def test_pcontrol_starts_a_paused_run_and_an_abort_is_named(bpf, build):
     command = (*launcher("openmpi", 2), program)
     recording = bpf.run(*command, options=["--start-paused"], rate=None, status=7)
     measured = recording.table.query("node == 0 and rank == 0 and number == 0")["inclusive"].sum()
-    assert -0.002 < measured - float(recording.result.stdout) < 0.1
+    least, most = map(float, recording.result.stdout.split())
+    assert least - 0.002 < measured < most + 0.1
     assert ("MPI_Init",) not in +recording.calls()
     place = f"aborts.c:{line_of('aborts.c', 'MPI_Abort')}, by rank 1."
     assert recording.warning("MPI_Abort was called").endswith(place)

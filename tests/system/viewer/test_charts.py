@@ -4,7 +4,7 @@ import re
 
 import pytest
 from support import RECORDINGS, tausample
-from support.browser import Tab, number
+from support.browser import Tab, in_one_browser, number
 from support.tau_support import write_profile
 
 RANKS = 512
@@ -51,6 +51,7 @@ def made(browser, made_page):
     tab.close()
 
 
+@in_one_browser
 def test_the_trust_card_is_for_the_selection(ring):
     tab = ring("summary?ranks=2&range=0.8:1.5")
     start, end = re.search(r"range=(.*):(.*)", tab.address).groups()
@@ -145,6 +146,7 @@ def test_a_timer_has_one_colour_over_time(ring):
     assert len(set(in_chart.values())) > 5 and in_chart.items() <= in_table.items()
 
 
+@in_one_browser
 def test_a_timers_box_gives_the_timers_figure_and_a_zoom_keeps_its_callers(ring):
     tab = ring("flame")
     tab.type("Search", "MPI_Send()")

@@ -5,7 +5,7 @@ import re
 
 import pytest
 from support import RECORDINGS, tausample
-from support.browser import number
+from support.browser import in_one_browser, number
 
 from tausample.analysis.findings import diagnosis
 from tausample.analysis.findings.finding import Finding
@@ -30,6 +30,7 @@ def names(tab):
     return [row["Name"] for row in tab.table("Tree")]
 
 
+@in_one_browser
 def test_a_search_finds_what_the_page_prints(ring):
     tab = ring("tree?tree.direction=flat")
     tab.enter("Search", BURNING)

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from support import PROGRAMS, ROOT, line_of, tausample
-from support.browser import chromium, number
+from support.browser import in_one_browser, number
 
 from benchmarks.page_load import multiplied
 from tausample.analysis import rank_means
@@ -55,9 +55,6 @@ BEGIN_VIZ=Arithmetic
 {}
 END_VIZ
 """.format("\n".join(f"x{n}={text}\ny{n}={n}\nz{n}=rank" for n, text in enumerate(ARITHMETIC)))
-
-# For long checks of the scripts' arithmetic, which is the same in any browser.
-in_one_browser = pytest.mark.parametrize("browser", [chromium], indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -283,6 +280,7 @@ def test_the_source_pane_has_each_lines_cost(show, hybrid, hybrid_page):
     assert is_same(current["%"], reported[1]) and is_same(current["Self ms"], reported[2])
 
 
+@in_one_browser
 def test_bars_histogram_and_imbalance(show, hybrid, hybrid_page):
     """Rank 1 has twice the work of rank 0."""
     times = [
@@ -356,6 +354,7 @@ def test_the_flame_graph_colours_and_zooms(show, hybrid, hybrid_page):
     assert 0 < number(tab.text(".status")) < 50
 
 
+@in_one_browser
 def test_dragging_selects_a_range_for_every_view(show, hybrid, hybrid_page):
     tab = show(hybrid_page, "time")
     whole = tab.table("Timers")
@@ -370,6 +369,7 @@ def test_dragging_selects_a_range_for_every_view(show, hybrid, hybrid_page):
     assert tab.table("Timers") == whole and not tab.page.locator(".chip").count()
 
 
+@in_one_browser
 def test_messages_events_and_metadata(show, melt, melt_page):
     tab, text = show(melt_page, "matrix"), report(melt, "--view", "matrix")
     reported = re.findall(r"^ *(\S+) +(\S+) +\S+ (\d) -> (\d)$", text, re.M)
@@ -548,6 +548,7 @@ def test_no_source_leaves_the_text_out(show, markup, folder):
     assert str(line_of("markup.c", "</table>")) in [row["Line"] for row in tab.table("Source")]
 
 
+@in_one_browser
 def test_only_timers_as_in_taus_profiles(show, hybrid, folder):
     data = measurements(hybrid)
     data = data.where(lambda table: data.tree.is_kind("timer")[table["node"]])

@@ -83,7 +83,8 @@ def test_a_sigterm_to_every_process_of_the_job_stops_no_collector(profiler, prog
 @pytest.mark.parametrize("options", [(), ("--spool", "spool")])
 def test_a_sigkill_that_follows_loses_nothing(profiler, program, start, options):
     asked = ("--memory", "--rank-env", "NO_SUCH_VARIABLE", *options)
-    run = start(*profiler.prefix, "env", "PROFILEDIR=profiles", *RUN, *asked, program)
+    soon = [*tuned(("sampler.session.early_saving", "_FIRST_EXPORT", 1)), "run", "-o", "out"]
+    run = start(*profiler.prefix, "env", "PROFILEDIR=profiles", *soon, *asked, program)
     pids = [collector_of(run), run.pid, *wait_for_ready(run)]
     run.terminate()
     read_until(run.stderr, SAVED)

@@ -75,7 +75,7 @@ LISTS = [
 @pytest.mark.parametrize("sections, expected", LISTS)
 def test_select_files_place_uprobes(bpf, chosen, sections, expected):
     recording = bpf.run(chosen, options=select(**sections))
-    assert called(recording) == expected and not recording.info["warnings"]
+    assert called(recording) == expected and not recording.complaints
 
 
 @pytest.mark.parametrize("sections, expected", LISTS)
@@ -129,7 +129,7 @@ SAVED = {
 def test_a_select_file_as_people_save_it(bpf, chosen, form):
     Path("saved").write_bytes(SAVED[form])
     recording = bpf.run(chosen, env=os.environ | {"TAU_SELECT_FILE": "saved"})
-    assert called(recording) == {"main", "solve_slow"} and not recording.info["warnings"]
+    assert called(recording) == {"main", "solve_slow"} and not recording.complaints
 
 
 @pytest.mark.parametrize(

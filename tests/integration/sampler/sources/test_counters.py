@@ -16,8 +16,6 @@ from tausample.linux.perf_events import TYPE_RAW
 from tausample.sampler.backends import metrics
 from tausample.sampler.sources.gauges.energy import Energy
 
-pytestmark = pytest.mark.alone
-
 PAGES = 20_000
 
 
@@ -37,6 +35,7 @@ def counted(bpf, kernel_work):
     return bpf.run(kernel_work, "pages", PAGES, options=options)
 
 
+@pytest.mark.alone
 def test_counts_go_to_timers_and_samples(counted):
     faults = counts(counted, "page-faults")
     assert faults.loc["touch", "exclusive"] == pytest.approx(PAGES, abs=5)
@@ -51,6 +50,7 @@ def test_counts_go_to_timers_and_samples(counted):
     assert not counted.profile.metrics["is_estimate"].any()
 
 
+@pytest.mark.alone
 def test_derived_columns_and_tau_folders(counted):
     rate = counted.profile.derive("rate = page-faults / TIME").join(
         counted.profile.nodes, on="node"
@@ -77,12 +77,14 @@ def test_derived_columns_and_tau_folders(counted):
     assert faults.values["outer"][3] == pytest.approx(PAGES, abs=20)
 
 
+@pytest.mark.alone
 def test_each_thread_has_its_own_counts(bpf, kernel_work):
     recording = bpf.run(kernel_work, "storm", 5000, env=os.environ | {"TAU_METRICS": "TIME:cs"})
     switches = int(recording.result.stdout.splitlines()[1])
     assert counts(recording, "cs").loc["storm", "inclusive"] == pytest.approx(switches, abs=10)
 
 
+@pytest.mark.alone
 def test_sampling_on_a_counter(profiler, kernel_work):
     options = ["--ebs-source", "page-faults"]
     recording = undisturbed(
@@ -172,6 +174,7 @@ def test_energy_survives_the_wrap_of_its_counter(tmp_path):
     assert [reading.value for reading in energy.of_node()] == [pytest.approx(3)]
 
 
+@pytest.mark.alone
 def test_one_gauge_alone_by_its_flag_or_taus_variable(perf):
     def names(recording):
         return set(recording.profile.events["name"])
@@ -181,6 +184,7 @@ def test_one_gauge_alone_by_its_flag_or_taus_variable(perf):
     assert names(by_tau) == {"System load"}
 
 
+@pytest.mark.alone
 def test_gauges(profiler, kernel_work):
     recording = profiler.run(kernel_work, "pages", PAGES, options=["--gauges"])
     most = recording.profile.events.groupby("name")["max"].max()
@@ -203,12 +207,14 @@ def gauge_of(recording, program, name):
     return events[(events["program"] == program) & (events["name"] == name)]
 
 
+@pytest.mark.alone
 def test_the_peak_has_growth_after_the_last_reading(profiler, build):
     recording = profiler.run(build("growing.c"), 100, 0.3, 0, options=["--gauge", "memory"])
     truth = int(recording.result.stdout.split()[0])
     assert gauge_of(recording, "growing", PEAK)["max"].max() == pytest.approx(truth, rel=0.02)
 
 
+@pytest.mark.alone
 def test_a_childs_peak_is_not_its_parents(profiler, build):
     script = f"{build('growing.c')} 100 0.3 0; true"
     recording = profiler.run("sh", "-c", script, options=["--gauge", "memory"])
@@ -218,11 +224,13 @@ def test_a_childs_peak_is_not_its_parents(profiler, build):
         assert gauge_of(recording, "growing", PEAK)["max"].max() == pytest.approx(truth, rel=0.02)
 
 
+@pytest.mark.alone
 def test_the_peak_of_tausample_before_the_exec_is_not_the_programs(profiler):
     recording = profiler.run("sleep", 0.3, options=["--gauge", "memory"])
     assert 0 < gauge_of(recording, "sleep", PEAK)["max"].max() < 5_000
 
 
+@pytest.mark.alone
 def test_a_gauges_mean_is_over_time(perf, build):
     """Unweighted readings would give three fifths of it, since the later slices are longer."""
     recording = perf.run(build("growing.c"), 50, 3, 3, options=["--gauge", "memory"])

@@ -18,7 +18,7 @@ def test_counts_are_exact_from_the_first_call_in_every_rank(bpf, timed):
     recording = bpf.run(*MPIRUN, timed, "first", options=probes("tick", "ticks"))
     for rank in (0, 1):
         assert recording.calls(rank=rank) == {("tick",): 1, ("ticks",): 1, ("ticks", "tick"): 99}
-    assert not recording.info["probed_since"] and not recording.info["warnings"]
+    assert not recording.info["probed_since"] and not recording.complaints
     ticks = recording.table[
         (recording.table["function"] == "ticks") & (recording.table["kind"] == "timer")
     ]
@@ -81,7 +81,7 @@ def test_jumps_end_a_timer_only_when_they_leave_the_function(bpf, timed):
     assert recording.calls() == {("tail_branch",): 6} | {(name,): 3 for name in once}
     assert recording.contexts_of("burn_inside").keys() == {"tail_branch", "jump_within"}
     assert recording.contexts_of("burn_outside").keys() == {".TAU application"}
-    assert not recording.info["warnings"]
+    assert not recording.complaints
 
 
 def test_exceptions_longjmp_and_exit_do_no_harm(bpf, timed):
@@ -193,7 +193,7 @@ def test_a_handler_on_the_signal_stack_nests_in_the_interrupted_timer(bpf, timed
     recording = bpf.run(timed, "signal_stack", options=probes("interrupted", "tick"))
     assert recording.calls() == {("tick",): 1, ("interrupted",): 1, ("interrupted", "tick"): 1}
     assert recording.contexts_of("burn_inside").keys() == {"interrupted"}
-    assert not recording.info["warnings"]
+    assert not recording.complaints
 
 
 def test_the_mark_on_a_static_programs_child_names_only_the_child(bpf, build):

@@ -13,9 +13,8 @@ from support.kernel_objects import all_kernel_objects, code_of, kernel_objects
 
 from tausample.recording import reader
 
-pytestmark = pytest.mark.alone
 
-
+@pytest.mark.alone
 def test_shares_lines_and_total_match_the_programs_own_clock(profiler, build):
     program = build("shares.c")
     recording = undisturbed(lambda: profiler.run(program, 0.3, rate=None), most_stolen=0.02)
@@ -32,6 +31,7 @@ def test_shares_lines_and_total_match_the_programs_own_clock(profiler, build):
         assert on_its_line["file"].str.endswith("tests/programs/shares.c").all()
 
 
+@pytest.mark.alone
 def test_kernel_frames_lie_on_top_of_the_user_stack(bpf, build):
     recording = bpf.run(build("zero.c"))
     reads = recording.through("vfs_read")
@@ -50,6 +50,7 @@ def _frame_addresses(recording):
     return [address for _, address, *_ in reader.read(recording.path)[0].frames.values()]
 
 
+@pytest.mark.alone
 def test_without_privilege_kernel_time_is_one_row(perf, build):
     recording = undisturbed(lambda: perf.run(build("zero.c"), rate=1000), most_stolen=0.02)
     times = recording.samples.groupby("function")["exclusive"].sum()
@@ -72,6 +73,7 @@ def test_an_option_that_needs_privilege_says_how_to_get_it(perf, build):
     assert "sudo" in warning and warning in recording.result.stderr
 
 
+@pytest.mark.alone
 def test_a_collector_that_is_held_up_invents_no_kernel_time(perf, build):
     held_up = (
         "import time; from tausample.sampler.backends.perf.reader import PerfReader as it; "
@@ -85,6 +87,7 @@ def test_a_collector_that_is_held_up_invents_no_kernel_time(perf, build):
     assert 0.5 < info["samples"]["seconds"] < info["cpu_seconds"] + 0.05
 
 
+@pytest.mark.alone
 def test_attaching_follows_old_and_new_threads_and_nothing_else(profiler, build, start):
     start(*profiler.prefix, build("shares.c"), 100)
     target = start(*profiler.prefix, build("five.c"))
@@ -137,6 +140,7 @@ def test_attaching_covers_descendants_until_the_tree_ends(profiler, build, start
     assert recording.info["processes"] == 3
 
 
+@pytest.mark.alone
 def test_duration_ends_an_attach(profiler, build, start):
     target = start(*profiler.prefix, build("shares.c"), 100)
     wait_until(lambda: Path(f"/proc/{target.pid}/comm").read_text() == "shares\n", "it runs")
@@ -171,6 +175,7 @@ def test_ranks_come_from_the_launchers_variables(bpf, variable):
     assert variable in set(metadata["name"]) and not {"A", "SLURM_JWT"} & set(metadata["name"])
 
 
+@pytest.mark.alone
 def test_short_processes_have_their_time(profiler, build):
     script = f"for i in $(seq 300); do {build('simple.c', '-DSECONDS=0.001')}; done; times"
     recording = undisturbed(lambda: profiler.run("bash", "-c", script, rate=None), most_stolen=0.03)

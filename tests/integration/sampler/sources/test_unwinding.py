@@ -234,6 +234,7 @@ def test_openblas_kernels(profiler, build):
     assert profiler.backend == "perf" or (set(chains) == {whole} and share_in_bpf(recording) > 0.5)
 
 
+@pytest.mark.alone  # or other tests could hold the collector up for as long
 def test_a_library_as_large_as_llvm_costs_no_sample(profiler, build):
     llvm = max(LIBRARIES.glob("libLLVM-*.so.1"))
     script = f"{build('shares.c')} 0.2 & {build('numerics.c')} {llvm}; wait"

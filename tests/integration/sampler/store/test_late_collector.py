@@ -88,7 +88,8 @@ def test_a_sleep_is_as_long_as_it_was(profiler, start):
     recording, (end, slices) = finished(run, profiler), stored()
     assert 1 <= recording.info["duration"] < 1 + START_UP
     blocked = recording.table.query("kind == 'blocked'")["exclusive"].sum()
-    assert blocked == pytest.approx(1, abs=0.05)
+    # A woken thread's wait for a CPU is blocked time too, where the kernel does not tell it apart.
+    assert 0.95 < blocked <= recording.info["duration"]
     assert slices[-1].end == end
     # Each slice has its own part of the sleep, and not one of them all.
     for each in slices:

@@ -1,6 +1,7 @@
 """Recordings are their owner's, secrets reach no file, and a page is as private as its source."""
 
 import base64
+import fcntl
 import gzip
 import json
 import os
@@ -23,6 +24,7 @@ from support import (
     cannot_run_here,
     read_until,
     tausample,
+    wait_until,
 )
 
 from tausample.recording import chunks, reader
@@ -212,33 +214,57 @@ def test_nor_do_those_in_taus_own_profiles(folder):
     assert_exports_lack_the_secret("theirs")
 
 
-def commands_in(recording):
-    return [
-        each.command for file in reader.read(recording.path) for each in file.processes.values()
-    ]
+def commands_in(path):
+    return [each.command for file in reader.read(path) for each in file.processes.values()]
 
 
-def test_helpers_are_recorded_by_name_alone(profiler):
-    Path("job").write_text("#!/bin/sh\nsleep 0.31\nsh -c 'sleep 0.32; :' unguessable\n:\n")
+def wait_for_commands(first_word, count):
+    """The perf backend reads a command from /proc, so its process must live until then."""
+
+    def are_read():
+        names = [os.path.basename(words[0]) for words in commands_in("out") if words]
+        return names.count(first_word) == count
+
+    wait_until(are_read, f"{count} commands begin with {first_word}")
+
+
+def test_helpers_are_recorded_by_name_alone(profiler, start):
+    Path("job").write_text("#!/bin/sh\necho ready\nsed q\nsh -c 'sed q; :' unguessable\n:\n")
     Path("job").chmod(0o755)
-    recording = profiler.run("./job", "in.dat")
-    first, *helpers = commands_in(recording)
+    running = start(*profiler.prefix, *TAUSAMPLE, "run", "-o", "out", "./job", "in.dat")
+    read_until(running.stdout, "ready")
+    for count in (1, 2):
+        wait_for_commands("sed", count)
+        print(file=running.stdin, flush=True)
+    assert "tausample: recorded" in running.communicate()[1]
+
+    first, *helpers = commands_in("out")
     assert first == ["/bin/sh", "./job", "in.dat"]
-    assert [os.path.basename(name) for (name,) in helpers] == ["sleep", "sh", "sleep"]
-    assert "unguessable" not in stored_text(recording.path)
+    assert [os.path.basename(name) for (name,) in helpers] == ["sed", "sh", "sed"]
+    assert "unguessable" not in stored_text("out")
 
 
-def test_ranks_keep_their_arguments_also_behind_a_script_and_their_helpers_do_not(profiler, build):
-    program = build("ranks.c", compiler="mpicc")
-    Path("go").touch()  # with an argument, it waits for that
-    Path("wrapper").write_text(f"sleep 0.31\n{program} in.dat\n:\n")
-    Path("job").write_text(f"{' '.join(MPIRUN)} sh wrapper\n:\n")
-    commands = commands_in(profiler.run("sh", "job"))
+def test_ranks_keep_their_arguments_also_behind_a_script_and_their_helpers_do_not(
+    profiler, build, start
+):
+    program = build("ranks.c", compiler="mpicc")  # with an argument, it waits for the file `go`
+    Path("wrapper").write_text(f"flock --shared 0 <gate\n{program} in.dat\n:\n")
+    Path("job").write_text(f"echo ready\n{' '.join(MPIRUN)} sh wrapper\n:\n")
+    with open("gate", "w") as gate:
+        fcntl.flock(gate, fcntl.LOCK_EX)
+        running = start(*profiler.prefix, *TAUSAMPLE, "run", "-o", "out", "sh", "job")
+        read_until(running.stdout, "ready")
+        wait_for_commands("flock", 2)
+    wait_for_commands("ranks", 2)
+    Path("go").touch()
+    assert "tausample: recorded" in running.communicate()[1]
+
+    commands = commands_in("out")
     with_arguments = sorted(words for words in commands if words[1:])
     assert (
         with_arguments == [[str(program), "in.dat"]] * 2 + [["sh", "job"]] + [["sh", "wrapper"]] * 2
     )
-    assert commands.count(["sleep"]) == 2 and ["mpirun"] in commands
+    assert commands.count(["flock"]) == 2 and ["mpirun"] in commands
 
 
 class Project:
