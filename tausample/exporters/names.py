@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from tausample.catalog.groups import Group
 from tausample.profile.tree import CONTEXT, ROOT, TIMER, Site, Tree
 from tausample.text.cpp_names import in_brief, without_parameters
+from tausample.text.module_names import extension_name
 from tausample.text.printable import printable
 from tausample.text.python_paths import short_path
 
@@ -77,6 +78,7 @@ def plain_name(site: Site) -> str:
     if site.group == Group.MODULE:
         return f"[{library}]"
     if site.group == Group.LIBRARY:
+        library = printable(extension_name(site.module or "") or library)
         return f"{name} [{library}]" if site.module else name
     return frame_name(site) if site.kind == TIMER else name + ("()" if site.traits.api else "")
 

@@ -7,6 +7,7 @@ import re
 from tausample.text import python_paths
 
 _PYTHON_EXTENSION = re.compile(r"\.(cpython-[^./]+|pypy[^./]+|abi3)\.so$")
+_VARIANT = re.compile(r"\.[^/]*$")  # as in mpi4py's MPI.openmpi
 _PYTHON_PACKAGES = re.compile(r".*/(site|dist)-packages/")
 
 
@@ -15,6 +16,7 @@ def extension_name(path: str) -> str | None:
     stem, is_extension = _PYTHON_EXTENSION.subn("", path)
     if not is_extension:
         return None
+    stem = _VARIANT.sub("", stem)
     packages = _PYTHON_PACKAGES.match(stem)
     return stem[packages.end() :].replace("/", ".") if packages else os.path.basename(stem)
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from tausample.analysis import code_kinds, functions, user_code
-from tausample.analysis.python import imports
+from tausample.analysis.python import entries, imports
 from tausample.analysis.rules import hot_spots, mpi_names
 from tausample.catalog import estimates
 from tausample.catalog.groups import Group
@@ -82,6 +82,7 @@ def _label(site: Site, owner: str, is_in_own_binary: bool) -> Site:
         return _IMPORT
     if not site.function:
         return Site(UNWIND, Group.MODULE, module=site.module)
+    site = site._replace(function=entries.without_cythons_scopes(site.function))
     return function_label(site)._replace(group=Group.LIBRARY)
 
 
@@ -115,6 +116,8 @@ def of_nodes(data: Measurements, unfolded: Collection[str] = ()) -> list[Stack]:
             found.append(Stack(is_whole=True))
         else:
             follows_open = not frames or frames[-1].is_open or is_cut(frames[-1])
+            if not follows_open and frames[-1].is_shown and entries.is_relay(frames[-1].site, site):
+                frames, follows_open = (*frames[:-1], frames[-1]._replace(is_shown=False)), True
             is_main = not frames and site.function == "main" and site.kind == UNWIND
             is_main |= not frames and site.group == Group.PYTHON
             frame = frame_of(site, owners[node], user_frames[node] == node, follows_open)

@@ -44,6 +44,16 @@ class Case:
         return self.covered[1] - self.covered[0]
 
     @functools.cached_property
+    def mpi_duration(self) -> float:
+        """The seconds against which a loss in MPI is judged.
+
+        A Python job's imports and exit can last as long as its work, and are left out.
+        """
+        if self.data.tree.has_python and self.efficiency and self.efficiency.mpi:
+            return min(self.efficiency.elapsed_seconds, self.duration) or self.duration
+        return self.duration
+
+    @functools.cached_property
     def rank_count(self) -> int:
         """How many ranks are selected. A job without ranks counts as one."""
         return max(len(np.unique(self.data.owners()[self.data.threads.ids])), 1)
@@ -133,7 +143,7 @@ class Case:
     @functools.cached_property
     def lateness(self) -> list[lateness.Lateness]:
         """The causes of the waiting in MPI that matter."""
-        return lateness.find(self.data, self.waiting, self.user_frames, self.duration)
+        return lateness.find(self.data, self.waiting, self.user_frames, self.mpi_duration)
 
     @functools.cached_property
     def thread_states(self) -> states.ThreadStates:

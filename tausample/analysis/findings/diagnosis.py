@@ -50,7 +50,8 @@ def ranked(found: Iterable[Finding], duration: float) -> list[Finding]:
     A cause hides its symptoms. Of two findings that explain each other, the larger stays.
     """
     least = least_seconds(duration)
-    kept = sorted((each for each in found if each.seconds >= least), key=lambda each: -each.seconds)
+    large = (each for each in found if each.seconds >= (each.least_seconds or least))
+    kept = sorted(large, key=lambda each: -each.seconds)
     for symptom in reversed(kept.copy()):
         others = (each for each in kept if each is not symptom)
         explained = sum(each.seconds for each in others if symptom.code in each.explains)

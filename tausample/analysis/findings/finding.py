@@ -30,5 +30,7 @@ class Finding:
     message: str  # one sentence that says what is wrong
     evidence: str  # one sentence with the measured figures behind it
     advice: str  # one sentence that says what to change
+    # What it must save to be reported, where that is not `diagnosis.least_seconds`.
+    least_seconds: float | None = None
     # The codes of findings that this loss would explain, and which are then left out.
     explains: tuple[str, ...] = ()

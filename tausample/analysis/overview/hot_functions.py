@@ -11,7 +11,7 @@ import numpy as np
 from tausample.analysis import split, support_code, user_code
 from tausample.analysis.findings.case import Case
 from tausample.analysis.overview import python_time
-from tausample.analysis.python import imports
+from tausample.analysis.python import entries, imports
 from tausample.analysis.rules import mpi_names
 from tausample.analysis.user_code import NO_FRAME
 from tausample.catalog import estimates
@@ -68,7 +68,7 @@ class _Sums:
 
 
 def _callee_name(site: Site) -> str:
-    if site.group == Group.KERNEL:
+    if site.group == Group.KERNEL or site.function == UNSAMPLED_KERNEL:
         return IN_FAULTS if _FAULT.match(site.function or "") else IN_KERNEL
     if support_code.is_openmp_library(site.module or ""):
         return "OpenMP's runtime"
@@ -76,21 +76,25 @@ def _callee_name(site: Site) -> str:
         return plain_name(site.file or site.module or "unknown code")
     if mpi_names.api_of_function(site.function):
         return mpi_names.public_name(site.function)
-    return _DECORATION.sub("", site.function)
+    return _DECORATION.sub("", entries.without_cythons_scopes(site.function))
+
+
+def _is_native(site: Site) -> bool:
+    """Whether a frame is in the kernel, or in a known binary other than the interpreter."""
+    is_known = site.group != Group.NOTE and site.module != "UNKNOWN"
+    return split.is_kernel(site) or (is_known and not python_time.is_pythons(site))
 
 
 def _callee_of_python(called: list[Site]) -> str | None:
     """Returns what a line of Python has called, as in `scipy's eigh`."""
-    code = [site for site in called if not python_paths.is_interpreter(site.module or "")]
+    code = [site for site in called if site.group == Group.PYTHON or _is_native(site)]
     if not code:
         return None
     entry = code[0]
-    # A decorator's wrapper, or a dispatcher in native code, says less than what it leads to.
-    package = python_paths.package(entry.module or "")
-    is_relay = entry.group != Group.PYTHON or "<" in (entry.function or "")
     named = (s for s in code if s.group == Group.PYTHON and "<" not in (s.function or ""))
-    if is_relay and (behind := next(named, None)):
-        entry = behind if python_paths.package(behind.module or "") == package else entry
+    if (behind := next(named, None)) and entries.is_relay(entry, behind):
+        entry = behind
+    package = python_paths.package(entry.module or "")
     name = entry.function if entry.group == Group.PYTHON else _callee_name(entry)
     return f"{package}'s {name}" if package and entry.function else name
 

@@ -14,6 +14,7 @@ from tausample.analysis.overview.time_split import TimeSplit
 from tausample.analysis.python import imports
 from tausample.analysis.python.imports import Import
 from tausample.catalog.groups import Group
+from tausample.catalog.python import UNKNOWN_FRAMES
 from tausample.profile.tree import SAMPLE, Site
 from tausample.text import python_paths
 from tausample.text.module_names import extension_name
@@ -44,14 +45,17 @@ class PythonTime:
 
 def is_pythons(site: Site) -> bool:
     """Whether a label is a Python frame or the interpreter's own code."""
-    return site.group == Group.PYTHON or python_paths.is_interpreter(site.module or "")
+    is_frame = site.group == Group.PYTHON or site.function == UNKNOWN_FRAMES
+    return is_frame or python_paths.is_interpreter(site.module or "")
 
 
-def library_name(module: str | None) -> str:
+def library_name(site: Site) -> str:
     """Returns the package of an extension, or else a binary's name without its version."""
-    if extension := extension_name(module or ""):
+    if extension := extension_name(site.module or ""):
         return extension.partition(".")[0]
-    return _AFTER_NAME.sub("", os.path.basename(module or _NO_LIBRARY))
+    if site.group == Group.NOTE:  # such as [probe overhead]
+        return site.function or _NO_LIBRARY
+    return _AFTER_NAME.sub("", os.path.basename(site.module or _NO_LIBRARY))
 
 
 def _compute_by_library(case: Case) -> Counter[str | None]:
@@ -61,7 +65,7 @@ def _compute_by_library(case: Case) -> Counter[str | None]:
     is_work = tree.is_kind(SAMPLE) & (case.activities == Activity.WORK) & (weights > 0)
     for node in np.flatnonzero(is_work).tolist():
         if not split.is_kernel(site := tree.sites[node]):
-            found[None if is_pythons(site) else library_name(site.module)] += weights[node]
+            found[None if is_pythons(site) else library_name(site)] += weights[node]
     return found
 
 

@@ -36,6 +36,17 @@ def beginnings(tree: Tree) -> Array:
     return np.array(found)
 
 
+def before_work(tree: Tree, user_frames: Array) -> Array:
+    """Marks the interpreter's start and exit, and imports while they run no code of the user's."""
+    in_interpreter = [False]
+    for _, parent, site in tree.below_root():
+        is_interpreters = python_paths.is_interpreter(site.module or "")
+        in_interpreter.append(in_interpreter[parent] or is_interpreters)
+    # A caller's id is below its callee's.
+    marks: Array = beginnings(tree) > user_frames
+    return marks | (np.array(in_interpreter) & (user_frames == NO_FRAME))
+
+
 def _module_name(site: Site) -> str | None:
     """Returns the module that a frame is the body of, or the extension that it lies in."""
     if site.group != Group.PYTHON:

@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterator
 
 from tausample.catalog.groups import Group
+from tausample.catalog.python import UNKNOWN_FRAMES
 from tausample.profile.tree import MODULE_BODY, STACK_CUT, Site, Tree
 from tausample.text import python_paths
 
@@ -19,6 +20,7 @@ _RUNNERS = (
 )
 # What interactive interpreters and timeit call the code that a user has typed.
 _TYPED = ("<stdin", "<console", "<python-input", "<ipython-input", "<timeit-src")
+_GAPS = (STACK_CUT, UNKNOWN_FRAMES)  # what follows one need not be where its stack begins
 
 
 class _Stage(enum.Enum):
@@ -63,7 +65,7 @@ def _programs(tree: Tree, files: set[str]) -> Iterator[str]:
             stage, begins = _enter(stage, site, tree.sites[parent], installed)
             if begins and site.module:
                 yield site.module
-        elif site.group == Group.NOTE and (site.function or "").startswith(STACK_CUT):
+        elif site.group == Group.NOTE and (site.function or "").startswith(_GAPS):
             stage = _Stage.PAST
         stages.append(stage)
 

@@ -27,6 +27,11 @@ _NAMES = {
     Pattern.ALL: r"MPI_(Barrier|All(reduce|gatherv?|toall[vw]?)|Reduce_scatter(_block)?|Win_fence)"
     r"(_c)?|shmem_(\w*_)?(barrier|sync|to_all|reduce|f?collect|alltoalls?)(_all|32|64|mem)?",
 }
+# Ranks meet in these too. mpi4py duplicates a communicator at its first use in `allreduce`.
+_MAKES_COMMUNICATOR = re.compile(
+    r"MPI_(Comm_(dup(_with_info)?|split(_type)?|create)|Cart_(create|sub)"
+    r"|(Dist_graph|Graph)_create(_adjacent)?)"
+)
 _WHOLE_TRANSFER = re.compile(r"MPI_(Send|Ssend|Recv)(_c)?")
 _FROM_EVERY_RANK = re.compile("(?i)gather|scatter|collect")
 # A slow network: its nanoseconds for any message, and for each byte.
@@ -38,8 +43,15 @@ _TOLERANCE = 4
 @functools.cache
 def pattern_of(function: str) -> Pattern:
     """Returns whom the function of this name can wait for."""
+    if makes_communicator(function):
+        return Pattern.ALL
     found = (each for each, names in _NAMES.items() if re.fullmatch(names, function))
     return next(found, Pattern.NOBODY)
+
+
+def makes_communicator(function: str) -> bool:
+    """Whether all ranks make a communicator in it, at a cost that no message's size bounds."""
+    return bool(_MAKES_COMMUNICATOR.fullmatch(function))
 
 
 def holds_whole_transfer(function: str) -> bool:

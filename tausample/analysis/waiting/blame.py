@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tausample.analysis import code_kinds, user_code
+from tausample.analysis.python import imports
 from tausample.catalog.groups import Group
 from tausample.columns.tables import Array
 from tausample.profile import parts
@@ -75,6 +76,8 @@ class Work:
         is_file_call = np.array([(s.function or "").startswith("MPI_File") for s in tree.sites])
         is_own = ~code_kinds.in_mpi(tree) | is_file_call[tree.timers(with_kernel=False)]
         is_own &= np.array([site != HELD for site in tree.sites])  # which the profiler caused
+        if tree.has_python:  # its imports mostly precede MPI_Init, and vary by chance
+            is_own &= ~imports.before_work(tree, user_frames)
         self.is_preempted = is_own & tree.is_kind(PREEMPTED)
         if code_kinds.splits_by_samples(data):
             self.is_work, self._frames = is_own & tree.is_kind(SAMPLE, *WAITS), user_frames

@@ -81,8 +81,11 @@ def _sizes(data: Measurements, totals: Table) -> Array:
     largest = sizes["max"].max() if tables.length(sizes) else np.inf
     by_node = np.where(moved > 0, moved / np.maximum(calls, 1), largest)
     for node in np.flatnonzero(calls).tolist():
-        if "barrier" in (data.tree.sites[node].function or "").lower():
+        function = data.tree.sites[node].function or ""
+        if "barrier" in function.lower():
             by_node[node] = 0
+        elif transfers.makes_communicator(function):
+            by_node[node] = np.inf
     return np.asarray(by_node[totals["node"]])
 
 

@@ -14,7 +14,8 @@ from tausample.loaders.workers import WorkerPool
 from tausample.profile import selection
 
 _MOST_FINDINGS = _MOST_FUNCTIONS = 3
-_WIDEST_REMARK = 64
+_MOST_WITH_PYTHON = 5  # each line of a script's top level takes a row
+_WIDEST_REMARK = 68
 _MUCH_BLOCKED = 0.25  # of wall time
 # The run summary has the other doubts from the recording itself.
 _OWN_DOUBTS = (RULE_FAILED, trust.NAMES, trust.PYTHON_ESTIMATES)
@@ -61,7 +62,7 @@ def _efficiency(found: Overview) -> Iterator[str]:
 
 def of_overview(found: Overview) -> list[Line]:
     """Returns the findings, the split of wall time, the efficiency and the hottest functions."""
-    hottest = found.hot_functions[:_MOST_FUNCTIONS]
+    hottest = found.hot_functions[: _MOST_WITH_PYTHON if found.python else _MOST_FUNCTIONS]
     return [
         *under_label("findings", _findings(found)),
         *under_label("wall time", _wall_time(found)),

@@ -1,5 +1,6 @@
 """Puts the summary's figures on Python in plain words. Every text is printable."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tausample.analysis.overview.overview import Overview
@@ -36,11 +37,17 @@ class PythonPart(NamedTuple):
         return ", ".join(texts)
 
 
-def _import(found: Import) -> Detail:
-    line = found.line
-    place = f"{short_path(line.file or '')}:{line.line}" if line else "before the program"
-    text = f"{words.seconds(found.seconds)} {found.name or 'searching'} ({place})"
-    return Detail(printable(text), line)
+def _imports(found: list[Import]) -> Iterator[Detail]:
+    """A file is not named twice in a row."""
+    file = None
+    for each in found:
+        place = "before the program"
+        if line := each.line:
+            front = "line " if line.file == file else f"{short_path(line.file or '')}:"
+            place = f"{front}{line.line}"
+        file = line and line.file
+        text = f"{words.seconds(each.seconds)} {each.name or 'searching'} ({place})"
+        yield Detail(printable(text), line)
 
 
 def parts(overview: Overview) -> list[PythonPart]:
@@ -53,7 +60,7 @@ def parts(overview: Overview) -> list[PythonPart]:
         for name, seconds in python.libraries.items()
         if seconds >= _LEAST_DETAIL * whole
     ]
-    imports = [_import(each) for each in python.imports if each.seconds >= _LEAST_DETAIL * whole]
+    imports = list(_imports([i for i in python.imports if i.seconds >= _LEAST_DETAIL * whole]))
     found = [("Python", python.own, []), ("native", python.native, libraries[:_MOST_LIBRARIES])]
     if python.importing >= _LEAST_DETAIL * whole:
         found.append(("imports", python.importing, imports[:_MOST_IMPORTS]))

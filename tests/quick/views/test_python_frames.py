@@ -115,9 +115,7 @@ def test_own_and_native_time_add_up_to_compute_and_imports_have_their_waits(scri
     lines = [(i["name"], i["line"], round(i["seconds"] * 1e3)) for i in python["imports"]["lines"]]
     assert lines == [("numpy", 1, 160), ("mesh", 2, 70)]
     assert load(script).python["imports"]["seconds"] == pytest.approx(0.23)
-    assert "23.0%  0.23 s  imports  0.16 s numpy (app.py:1), 0.07 s mesh (app.py:2)" in report(
-        script
-    )
+    assert "23.0%  0.23 s  imports  0.16 s numpy (app.py:1), 0.07 s mesh (line 2)" in report(script)
 
 
 def test_a_program_without_python_has_no_word_of_it():
@@ -168,6 +166,24 @@ def test_the_calls_view_folds_the_import_system_and_libraries(script):
     assert names[:2] == ["<module> (app.py)", "| Mesh.part"]
     assert {"| [import]", "| | solve [numpy/linalg/_linalg.py]"} < set(names)
     assert not any("dgesv_" in name or "_find_and_load" in name for name in names)
+
+
+def test_a_library_is_entered_under_the_name_that_the_line_calls():
+    wrapper = f"{PACKAGES}/scipy/_lib/_util.py!batched.<locals>.wrapper:9"
+    binding = f"{PACKAGES}/mpi4py/MPI.openmpi.cpython-312-x86_64-linux-gnu.so"
+    sort = f"{PACKAGES}/numpy/_core/fromnumeric.py!sort:7"
+    calls = {
+        f"{wrapper} {PACKAGES}/scipy/linalg/_decomp.py!eigh:5": "scipy's eigh",
+        f"{UMATH}!dispatcher_vectorcall {sort}": "numpy's sort",
+        f"{binding}!__pyx_pw_6mpi4py_3MPI_4Comm_19Get_rank": "mpi4py's Get_rank",
+    }
+    run = recorded([(f"app.py!<module>:{n} {call}", 100 - n) for n, call in enumerate(calls, 1)])
+    assert load(run).hot_functions["callee"].tolist() == list(calls.values())
+    assert re.findall(r"(?m) - \| (.+)$", report(run, "--view", "calls")) == [
+        "eigh [scipy/linalg/_decomp.py]",
+        "sort [numpy/_core/fromnumeric.py]",
+        "Get_rank [mpi4py.MPI]",
+    ]
 
 
 def test_a_package_is_collapsed_by_its_name(script):

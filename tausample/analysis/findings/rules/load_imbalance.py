@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 
 from tausample.analysis.findings.case import Case
-from tausample.analysis.findings.finding import Finding
+from tausample.analysis.findings.finding import Finding, is_python
 from tausample.analysis.waiting import wording
 from tausample.analysis.waiting.lateness import Lateness, Reason
+
+# Seconds. A script is often tried on a small input, and its share of the work is judged already.
+_LEAST_IN_PYTHON = 0.05
 
 
 def _message(late: Lateness) -> str:
@@ -34,12 +37,14 @@ def _advice(late: Lateness) -> str:
 def find(case: Case) -> Iterator[Finding]:
     for late in case.lateness:
         if late.reason != Reason.LATE_PEER:
+            cause = late.culprit.site if late.culprit else None
             yield Finding(
                 code="load_imbalance",
                 seconds=late.seconds,
-                cause=late.culprit.site if late.culprit else None,
+                cause=cause,
                 ranks=late.ranks,
                 message=_message(late),
                 evidence=wording.evidence(late, wording.longest_wait(case.waiting, late)),
                 advice=_advice(late),
+                least_seconds=_LEAST_IN_PYTHON if is_python(cause) else None,
             )

@@ -7,15 +7,17 @@ from collections.abc import Iterator
 import numpy as np
 
 from tausample.analysis import code_kinds, user_code
+from tausample.analysis.activities import Activity
 from tausample.analysis.findings.case import Case
 from tausample.analysis.findings.finding import Finding, is_python
+from tausample.analysis.system import states
 from tausample.analysis.waiting import call_sites, wording
 from tausample.catalog import messages
 from tausample.columns import tables
 from tausample.columns.tables import Array, Table
 from tausample.profile import events
 from tausample.profile.measurements import Measurements
-from tausample.profile.tree import MODULE_BODY, Site
+from tausample.profile.tree import MODULE_BODY, SAMPLE, Site
 
 _SENDS = re.compile(r"MPI_(I?[sbrSBR]?[sS]end(recv(_replace)?)?|Put|Accumulate)(_c)?")
 _COMPLETES = re.compile(r"MPI_(I?[rR]ecv(_c)?|Wait(all|any|some)?)")
@@ -91,6 +93,18 @@ def _sending_line(case: Case, timer: int, caller: int) -> Site | None:
     return own or (None if around == user_code.NO_FRAME else user_code.as_written(tree, around))
 
 
+def _in_binding(case: Case, line: Site | None, thread: int) -> float:
+    """Returns the seconds that a line of Python runs outside MPI, as in mpi4py and pickling.
+
+    Each message costs that too.
+    """
+    if not is_python(line):
+        return 0
+    is_own = case.data.tree.is_kind(SAMPLE) & (case.activities == Activity.WORK)
+    lines = states.lines(case.data, user_frames=case.user_frames, nodes=is_own, threads=[thread])
+    return sum(each.seconds for each in lines if each.site == line)
+
+
 def find(case: Case) -> Iterator[Finding]:
     data, floods = case.data, _floods(case)
     if not tables.length(floods):
@@ -98,13 +112,14 @@ def find(case: Case) -> Iterator[Finding]:
     # The run waits for the thread that floods most, and all of its lines need the cure.
     worst = np.bincount(floods["thread"], floods["cost"]).argmax()
     own = tables.take(floods, floods["thread"] == worst)
-    if (seconds := float(own["cost"].sum()) / 1e9) < _LEAST_SHARE * case.duration:
-        return
     top = own["calls"].argmax()
     node, caller = int(own["node"][top]), int(own["caller"][top])
+    cause = _sending_line(case, node, caller)
+    seconds = float(own["cost"].sum()) / 1e9 + _in_binding(case, cause, int(worst))
+    if seconds < _LEAST_SHARE * case.mpi_duration:
+        return
     senders = data.owners()[floods["thread"][floods["caller"] == caller]]
     ranks = tuple(np.unique(senders).tolist())
-    cause = _sending_line(case, node, caller)
     count, size = int(own["calls"].sum()), np.average(own["size"], weights=own["calls"])
     who = wording.function(cause) if cause else "The program"
     if cause and cause.function == MODULE_BODY:
