@@ -9,7 +9,7 @@ import numpy as np
 from tausample.catalog.groups import Group
 from tausample.errors import TausampleError
 from tausample.profile.measurements import Measurements
-from tausample.profile.tree import CONTEXT, HELD, SAMPLE, UNWIND, WAITS, Site, Tree
+from tausample.profile.tree import CONTEXT, HELD, MODULE_BODY, SAMPLE, UNWIND, WAITS, Site, Tree
 from tausample.text import python_paths
 from tausample.text.module_names import names_module
 
@@ -94,6 +94,15 @@ def _is_script(site: Site) -> bool:
     return site.group == Group.PYTHON and not is_librarys
 
 
+def _writer(tree: Tree, caller: int) -> int:
+    """Returns the caller, or the line above it if it is a wrapper that a library has generated."""
+    site, above = tree.sites[caller], tree.parents[caller]
+    is_generated = python_paths.is_made_up(site.module or "") and site.function != MODULE_BODY
+    is_between = site.group == tree.sites[above].group == Group.PYTHON
+    is_wrapper = is_generated and is_between and tree.sites[above].module != site.module
+    return above if is_wrapper else caller
+
+
 def collapsed(data: Measurements, modules: Sequence[str]) -> Measurements:
     """Charges what a library does, and what it calls, to the line that called it.
 
@@ -117,7 +126,7 @@ def collapsed(data: Measurements, modules: Sequence[str]) -> Measurements:
             is_start_up = site.group != Group.KERNEL and _C_LIBRARY.match(
                 os.path.basename(above.module)
             )
-            caller = None if is_start_up or above.module in chosen else parent
+            caller = None if is_start_up or above.module in chosen else _writer(tree, parent)
         callers.append(caller)
         if site.kind == SAMPLE and caller is not None:
             line = tree.sites[caller]._replace(kind=SAMPLE)

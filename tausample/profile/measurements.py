@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tausample.catalog.events import EventType
+from tausample.catalog.groups import Group
 from tausample.catalog.notes import Note
 from tausample.columns import tables
 from tausample.columns.tables import Array, Table
@@ -68,6 +69,7 @@ class Measurements:
     sampled_on: str | None  # the counter that drove sampling, if it was not the clock
     has_waits: bool
     has_clock_samples: bool
+    started: float | None = None  # when the run began, in seconds since the epoch
     warnings: tuple[Note, ...] = ()
     paused: dict[int, int] = field(default_factory=dict)  # by thread, in the whole run
     # The labels of the Python frames that were read from outside, at another moment than the rest
@@ -95,6 +97,14 @@ class Measurements:
         if any(sums.get(thread) != self.listed_sums[thread] for thread in threads):
             return None
         return Listings(self.listings.metrics, {t: self.listings.by_thread[t] for t in threads})
+
+    def date_of_code(self, site: Site) -> float:
+        """Returns when a label's binary was written, or for Python when the run began.
+
+        A source file that is newer may have other lines. It is infinite if that is not known.
+        """
+        date = self.started if site.group == Group.PYTHON else self.built.get(site.module or "")
+        return np.inf if date is None else date
 
     def owners(self) -> Array:
         """For each thread's id, its rank; 0 in a job without ranks, which is one sum."""

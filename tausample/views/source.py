@@ -1,6 +1,5 @@
 """The source view: hot functions' text, with the cost of each line."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
@@ -89,7 +88,7 @@ def _lines(request: Request) -> Iterator[str]:
             yield f"No lines: build {module} with -g, or see `tausample symbolize`."
         else:
             path = source_files.find(function.file, request.source_dirs)
-            built = request.data.built.get(function.module or "", math.inf)
+            built = request.data.date_of_code(function)
             is_python = function.group == Group.PYTHON
             text, remark = source_files.text_of(function.file, path, built, is_python=is_python)
             yield from filter(None, [printable(function.file), remark])

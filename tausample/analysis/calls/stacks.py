@@ -116,13 +116,23 @@ def of_nodes(data: Measurements, unfolded: Collection[str] = ()) -> list[Stack]:
             found.append(Stack(is_whole=True))
         else:
             follows_open = not frames or frames[-1].is_open or is_cut(frames[-1])
-            if not follows_open and frames[-1].is_shown and entries.is_relay(frames[-1].site, site):
-                frames, follows_open = (*frames[:-1], frames[-1]._replace(is_shown=False)), True
+            if not follows_open and (behind := _past_relay(frames, site)):
+                frames, follows_open = behind, True
             is_main = not frames and site.function == "main" and site.kind == UNWIND
             is_main |= not frames and site.group == Group.PYTHON
             frame = frame_of(site, owners[node], user_frames[node] == node, follows_open)
             found.append(Stack((*frames, frame), is_whole or is_main))
     return found
+
+
+def _past_relay(frames: tuple[Frame, ...], callee: Site) -> tuple[Frame, ...] | None:
+    """Returns the frames with their last call into a library hidden, if `callee` says more."""
+    if not entries.is_plain(callee):
+        return None
+    at = max((at for at, frame in enumerate(frames) if frame.is_shown), default=0)
+    if frames[at].is_open or not entries.is_relay(frames[at].site, callee):
+        return None
+    return (*frames[:at], frames[at]._replace(is_shown=False), *frames[at + 1 :])
 
 
 def _starts_cpp_thread(site: Site) -> bool:

@@ -91,8 +91,7 @@ def _callee_of_python(called: list[Site]) -> str | None:
     if not code:
         return None
     entry = code[0]
-    named = (s for s in code if s.group == Group.PYTHON and "<" not in (s.function or ""))
-    if (behind := next(named, None)) and entries.is_relay(entry, behind):
+    if (behind := next(filter(entries.is_plain, code), None)) and entries.is_relay(entry, behind):
         entry = behind
     package = python_paths.package(entry.module or "")
     name = entry.function if entry.group == Group.PYTHON else _callee_name(entry)

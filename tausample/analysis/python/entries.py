@@ -10,18 +10,21 @@ _CYTHON = re.compile(r"__pyx_(?:fuse_\w+?__pyx_)?(?:pw|pf|f)_(\d\w+)")
 _NUMBERED = re.compile(r"(\d*)(.*)")
 
 
+def is_plain(site: Site) -> bool:
+    """Whether a frame is of a Python function that can be imported by its name."""
+    return site.group == Group.PYTHON and "<" not in (site.function or "")
+
+
 def is_relay(site: Site, callee: Site) -> bool:
     """Whether a frame only leads to a Python function of its package, which says more.
 
-    That is a decorator's wrapper, or a dispatcher in native code.
+    That is a decorator's wrapper, which may be generated code, or a dispatcher in native code.
     """
-    if callee.group != Group.PYTHON or python_paths.is_import_system(site.module or ""):
+    path, package = site.module or "", python_paths.package(callee.module or "")
+    if not (package and is_plain(callee)) or is_plain(site) or python_paths.is_import_system(path):
         return False
-    is_plain = "<" not in (callee.function or "")
-    if not is_plain or (site.group == Group.PYTHON and "<" not in (site.function or "")):
-        return False
-    package = python_paths.package(site.module or "")
-    return bool(package) and package == python_paths.package(callee.module or "")
+    own = python_paths.package(path)
+    return own == package if own else python_paths.is_made_up(path)
 
 
 def without_cythons_scopes(symbol: str) -> str:

@@ -9,7 +9,7 @@ from tausample.analysis import user_code
 from tausample.analysis.user_code import NO_FRAME
 from tausample.catalog.groups import Group
 from tausample.columns.tables import Array
-from tausample.profile.tree import MODULE_BODY, SAMPLE, WAITS, Site, Tree
+from tausample.profile.tree import HELD, MODULE_BODY, SAMPLE, WAITS, Site, Tree
 from tausample.text import python_paths
 from tausample.text.module_names import extension_name
 
@@ -44,7 +44,8 @@ def before_work(tree: Tree, user_frames: Array) -> Array:
         in_interpreter.append(in_interpreter[parent] or is_interpreters)
     # A caller's id is below its callee's.
     marks: Array = beginnings(tree) > user_frames
-    return marks | (np.array(in_interpreter) & (user_frames == NO_FRAME))
+    marks |= np.array(in_interpreter) & (user_frames == NO_FRAME)
+    return marks
 
 
 def _module_name(site: Site) -> str | None:
@@ -74,6 +75,8 @@ def by_line(tree: Tree, user_frames: Array, seconds: Array) -> list[Import]:
     times: dict[Site | None, Counter[str | None]] = defaultdict(Counter)
     is_meant = (begun_at != NO_FRAME) & tree.is_kind(SAMPLE, *WAITS) & (seconds > 0)
     for node in np.flatnonzero(is_meant).tolist():
+        if tree.sites[node] == HELD:  # which the profiler caused
+            continue
         frame = int(user_frames[begun_at[node]])
         line = None if frame == NO_FRAME else user_code.as_written(tree, frame)
         times[line][names[node]] += seconds[node]

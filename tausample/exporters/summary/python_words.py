@@ -70,4 +70,5 @@ def parts(overview: Overview) -> list[PythonPart]:
 def title(overview: Overview) -> tuple[str, str]:
     """Returns the heading of the parts, and what follows it."""
     has_imports = len(parts(overview)) > 2
-    return "Compute in Python and native code", "and imports with their waits" * has_imports
+    remark = "and imports with their waits" if has_imports else ""
+    return "Compute in Python and native code", remark

@@ -1,6 +1,5 @@
 """The source files that the page shows."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -53,7 +52,7 @@ def described(
         if site.file and site.line:
             costs[site.file] += int(time)
             costly[site.file].add(site.line)
-            built[site.file] = data.built.get(site.module or "", math.inf)
+            built[site.file] = data.date_of_code(site)
     linked_files = {site.file for site in linked}
     python = {site.file for site, _ in used if site.group == Group.PYTHON}
     least = _LEAST_OF_LIBRARY * sum(time for site, time in used if site.kind != TIMER)

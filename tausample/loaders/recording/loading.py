@@ -27,7 +27,6 @@ from tausample.profile.sampled_code import SampledCode
 from tausample.profile.threads import metadata_table
 from tausample.profile.tree import METRIC, Site, Tree
 from tausample.recording.reader import CollectorFile
-from tausample.recording.schema import ModuleKind
 from tausample.text.printable import encodable
 
 R = TypeVar("R")
@@ -37,15 +36,6 @@ def _metrics(files: Sequence[CollectorFile]) -> list[Metric]:
     names = dict.fromkeys(name for file in files if file.header for name in file.header.metrics)
     estimated, user_mode = metric_marks.estimated(files), metric_marks.user_mode_only(files)
     return [Metric(name, name in estimated, name in user_mode) for name in names]
-
-
-def _built(file: CollectorFile) -> Iterator[tuple[str, float]]:
-    """Yields each module's path, with the time after which a change to its source is news."""
-    for module in file.modules.values():
-        if module.modified:
-            yield encodable(module.path), module.modified / 1e9
-        elif module.kind == ModuleKind.PYTHON and file.header:
-            yield encodable(module.path), file.header.started
 
 
 def spans_of(file: CollectorFile, offset: int) -> Array:
@@ -177,6 +167,7 @@ class Merger:
             *caveats.notes(files, [each.findings for each in self._found]),
         ]
         header = next((file.header for file in files if file.header), None)
+        modules = (module for file in files for module in file.modules.values())
         data = Measurements(
             tree=self._tree,
             threads=threads.table,
@@ -184,7 +175,8 @@ class Merger:
             rows=rows,
             slices=np.concatenate(spans),
             has_ranks=ranks.has_ranks,
-            built=dict(each for file in files for each in _built(file)),
+            built={encodable(m.path): m.modified / 1e9 for m in modules if m.modified},
+            started=min((file.header.started for file in files if file.header), default=None),
             events=events,
             event_names=event_names,
             call_sites=call_sites,

@@ -10,6 +10,7 @@ import pytest
 from support import RECORDINGS, tausample, text_forms
 
 NAMES = ["mpi", "openmp", "io", "perf", "crash"]
+PYTHON = ["python-bpf", "python-perf"]
 # A timer of each recording. Selecting it keeps the outputs that list every stack short.
 TIMERS = {"mpi": "step", "openmp": "step", "io": "restore", "perf": "solve", "crash": "solve"}
 FUNCTIONS = {"mpi": "assemble", "openmp": "relax", "io": "save", "perf": "factor"}
@@ -36,6 +37,12 @@ REPORTS = [
     ("launchers", ["mpi"], "--view flat --launchers --resolution module"),
     ("loops", ["openmp"], "--view tree --loops --threads 0 --resolution function"),
     ("loop-times", ["openmp"], "--view loops -n 6"),
+    ("summary", PYTHON, ""),
+    ("json", ["python-perf"], "--json"),
+    ("calls", PYTHON, "--view calls"),
+    ("tree", ["python-bpf"], "--view tree --under spend --min-percent 2"),
+    ("source", ["python-perf"], "--view source --source-dir sources -n 3"),
+    ("collapsed", ["python-bpf"], "--collapse numpy --under spend -n 5"),
     ("derived", ["crash"], "--view flat --derive rate=page-faults/TIME --sort page-faults"),
 ]
 # The format, the recordings, the options of `export`, and what makes a text of the result.
@@ -46,6 +53,7 @@ EXPORTS = [
     ("tau-merged", ["mpi"], "--under MPI_Send", text_forms.of_merged_tau_file),
     ("tau-merged", ["perf"], "", text_forms.of_merged_tau_file),
     ("folded", NAMES, "", text_forms.of_text),
+    ("folded", ["python-bpf"], "--under spend", text_forms.of_text),
     ("flamegraph", ["openmp", "perf"], "", text_forms.of_flame_graph),
     ("pprof", ["mpi", "crash"], "--under {timer}", text_forms.of_pprof),
     ("csv", ["perf", "crash"], "--under {timer}", text_forms.of_csv),
@@ -56,6 +64,7 @@ EXPORTS = [
 COMPARISONS = {
     "two-versions": "perf crash",
     "under-a-timer": "--baseline perf --candidate crash --under solve --fail-over 5",
+    "python": "python-bpf python-perf -n 6",
     "scaling": "perf openmp mpi --scaling weak -n 8",
 }
 
@@ -65,6 +74,7 @@ def recordings(tmp_path_factory):
     """Makes a copy of the stored recordings the working directory, in a fixed time zone."""
     folder = tmp_path_factory.mktemp("golden")
     shutil.copytree(RECORDINGS / "version1", folder, dirs_exist_ok=True)
+    shutil.copytree(RECORDINGS / "python", folder, dirs_exist_ok=True)
     shutil.copytree(RECORDINGS / "sources", folder / "sources")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
@@ -84,7 +94,7 @@ def cases(table):
 
 
 def words(options, name):
-    return options.format(timer=TIMERS[name], function=FUNCTIONS.get(name)).split()
+    return options.format(timer=TIMERS.get(name), function=FUNCTIONS.get(name)).split()
 
 
 def transcript(*arguments):
