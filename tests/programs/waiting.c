@@ -50,6 +50,7 @@ static void in_collectives(void)
 	EACH_STEP { /* the same handle stands for other members each time */
 		int colour = step % 2 ? rank % 2 : rank / 2, own;
 
+		MEET("together", 0, 1, MPI_Barrier(world)); /* or ranks would wait in the split */
 		MPI_Comm_split(world, colour, rank, &half);
 		MPI_Comm_rank(half, &own);
 		be_late_if(own == step / 2);

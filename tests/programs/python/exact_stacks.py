@@ -102,7 +102,9 @@ def entering():
     with open(__file__, encoding="utf-8") as file:
         lines = file.read().splitlines()
     first, last = note.__code__.co_firstlineno - 1, by_callback.__code__.co_firstlineno - 1
-    text = "import json, os, sys, time" + "\n" * first + "\n".join(lines[first:last])
+    text = "\n".join(
+        ["import json, os, sys, time", *("" for _ in lines[1:first]), *lines[first:last]]
+    )
     return f"{text}\nvisit('sub-interpreter', {note('entering')})"
 
 

@@ -13,7 +13,7 @@ from tausample.loaders.recording.loading import read_measurements
 from tausample.recording import reader
 from tausample.runtime.waiting.reader import LOGGED_CALLS
 
-MATCHED = {"rotating", "halves", "two_lines", "rare"}
+MATCHED = {"rotating", "together", "halves", "two_lines", "rare"}
 COLLECTIVES = MATCHED | {"late_root", "non_blocking"}
 POINT_TO_POINT = {"receive", "large", "exchange", "wait_all"}
 
