@@ -11,7 +11,7 @@ from support import PROGRAMS, TAUSAMPLE, Recording, read_until, wait_until
 
 from tausample.sampler.system import procfs
 
-EXACT, REUSED = (PROGRAMS / "python" / name for name in ("exact_stacks.py", "reused_code.py"))
+EXACT, REUSED = (PROGRAMS / "python" / name for name in ("exact_stacks.py", "compiled_code.py"))
 MOST_FRAMES = 512
 RATE = 2000
 
