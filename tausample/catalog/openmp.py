@@ -1,5 +1,6 @@
 """OpenMP's timers that are treated specially, by TAU's names; its runtimes' files, and an event."""
 
+import functools
 import os
 import re
 
@@ -21,6 +22,7 @@ LOCK_WAIT = EventKind("openmp.lock_wait", "us", _BEHIND, _BEHIND + " <file={file
 _RUNTIME_FILE = re.compile(r"lib(gomp|omp|iomp5)[.-]")
 
 
+@functools.lru_cache(1 << 10)
 def is_runtime_file(path: str) -> bool:
     """Whether the binary at this path is an OpenMP runtime."""
     return bool(_RUNTIME_FILE.match(os.path.basename(path)))

@@ -141,7 +141,12 @@ class Measurements:
 
         It may look only at the columns that all of them have: slice, thread and node.
         """
-        return self._each_table(lambda table: tables.take(table, is_kept(table)))
+
+        def kept(table: Table) -> Table:
+            marks = is_kept(table)
+            return table if marks.all() else tables.take(table, marks)  # which would be a copy
+
+        return self._each_table(kept)
 
     def _each_table(self, change: Callable[[Table], Table]) -> "Measurements":
         names = ("rows", "events", "call_sites", "blocking_calls", "delays")

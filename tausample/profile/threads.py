@@ -97,7 +97,10 @@ class ThreadTable:
 
     def programs(self) -> list[str]:
         """Returns the executables' file names, the one with the most threads first."""
-        names = Counter(os.path.basename(path) for path in self["executable"] if path is not None)
+        names = Counter[str]()
+        for path, count in Counter(self["executable"].tolist()).items():
+            if path is not None:
+                names[os.path.basename(path)] += count
         return [name for name, _ in names.most_common()]
 
     def data_frame(self) -> "pd.DataFrame":

@@ -29,7 +29,7 @@ class View:
     # out. Its module has `shows(event_type)` to say which, and `EVENTS_HINT` to point here.
     has_own_events: bool = False
     # What must be loaded beyond each thread's sums over time: fields of `streaming.Detail`.
-    needs: tuple[Literal["slices", "events", "metadata"], ...] = ()
+    needs: tuple[Literal["slices", "events", "metadata", "waiting", "code"], ...] = ()
     # What one sampled row stands for. "chosen" is what --resolution says, or else a line. "as run"
     # puts the run's TAU_EBS_RESOLUTION before that default. "line" also ignores --loops.
     resolution: Literal["chosen", "as run", "line"] = "chosen"
@@ -58,8 +58,14 @@ VIEWS = [
         "what to change, and where the time went; the default",
         resolution="line",
         has_own_heading=True,
+        needs=("waiting", "code"),
     ),
-    View("flat", "timers, samples, waits and events, the costliest first", resolution="as run"),
+    View(
+        "flat",
+        "timers, samples, waits and events, the costliest first",
+        resolution="as run",
+        needs=("code",),
+    ),
     View("calls", "one plain call tree from main, with waits and counts", resolution="line"),
     View(
         "tree",
@@ -68,11 +74,22 @@ VIEWS = [
         hides_start_up=True,
     ),
     View("callers", "who called the hot functions, or the one that --of names", takes_subject=True),
-    View("source", "the hot functions' text, with each line's time", resolution="line"),
-    View("loops", "each loop's time, and its mix of instructions", tab="Loops", resolution="line"),
+    View(
+        "source",
+        "the hot functions' text, with each line's time",
+        resolution="line",
+        needs=("code",),
+    ),
+    View(
+        "loops",
+        "each loop's time, and its mix of instructions",
+        tab="Loops",
+        resolution="line",
+        needs=("code",),
+    ),
     View("time", "the split of wall time, and the hot spots, over the run", needs=("slices",)),
     View("kernel", "user, kernel, blocked and preempted time, by timer and rank", tab="Kernel"),
-    View("mpi", "calls, call sites, and who waits for whom", tab="MPI"),
+    View("mpi", "calls, call sites, and who waits for whom", tab="MPI", needs=("waiting",)),
     View(
         "openmp",
         "each parallel region's work, barrier time and imbalance",

@@ -17,6 +17,7 @@ _API_LIBRARY = re.compile(r"lib(mpi((ch|cxx|fort|_)\w*)?|oshmem|sma)[.-]")
 _SUPPORT_LIBRARY = re.compile(r"libopen-(pal|rte)[.-]|mca_")
 
 
+@functools.lru_cache(1 << 14)
 def api_of_function(name: str) -> Group | None:
     """Returns MPI or SHMEM for a function of that interface, and None for any other.
 

@@ -11,6 +11,7 @@ from click.core import ParameterSource
 from tausample.cli import mpi_job
 from tausample.cli.options import common
 from tausample.cli.output.console import Console, terminal_width
+from tausample.sampler.system import importing
 from tausample.views import VIEWS, View
 
 if TYPE_CHECKING:
@@ -180,9 +181,11 @@ def command(
       tausample report app.tausample --view callers --of memcpy
       tausample report app.tausample --view flat --collapse libmpi --ranks 0
     """
-    from tausample.profile import coarsen, derived, start_up
-    from tausample.views import heading
-    from tausample.views.request import Request
+    with importing.many_modules():
+        from tausample.loaders.recording.streaming import Detail
+        from tausample.profile import coarsen, derived, start_up
+        from tausample.views import heading
+        from tausample.views.request import Request
 
     if subject and not (view and _VIEWS[view].takes_subject):
         raise click.UsageError(f"--of goes with --view {_WITH_OF}; the other views take --under.")
@@ -193,7 +196,7 @@ def command(
     chosen = _chosen_view(view, style, as_json)
     is_summary = chosen.name == "summary"
     loops = loops and chosen.resolution != "line"
-    detail = dict.fromkeys(chosen.needs, True)
+    detail = {name: name in chosen.needs for name in Detail._fields}
     # The summary has the warnings among its lines, and a terminal need not show them twice.
     warns = as_json or not (is_summary and sys.stdout and sys.stdout.isatty())
     opened = common.streaming_selected(source, selected, loops, warns=False, **detail)

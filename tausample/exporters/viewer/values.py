@@ -30,16 +30,10 @@ def _amounts(data: Measurements) -> list[str]:
 
 
 def _summed(rows: Table, keys: list[str], data: Measurements) -> Table:
-    """Like tables.sum_by, but with one sort key, which is several times faster."""
-    shape = [int(rows[key].max(initial=0)) + 1 for key in keys]
-    combined = np.ravel_multi_index(tuple(rows[key] for key in keys), shape)
-    if np.prod(shape, dtype=float) <= 8 * len(combined):
-        is_used = np.bincount(combined) > 0
-        distinct, groups = np.flatnonzero(is_used), (np.cumsum(is_used) - 1)[combined]
-    else:
-        distinct, groups = np.unique(combined, return_inverse=True)
+    """Like tables.sum_by, but only for the page's columns, and as floats."""
+    groups, examples = tables.groups(rows, keys)
     sums = {name: np.bincount(groups, rows[name]) for name in ("calls", *_amounts(data))}
-    return dict(zip(keys, np.unravel_index(distinct, shape), strict=True)) | sums
+    return {key: rows[key][examples] for key in keys} | sums
 
 
 def _with_fewer_nodes(data: Measurements, most: int, notes: list[str]) -> Measurements:

@@ -4,7 +4,7 @@ import bisect
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,6 +44,14 @@ class FileRows:
     off_cpu: cpu_binding.OffCpu
     findings: caveats.Findings
     killed: list[fatal_signals.KilledProcess]
+
+
+class Wanted(NamedTuple):
+    """What is to be read beside the rows, events and call sites."""
+
+    loops: bool = False  # as nodes of their own
+    waiting: bool = True  # `Measurements.blocking_calls`
+    code: bool = True  # `Measurements.code`
 
 
 def location_ids(file: CollectorFile) -> list[int]:
@@ -154,14 +162,14 @@ def _rows(
 
 
 def read(
-    file: CollectorFile, metrics: Sequence[Metric], throttled: set[str], with_loops: bool
+    file: CollectorFile, metrics: Sequence[Metric], throttled: set[str], wanted: Wanted
 ) -> FileRows:
     """Returns a file's rows. `metrics` and `throttled` are those of the whole recording."""
     found = {name: _whole(file, name) for name in schema.SLICE_TABLES}
     _number_threads(file, list(found.values()))
     _drop_device_time(file, list(found.values()))
     samples, timers, waits = found["samples"], found["timers"], found["waits"]
-    nodes, callers = Nodes(file, Tree(), with_loops, throttled), dict[Site, int]()
+    nodes, callers = Nodes(file, Tree(), wanted.loops, throttled), dict[Site, int]()
     sites, names = CallSites(file, nodes, callers), dict[EventName, int]()
 
     def index_of(event_id: int) -> int:
@@ -198,6 +206,8 @@ def read(
         parts.append(rows(samples, node=nodes.tree.timers()[sampled], calls=0, time=0, counted=1))
     events = {name: found["events"][name] for name in ("thread", *moments.COLUMNS)}
     events |= {"node": event_nodes, "event": event_numbers, "slice": found["events"]["slice"]}
+    calls = [found["blocking_calls"], found["collectives"]]
+    totals, logged = calls if wanted.waiting else (tables.take(t, np.zeros(0, int)) for t in calls)
     return FileRows(
         outline=file.outline(),
         tree=nodes.tree,
@@ -207,12 +217,10 @@ def read(
         event_names=list(names),
         call_sites=sites.rows(timers, found["events"]),
         callers=list(callers),
-        blocking=blocking_calls.of_file(
-            file, sites, found["blocking_calls"], found["collectives"], location_ids(file)
-        ),
+        blocking=blocking_calls.of_file(file, sites, totals, logged, location_ids(file)),
         delays={name: found["delays"][name] for name in ("slice", "thread", "time")}
         | {"node": delayed},
-        code=sampled_code.of_file(file, samples, sampled),
+        code=sampled_code.of_file(file, samples, sampled) if wanted.code else SampledCode(),
         off_cpu=cpu_binding.off_cpu_times(file),
         findings=caveats.findings(file),
         killed=fatal_signals.of_file(file),

@@ -18,7 +18,7 @@ from tausample.loaders.recording import (
     system_use,
     thread_table,
 )
-from tausample.loaders.recording.file_rows import FileRows
+from tausample.loaders.recording.file_rows import FileRows, Wanted
 from tausample.loaders.recording.node_files import NodeFiles
 from tausample.loaders.summary import caveats, fatal_signals, metric_marks, missing_ranks
 from tausample.loaders.workers import WorkerPool
@@ -59,7 +59,7 @@ class Renumbering(NamedTuple):
 
 
 def _read(
-    settings: tuple[list[Metric], set[str], bool],
+    settings: tuple[list[Metric], set[str], Wanted],
     then: Callable[[FileRows, int], R],
     file: CollectorFile,
     offset: int,
@@ -70,11 +70,11 @@ def _read(
 class Merger:
     """Joins the files' rows into Measurements. They are added in order, whoever has read them."""
 
-    def __init__(self, outlines: Sequence[CollectorFile], with_loops: bool) -> None:
+    def __init__(self, outlines: Sequence[CollectorFile], wanted: Wanted) -> None:
         timers = (timer for file in outlines for timer in file.timers.values())
         throttled = {timer.name for timer in timers if timer.throttled is not None}
         self._metrics = _metrics(outlines)
-        self._settings = self._metrics, throttled, with_loops
+        self._settings = self._metrics, throttled, wanted
         self._tree = Tree()
         self._found: list[FileRows] = []
         self._nodes: list[Array] = []
@@ -211,7 +211,7 @@ def _in_order_of_time(found: FileRows, offset: int) -> FileRows:
 
 def load(files: NodeFiles, with_loops: bool) -> Measurements:
     """Returns the measurements of a recording's files, with all their rows in memory."""
-    merger = Merger(files.outlines, with_loops)
+    merger = Merger(files.outlines, Wanted(loops=with_loops))
     for found in merger.visit(files, _in_order_of_time):
         merger.add(found)
     return merger.finish(with_metadata=True)[0]
@@ -219,7 +219,7 @@ def load(files: NodeFiles, with_loops: bool) -> Measurements:
 
 def of_files(files: Sequence[CollectorFile]) -> Measurements:
     """Returns the measurements of files that are in memory and symbolized, without metadata."""
-    merger = Merger(files, with_loops=False)
+    merger = Merger(files, Wanted())
     for file in files:
         merger.add(merger.read(file))
     return merger.finish(with_metadata=False)[0]

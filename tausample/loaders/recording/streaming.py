@@ -16,7 +16,7 @@ from tausample.columns import moments, tables
 from tausample.columns.tables import Array, Table
 from tausample.errors import TausampleError
 from tausample.loaders.recording import blocking_calls, loading, numbering
-from tausample.loaders.recording.file_rows import FileRows
+from tausample.loaders.recording.file_rows import FileRows, Wanted
 from tausample.loaders.recording.node_files import NodeFiles
 from tausample.loaders.workers import WorkerPool
 from tausample.profile import parts, selection
@@ -32,6 +32,8 @@ class Detail(NamedTuple):
     slices: bool = False  # the rows of each slice
     events: bool = False  # the events of each slice
     metadata: bool = False
+    waiting: bool = True  # MPI's single blocking calls
+    code: bool = True  # the samples' places in loops and in machine code
 
 
 def _pack(table: Table) -> bytes:
@@ -168,7 +170,8 @@ def opened(
         return
     offsets = numbering.start_offsets(files.outlines)
     span = chosen.span(np.concatenate(list(map(loading.spans_of, files.outlines, offsets))))
-    merger = loading.Merger(files.outlines, with_loops)
+    wanted = Wanted(loops=with_loops, waiting=detail.waiting, code=detail.code)
+    merger = loading.Merger(files.outlines, wanted)
     with contextlib.closing(_Spool(pool)) as spool:
         for found, packed in merger.visit(files, functools.partial(_condensed, span, detail)):
             merger.add(found)

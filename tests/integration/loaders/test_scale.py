@@ -38,6 +38,8 @@ REPORTS = [
     "--view flat --ranks 1-3 --launchers",
     "--view time --from 0.4 --threads 0",
     "--view mpi --under solve",
+    "--view loops",
+    "--view flat --loops",
     "--view calls --min-percent 0",
     "--view tree --under main --collapse libmpi --resolution function",
 ]

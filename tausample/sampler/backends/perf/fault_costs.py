@@ -2,7 +2,6 @@
 
 import functools
 import mmap
-import statistics
 import time
 
 import numpy as np
@@ -25,7 +24,7 @@ def _measured_cost() -> float:
             start = time.thread_time_ns()
             pages[:: mmap.PAGESIZE] = bytes(_PAGES)
             times.append((time.thread_time_ns() - start) / _PAGES)
-    return statistics.median(times)
+    return sorted(times)[_ROUNDS // 2]
 
 
 def longest_times(page_sizes: Array) -> Array:

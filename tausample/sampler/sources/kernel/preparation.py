@@ -5,7 +5,6 @@ from pathlib import Path
 
 from tausample.backend.interface import Backend
 from tausample.backend.request import Request
-from tausample.bpf.backend import BpfBackend
 from tausample.errors import TausampleError
 from tausample.sampler.backends.opening import uses_daemon
 from tausample.sampler.settings.options import Options
@@ -36,8 +35,11 @@ class KernelPreparation(Preparation):
         )
 
     def on_backend(self, backend: Backend) -> None:
-        if self.bcc_probe and isinstance(backend, BpfBackend):
-            self.bcc_probe.start(backend.site_probe_maps())
+        if self.bcc_probe:
+            from tausample.bpf.backend import BpfBackend  # the perf backend need not import it
+
+            if isinstance(backend, BpfBackend):
+                self.bcc_probe.start(backend.site_probe_maps())
 
     def close(self) -> None:
         if self.bcc_probe:
