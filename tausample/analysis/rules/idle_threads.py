@@ -11,6 +11,8 @@ from tausample.columns.tables import Array
 
 # A thread with no timer that computes for no more of its life than this only waits.
 _IDLE_SHARE = 0.02
+# One that waits for Python's GIL for more than this share of it has work, however little it runs.
+_HELD_UP_SHARE = 0.25
 # For a thread to be waited for, the main thread must have waited at least this share as long.
 _WAITED_SHARE = 0.5
 # Helper threads and pools live about as long as their process: for more than this share of it.
@@ -82,7 +84,7 @@ def _waits_beside_workers(threads: ThreadTimes, is_kept: Array) -> Array:
     most_work = np.zeros(len(distinct))
     np.maximum.at(most_work, process[is_kept], (_computing(threads) + threads.preempted)[is_kept])
     lives = np.bincount(process, threads.life * is_kept, len(distinct))[process]
-    not_joining = threads.blocked - threads.in_futex - threads.cause_unknown
+    not_joining = threads.blocked - threads.in_futex - threads.for_gil - threads.cause_unknown
     unexplained = np.maximum(not_joining - most_work[process], threads.life - lives)
     marks: Array = threads.is_main & (lives > 0) & (unexplained > _UNEXPLAINED_SHARE * threads.life)
     return marks
@@ -114,6 +116,7 @@ def find(threads: ThreadTimes) -> Array:
     make up wall time that no other thread accounts for.
     """
     is_busy = threads.has_timers | (_computing(threads) > _IDLE_SHARE * threads.life)
+    is_busy |= threads.for_gil > _HELD_UP_SHARE * threads.life
     firsts = _firsts(threads)
     is_busy[firsts[~tables.is_in(threads.rank[firsts], set(threads.rank[is_busy].tolist()))]] = True
     is_kept = is_busy | _waited_for(threads)

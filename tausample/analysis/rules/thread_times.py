@@ -7,12 +7,14 @@ from tausample.columns.tables import Array
 # For each cause of blocking that the idle rule tells apart, the column that sums its time. Waits
 # for a poll are in none of them, because they are waits for work.
 COLUMN_OF_CAUSE = {
-    **dict.fromkeys(["futex", "GIL"], "in_futex"),
+    "futex": "in_futex",
+    "GIL": "for_gil",
     "cause unknown": "cause_unknown",
     **dict.fromkeys(["sleep", "I/O", "child", "page fault"], "in_own_wait"),
 }
 # The columns that are sums of a thread's rows.
-SUMS = ("life", "sampled", "blocked", "preempted", "in_futex", "in_own_wait", "cause_unknown")
+_PARTS_OF_BLOCKED = ("in_futex", "for_gil", "in_own_wait", "cause_unknown")
+SUMS = ("life", "sampled", "blocked", "preempted", *_PARTS_OF_BLOCKED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,8 +35,9 @@ class ThreadTimes:
     sampled: Array
     blocked: Array
     preempted: Array
-    # These three are parts of `blocked`.
+    # These four are parts of `blocked`.
     in_futex: Array
+    for_gil: Array
     in_own_wait: Array
     cause_unknown: Array
 

@@ -10,9 +10,9 @@ unread waits of a like length until the next.
 
 import numpy as np
 
-from tausample.columns.tables import Array, Table
+from tausample.columns.tables import Array
 from tausample.recording.schema import Cause, End
-from tausample.sampler.processes.tracker import Process
+from tausample.sampler.processes.tracker import Process, Thread
 from tausample.sampler.sources.waits.intervals import Place
 from tausample.sampler.store.stacks import EMPTY_STACK
 from tausample.sampler.store.store import Store
@@ -29,24 +29,35 @@ def is_its_futex(store: Store, process: Process, address: int) -> bool:
 
 
 class UnreadWaits:
-    """For each thread and class of length, whether the last wait that was read was for the GIL."""
+    """For each class of length, whether the last wait that was read was for the GIL.
+
+    Among very many threads, most have not been read yet. Their process's last wait stands in.
+    """
 
     def __init__(self) -> None:
-        self._was_for_gil: dict[int, Array] = {}  # only threads that have been seen to wait for it
+        # Only processes that have been seen to wait for the GIL, and their threads, are in these.
+        self._of_processes: dict[int, Array] = {}
+        self._of_threads: dict[int, Array] = {}
 
-    def note_read(self, thread: int, length: int, cause: int) -> None:
-        if cause == Cause.GIL and thread not in self._was_for_gil:
-            self._was_for_gil[thread] = np.zeros(len(_BOUNDS) + 1, bool)
-        if thread in self._was_for_gil and cause != Cause.UNKNOWN and length <= _BOUNDS[-1]:
-            self._was_for_gil[thread][_BOUNDS.searchsorted(length)] = cause == Cause.GIL
+    def note_read(self, thread: Thread, length: int, cause: int) -> None:
+        process = thread.process.record.id
+        is_wanted = cause == Cause.GIL or (process in self._of_processes and cause != Cause.UNKNOWN)
+        if is_wanted and length <= _BOUNDS[-1]:
+            for causes, key in (self._of_processes, process), (self._of_threads, thread.record.id):
+                last = causes.setdefault(key, np.full(len(_BOUNDS) + 1, Cause.UNKNOWN, np.uint8))
+                last[_BOUNDS.searchsorted(length)] = cause
 
-    def taken_for_gil(self, thread: int, intervals: Table) -> Array | None:
-        """Marks the unread intervals that count as waits for the GIL; None if there are none."""
-        if thread not in self._was_for_gil:
+    def taken_for_gil(self, thread: Thread, lengths: Array) -> Array | None:
+        """Marks the unread waits that count as the GIL's; None if its process has had none."""
+        if (last := self._of_processes.get(thread.process.record.id)) is None:
             return None
-        classes = _BOUNDS.searchsorted(intervals["time"])
-        marks: Array = self._was_for_gil[thread][classes] & intervals["is_blocked"]
-        return marks if marks.any() else None
+        if (own := self._of_threads.get(thread.record.id)) is not None:
+            last = np.where(own == Cause.UNKNOWN, last, own)
+        marks: Array = last[_BOUNDS.searchsorted(lengths)] == Cause.GIL
+        return marks
 
-    def forget(self, thread: int) -> None:
-        self._was_for_gil.pop(thread, None)
+    def forget_thread(self, thread: int) -> None:
+        self._of_threads.pop(thread, None)
+
+    def forget_process(self, process: Process) -> None:
+        self._of_processes.pop(process.record.id, None)

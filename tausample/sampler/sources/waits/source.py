@@ -149,7 +149,8 @@ class WaitSource(Source):
 
     def _without_gil_waits(self, thread: Thread, unread: Table) -> Table:
         """Adds the unread waits that are taken to be for the GIL, and returns the others."""
-        if (marks := self._gil.taken_for_gil(thread.record.id, unread)) is None:
+        marks = self._gil.taken_for_gil(thread, unread["time"])
+        if marks is None or not (marks := marks & unread["is_blocked"]).any():
             return unread
         waits = tables.take(unread, marks)
         self.store.losses["gil_time_estimated"] += int(waits["time"].sum())
@@ -162,7 +163,7 @@ class WaitSource(Source):
         met = dict(self._storms.met(thread, finished, self._switches_lost))
         for index, place in met.items():
             wait = tables.take(finished, np.array([index]))
-            self._gil.note_read(thread.record.id, int(wait["time"][0]), place.cause)
+            self._gil.note_read(thread, int(wait["time"][0]), place.cause)
             self._intervals.add(thread, wait, place)
             self._intervals.trace(thread, wait, place)
         return (
@@ -237,14 +238,21 @@ class WaitSource(Source):
             add(number, context, UNKNOWN, time=-moved, moment=now)
             add(number, context, place, time=moved, count=count, moment=now)
 
+    def _place_of_unread(self, sleep: _Sleep) -> Place:
+        marks = self._gil.taken_for_gil(sleep.thread, np.array([sleep.time]))
+        if marks is None or not marks[0]:
+            return UNKNOWN
+        self.store.losses["gil_time_estimated"] += sleep.time
+        return gil.ESTIMATED
+
     def _close(self, sleep: _Sleep, *, still_until: int) -> None:
         """Ends a wait. The thread is known not to have run before `still_until`."""
         if sleep.place is None:
             self._prove(sleep, still_until=still_until)
-        if sleep.place is None:
-            self._settle(sleep, UNKNOWN)
         if sleep.place:
-            self._gil.note_read(sleep.thread.record.id, sleep.time, sleep.place.cause)
+            self._gil.note_read(sleep.thread, sleep.time, sleep.place.cause)
+        else:
+            self._settle(sleep, self._place_of_unread(sleep))
         del self._sleeps[sleep.thread.record.id]
         if self.store.trace and sleep.place and sleep.time:
             columns = {"end": "i8", "time": "i8", "context": "u8", "is_blocked": "?"}
@@ -260,7 +268,7 @@ class WaitSource(Source):
         self._storms.after_batch(batch.time, self._switches_lost)
         self._intervals.commit()
         while self._ended_threads:
-            self._gil.forget(self._ended_threads[-1])
+            self._gil.forget_thread(self._ended_threads[-1])
             self._intervals.forget(self._ended_threads.pop())
         self.poll_interval = self._pace.interval(batch.time, active_threads=self._active_threads)
 
@@ -286,6 +294,7 @@ class WaitSource(Source):
 
     def before_unmap(self, process: Process, exec_time: int | None) -> None:
         self.store.inspector.forget(process.record.pid)
+        self._gil.forget_process(process)
 
     def flush(self, is_last: bool) -> None:
         if is_last:

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -92,15 +93,20 @@ def test_after_lost_switches_the_threads_statistics_must_agree(
 
 
 def test_a_wait_that_was_read_as_the_gils_stands_for_unread_ones_of_its_length():
-    milliseconds = np.array([0.1, 4, 5, 5, 30, 100])
-    is_blocked = np.array([True, True, True, False, True, True])
-    unread = {"time": (milliseconds * 1e6).astype(np.int64), "is_blocked": is_blocked}
-    waits = gil.UnreadWaits()
-    waits.note_read(1, 5_100_000, Cause.GIL)
-    waits.note_read(1, 200_000_000, Cause.GIL)
-    waits.note_read(1, 20_000_000, Cause.SLEEP)
-    waits.note_read(1, 5_000_000, Cause.UNKNOWN)
-    assert np.flatnonzero(waits.taken_for_gil(1, unread)).tolist() == [1, 2]
-    assert waits.taken_for_gil(2, unread) is None
-    waits.note_read(1, 3_000_000, Cause.FUTEX)
-    assert waits.taken_for_gil(1, unread) is None
+    def thread(number, process):
+        owner = SimpleNamespace(record=SimpleNamespace(id=process))
+        return SimpleNamespace(record=SimpleNamespace(id=number), process=owner)
+
+    def taken(thread):
+        return milliseconds[waits.taken_for_gil(thread, milliseconds * 1e6)].tolist()
+
+    waits, milliseconds = gil.UnreadWaits(), np.array([0.1, 4, 5, 30, 100])
+    worker, sibling, stranger = thread(1, process=1), thread(2, process=1), thread(3, process=2)
+    waits.note_read(worker, 5_100_000, Cause.GIL)
+    waits.note_read(worker, 200_000_000, Cause.GIL)
+    waits.note_read(worker, 20_000_000, Cause.SLEEP)
+    waits.note_read(worker, 5_000_000, Cause.UNKNOWN)
+    assert taken(worker) == taken(sibling) == [4, 5]
+    assert waits.taken_for_gil(stranger, milliseconds) is None
+    waits.note_read(sibling, 3_000_000, Cause.FUTEX)
+    assert (taken(worker), taken(sibling)) == ([4, 5], [])
