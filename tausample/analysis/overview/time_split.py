@@ -89,7 +89,8 @@ def _blocked_in_pools(case: Case) -> float:
     threads = case.thread_times
     hardly_runs = threads.running < _MOST_RUNNING_IN_A_POOL * threads.life
     is_counted = ~(threads.is_main | threads.has_timers | idle_threads.find(threads))
-    return float((threads.blocked - threads.in_own_wait)[hardly_runs & is_counted].sum())
+    for_work = threads.blocked - threads.in_own_wait - threads.for_gil
+    return float(for_work[hardly_runs & is_counted].sum())
 
 
 def _unsampled_io(case: Case) -> float:
