@@ -5,8 +5,8 @@ are many, BPF is told to send again those that it still meets, and the older hal
 """
 
 from tausample.backend.events import PythonRecords
-from tausample.sampler.processes.address_space import AddressSpace
 from tausample.sampler.processes.interpreters import Interpreter
+from tausample.sampler.processes.tracker import Process
 from tausample.sampler.store.store import Store
 from tausample.symbolize.python.stacks import PythonStack
 
@@ -51,10 +51,9 @@ class PythonChains:
         """Brings BPF's table of interpreters up to date."""
         if self._bpf is None:
             return
-        processes, python = self._store.processes, self._store.python
+        processes = self._store.processes
         for process in processes.changed:
-            if process.image is not None and process.live_threads and not process.is_held:
-                self._publish(process.image, process.space, python.interpreter_of(process))
+            self.publish(process)
         if not self._has_published:
             return
         # BPF gives a forked child its parent's interpreter, so any image may have one.
@@ -75,8 +74,12 @@ class PythonChains:
         self._bytes, self._epoch = 0, epoch
         return True
 
-    def _publish(self, image: int, space: AddressSpace, interpreter: Interpreter | None) -> None:
-        assert self._bpf
+    def publish(self, process: Process) -> None:
+        """Tells BPF of a process's interpreter, if that has changed."""
+        image, space = process.image, process.space
+        if self._bpf is None or image is None or not process.live_threads or process.is_held:
+            return
+        interpreter = self._store.python.interpreter_of(process)
         if interpreter == self._published.get(image):
             return
         if interpreter is None:

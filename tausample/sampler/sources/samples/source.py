@@ -173,6 +173,8 @@ class SampleSource(Source):
         store = self.store
         if (process := self._process_of(sample.thread, 0 if sample.is_wait else 1)) is None:
             return
+        # A new program's first copy has its tables read, which its Python frames must not wait for.
+        self._stacks.python_chains.publish(process)
         frames, native_end = self._unwinding.finish(process.space, sample)
         store.processes.changed.add(process)
         stack, end, _ = store.python.stack(process, frames, native_end, python)
