@@ -38,11 +38,8 @@ _RECIPES = {
 OPEN_MPI_5, MPICH_4_3, MPICH_5, MVAPICH_4, INTEL_MPI, OLD_GLIBC = _RECIPES
 
 # Bare interpreters, such as python-3.14t. The system has the few libraries that the tests need.
-_PYTHON_BUILDS = {f"3.{minor}": "cpython" for minor in range(8, 13)}
-_PYTHON_BUILDS |= {
-    name: f"cp{name.replace('.', '')}" for name in ("3.13", "3.13t", "3.14", "3.14t")
-}
-for _name, _build in _PYTHON_BUILDS.items():
+for _name in ("3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t"):
+    _build = f"cp{_name.replace('.', '')}" if _name.startswith(("3.13", "3.14")) else "cpython"
     _package = f"python={_name.removesuffix('t')}=*_{_build}"
     _RECIPES[f"python-{_name}"] = (create_environment, "--no-deps", "--no-pyc", _package)
 

@@ -41,7 +41,7 @@ def _may_hold_python(elf: ElfFile) -> bool:
 
 def _bias(mapping: Mapping) -> int | None:
     binary = mapping.file.binary
-    return binary and binary.elf.load_bias(mapping.start, mapping.end, mapping.offset)
+    return binary.elf.load_bias(mapping.start, mapping.end, mapping.offset) if binary else None
 
 
 @dataclass(frozen=True)

@@ -107,7 +107,7 @@ def test_an_mpi4py_job_runs_as_ever_and_every_call_counts(conda, profiler, as_us
     for rank in (0, 1):
         calls = recording.calls(rank=rank)
         assert {name: calls[f"MPI_{name}",] for name in CALLS} == CALLS
-    assert recording.through("_PyEval_EvalFrameDefault")
+    assert recording.through("<module>")
     report = run(*as_user, conda / "tausample", "report", "out", "--view", "mpi").stdout
     assert "MPI_Allreduce" in report
 
@@ -139,7 +139,7 @@ def test_a_running_process_is_reached(conda, profiler, as_user, start):
     tausample = (*as_user, conda / "tausample")
     assert "Py_RunMain" in run(*tausample, "stacks", "--pid", spinner.pid).stdout
     run(*tausample, "record", "--ebs", "--pid", spinner.pid, "--duration", 1, "-o", "out")
-    assert Recording("out").through("Py_RunMain")
+    assert Recording("out").through("<module>")
 
 
 def test_the_daemon_gives_a_user_probes(conda, has_bpf, folder, build):
