@@ -156,7 +156,8 @@ SLOT = np.dtype(
 THREAD = np.dtype(
     [(name, "u8", MAX_COUNTERS) for name in ("counts", "counts_sampled")]
     + [(name, "u8", CPU_WORDS) for name in ("cpus_allowed", "cpus_used")]
-    + fields("u8", "waiting_since running_since unsampled_time credit_from waits_not_walked")
+    + fields("u8", "waiting_since running_since unsampled_time ran_before_wait")
+    + fields("u8", "credit_from waits_not_walked")
     + [("recent_waits", "V32"), ("preempted", "V40")]
     + fields("u4", "wait_row is_runnable last_cpu migrations")
     + fields("u8", "is_untraced python_state")

@@ -310,6 +310,7 @@ struct ts_thread {
 	u64 counts[TS_MAX_COUNTERS], counts_sampled[TS_MAX_COUNTERS];
 	u64 cpus_allowed[TS_CPU_WORDS], cpus_used[TS_CPU_WORDS];
 	u64 waiting_since, running_since, unsampled_time;
+	u64 ran_before_wait; /* the kernel's count of its CPU time, when its open wait began */
 	u64 credit_from;
 	u64 waits_not_walked;
 	struct ts_recent_wait recent_waits[TS_RECENT_WAITS];

@@ -106,7 +106,7 @@ SECTION("perf_event") int ts_sample(struct sample_context *context)
 	/* In user mode no other program is halfway through this thread's timers and waits. */
 	if (!is_kernel && thread) {
 		close_timers(tracee, 0, now, NO_TIMER);
-		cancel_wait(thread);
+		end_missed_wait(task, thread, now);
 		note_cpu(thread);
 	}
 	if (!now.counts) {

@@ -129,10 +129,22 @@ INLINE void close_wait(struct ts_thread *thread, u64 end)
 	ONCE(row->is_done) = !row->key;
 }
 
-/* Drops the open wait of a running thread, which a race at attach can have left. */
 INLINE void cancel_wait(struct ts_thread *thread)
 {
 	close_wait(thread, thread->waiting_since);
+}
+
+/*
+ * Ends the open wait of a running thread. A race at attach can leave one, and so can a switch to the
+ * thread that was not seen. The thread's CPU time tells how long ago it ended.
+ */
+INLINE void end_missed_wait(const struct task_struct *task, struct ts_thread *thread, struct moment now)
+{
+	if (!thread->wait_row)
+		return;
+	s64 waited = now.measured - thread->waiting_since - (task->se.sum_exec_runtime - thread->ran_before_wait);
+
+	close_wait(thread, thread->waiting_since + (waited > 0 ? waited : 0));
 }
 
 INLINE int spend_credit(struct ts_thread *thread, u64 now, u64 reserve)
@@ -190,7 +202,8 @@ INLINE void begin_wait(struct task_struct *task, const struct tracee *tracee, st
 
 	if (walks_python && reason == SYS_FUTEX && is_for_gil(task, tracee))
 		reason = TS_WAIT_GIL;
-	cancel_wait(thread);
+	end_missed_wait(task, thread, now);
+	thread->ran_before_wait = task->se.sum_exec_runtime;
 	if (state && scratch && state->takes_stacks) {
 		u64 position = mix(USER_REGISTER(task, ip), USER_REGISTER(task, sp) << 16);
 
@@ -266,6 +279,7 @@ INLINE void begin_first_wait(const struct task_struct *task, const struct tracee
 
 	if (!thread || !measures_waits(tracee) || (!is_new && task->on_cpu))
 		return;
+	thread->ran_before_wait = task->se.sum_exec_runtime;
 	if (is_new || !task->__state) {
 		open_wait(thread, wait_row(tracee, 1, TS_ROOT_CONTEXT, TS_WAIT_PREEMPTED, 0), 1, now);
 		return;
