@@ -171,14 +171,20 @@ static inline enum path_state apply(struct dispatch_search *search, struct path 
 
 	switch (each->opcode) {
 	case 0x01: /* add, to the second operand */
-	case 0x09: /* or, with which a flag for tracing joins the opcode */
+	case 0x08: /* or, with which a flag for tracing joins the opcode */
+	case 0x09:
 	case 0x29: /* sub */
 		return set_second_operand(search, path, each, sum_of(second, registers[each->reg]));
 	case 0x03: /* add, to the first */
-	case 0x0b: /* or */
+	case 0x0a: /* or */
+	case 0x0b:
 	case 0x2b: /* sub */
 		registers[each->reg] = sum_of(registers[each->reg], second);
 		break;
+	case 0x18: /* sbb and setcc make a flag, such as that of a DTrace semaphore, which is loaded like an opcode */
+	case 0x19:
+	case ESCAPED + 0x90 ... ESCAPED + 0x9f:
+		return set_second_operand(search, path, each, (struct value){0});
 	case 0x50 ... 0x57: /* push */
 	case 0x68:
 	case 0x6a:

@@ -20,7 +20,7 @@ from tausample.sampler.processes.interpreters import Interpreter
 from tausample.sampler.processes.tracker import Process
 from tausample.sampler.sources.samples.python_chains import PythonChains
 from tausample.sampler.store.store import Store
-from tausample.sampler.system import yama
+from tausample.sampler.system import procfs, yama
 from tausample.symbolize.python.stacks import PythonStack
 from tausample.symbolize.unwind.native import InterpreterCode
 
@@ -79,13 +79,15 @@ class PythonReadings:
     def _open(self, process: Process) -> None:
         watched, pid = self._watched[process], process.record.pid
         tids = list(process.live_threads.values())
+        first = tids[0] if tids else pid
         try:
-            access = self._store.inspector.access(pid, tids[0] if tids else pid)
+            access = self._store.inspector.access(pid, first)
         except TimeoutError:
             access = None
         watched.is_open = access is not None
         if access is None:
-            self._closed.add(process)
+            if procfs.is_running(first):
+                self._closed.add(process)
             return
         self._closed.discard(process)
         self._reader.watch(

@@ -28,6 +28,7 @@ def native(tmp_path_factory):
         ("in_register", "r13+8"),
         ("spilled", "[rsp+48]+2"),
         ("by_frame_pointer", "[rbp-56]+0"),
+        ("with_semaphore", "rbp+0"),
         ("jumping", None),
         ("reloaded", None),
     ],

@@ -3,6 +3,13 @@
 #define _GNU_SOURCE
 #include "internal.h"
 
+void empty_chain(struct chain *chain)
+{
+	chain->depth = 0;
+	chain->is_whole = true;
+	chain->has_unknown = false;
+}
+
 void add_frame(struct chain *chain, u64 key, u32 instruction, bool is_entry)
 {
 	bool is_unknown = key == TS_PYTHON_UNKNOWN_KEY;

@@ -100,6 +100,7 @@ struct process {
 	struct ts_python_interpreter interpreter;
 	struct ts_map codes; /* by address */
 	u64 watched_at;
+	u64 loops, matched_loops; /* in its samples; and those whose pointer has led to a frame */
 	u64 replaced_at;     /* when a code object was last found in the place of another */
 };
 
@@ -108,7 +109,7 @@ struct thread {
 	u32 tid, own_tid;
 	u64 state, pthread; /* `state` is 0 until it is found */
 	u64 searched_at, search_pause;
-	u64 active_until;
+	u64 read_at, active_until;
 	u64 lacked_at; /* the time of its last sample that had unknown frames */
 	struct plan plan;
 	struct ts_buffer readings; /* of struct reading, the oldest first */
@@ -215,6 +216,7 @@ struct chain {
 	struct ts_python_frame frames[TS_PYTHON_MAX_FRAMES];
 };
 
+void empty_chain(struct chain *chain);
 void add_frame(struct chain *chain, u64 key, u32 instruction, bool is_entry);
 u32 add_callers(const struct ts_python_reader *reader, struct chain *chain, const struct stack *stack, u32 index);
 void add_runs(const struct ts_python_reader *reader, struct chain *chain, const struct stack *stack, u32 index);

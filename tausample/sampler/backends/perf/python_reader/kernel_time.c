@@ -58,8 +58,7 @@ void ts_python_place_kernel_time(struct ts_python_reader *reader, u32 pid, u32 t
 		keep_reading_after(reader, thread, until);
 	for (u64 i = 0; thread && i < count && (stack = least_explained(thread, since - GRACE, until)); i++) {
 		stack->unexplained -= (s64)reader->period;
-		chain.depth = 0;
-		chain.is_whole = true;
+		empty_chain(&chain);
 		add_runs(reader, &chain, stack, 0);
 		chains[i] = send_chain(reader, &chain);
 	}

@@ -17,6 +17,8 @@
 /* A rare reading may stand in for this many samples, within this many readings of them. */
 #define MOST_STAND_INS 3
 #define NEAREST_FOR_STAND_IN 64
+#define LOOPS_TO_JUDGE_BY 200
+#define RARELY_MATCHED 50
 
 /* One loop of a sample, to be found in its thread's readings. */
 struct query {
@@ -218,6 +220,16 @@ static const struct code *known_code(const struct query *query)
 	return found;
 }
 
+/* Reads the thread now, unless that has been tried since the sample. Returns whether it did. */
+static bool catch_up(const struct query *query)
+{
+	bool is_due = query->thread->read_at < query->time;
+
+	if (is_due)
+		read_thread(query->reader, query->thread);
+	return is_due;
+}
+
 /* Returns the stack that the readings just before and after a time both have; or null. */
 static struct stack *lasting_stack(const struct thread *thread, u64 time)
 {
@@ -236,6 +248,7 @@ static u64 as_any_reading(const struct query *query, const struct stack *stack, 
 /* For a sample with no pointer to go by: Python's own time takes the nearest reading, and native code a lasting one. */
 static struct stack *stack_by_time(const struct query *query, const struct ts_loops *loops)
 {
+	catch_up(query);
 	if (loops->is_in_native)
 		return lasting_stack(query->thread, query->time);
 	return best_match(query, as_any_reading, 1).stack;
@@ -292,13 +305,11 @@ static struct match add_run(const struct query *query, const struct ts_loops *lo
 {
 	bool is_innermost = query->loop == (const struct ts_loop *)(loops + 1);
 	struct match match = best_match(query, as_same_frame, NEAR_READINGS);
-	s64 count = reading_count(query->thread);
 
-	/* The frame may be too new for the last reading. */
-	if (!match.stack && (!count || readings_of(query->thread)[count - 1].time < query->time)) {
-		read_thread(query->reader, query->thread);
+	if (!match.stack && catch_up(query)) /* the frame may be too new for the last reading */
 		match = best_match(query, as_same_frame, NEAR_READINGS);
-	}
+	query->thread->process->loops++;
+	query->thread->process->matched_loops += match.stack != NULL;
 	if (!match.stack)
 		return add_unmatched_run(query, is_innermost && !loops->is_in_native, chain);
 
@@ -321,6 +332,12 @@ static bool has_a_pointer(const struct ts_loops *loops)
 	return false;
 }
 
+/* Whether the search for the pointer seems to have been misled by this build's machine code. */
+static bool has_false_pointers(const struct process *process)
+{
+	return process->loops >= LOOPS_TO_JUDGE_BY && process->matched_loops < process->loops / RARELY_MATCHED;
+}
+
 /* Adds the runs of all loops that the sample's copy of the stack has, and then a reading's outer frames. */
 static void add_loops(struct query *query, const struct ts_loops *loops, const struct ts_python_sample *sample,
 		      struct chain *chain)
@@ -335,6 +352,10 @@ static void add_loops(struct query *query, const struct ts_loops *loops, const s
 	for (const struct ts_loop *loop = first; loop < end; loop++) {
 		move_to(query, loop);
 		match = add_run(query, loops, sample, chain);
+		if (match.stack && !match.stack->frames[end_of_run(match.stack, match.index) - 1].is_entry) {
+			chain->is_whole = false; /* the reading is cut within this loop's frames */
+			return;
+		}
 	}
 	if (!query->has_all && match.stack)
 		add_runs(query->reader, chain, match.stack, end_of_run(match.stack, match.index));
@@ -349,13 +370,14 @@ bool find_frames(struct ts_python_reader *reader, struct thread *thread, const s
 			      .has_runs = thread->process->interpreter.layout.frame_owner};
 	const struct stack *stack;
 
-	chain->depth = chain->has_unknown = 0;
-	chain->is_whole = true;
+	empty_chain(chain);
 	if (has_a_pointer(loops))
 		add_loops(&query, loops, sample, chain);
-	else if ((stack = stack_by_time(&query, loops)))
+	if ((!chain->depth || has_false_pointers(thread->process)) && (stack = stack_by_time(&query, loops))) {
+		empty_chain(chain);
 		add_runs(reader, chain, stack, 0);
-	else if (loops->count)
+	}
+	if (!chain->depth && loops->count)
 		add_frame(chain, TS_PYTHON_UNKNOWN_KEY, 0, true);
 	if (chain->has_unknown) {
 		thread->lacked_at = loops->time;

@@ -249,6 +249,7 @@ void read_thread(struct ts_python_reader *reader, struct thread *thread)
 	struct walked walked; /* most of it is room for results, which would take long to zero */
 
 	walked.depth = 0;
+	thread->read_at = walker.time;
 	if (thread->process->is_refused)
 		return;
 	if (!thread->state)
