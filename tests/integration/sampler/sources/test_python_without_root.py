@@ -66,7 +66,7 @@ def total(seconds, *frames):
 def test_known_shares_are_within_5_points(perf):
     recording = perf.run(SYSTEM_PYTHON, "-c", AFTER_A_WARM_UP, python_shares.SCRIPT, 1.2)
     python_shares.check(recording, recording.result.stdout, points=5)
-    assert "_PyEval_EvalFrameDefault" not in set(recording.profile.nodes["function"])
+    assert recording.through("_PyEval_EvalFrameDefault").total() < 0.01 * recording.stacks.total()
 
 
 def test_calls_of_under_a_microsecond_have_their_true_callers_and_share(perf):

@@ -3,6 +3,9 @@
 #define _GNU_SOURCE
 #include "internal.h"
 
+/* The kernel dates a sample before it has written it, so it may come with the batch after its time. */
+#define LATEST_SAMPLE (20 * MILLISECOND)
+
 static struct ts_loops *loops_at(const struct ts_buffer *records, u64 offset)
 {
 	return (struct ts_loops *)(records->data + offset);
@@ -78,7 +81,7 @@ void drop_old_loops(struct ts_python_reader *reader, u64 time)
 		const struct ts_loops *loops = loops_at(&reader->loops, offset);
 
 		size = ts_loops_size(loops->count);
-		if (loops->time > time) {
+		if (loops->time + LATEST_SAMPLE > time) {
 			memmove(reader->loops.data + kept, loops, size);
 			kept += size;
 		}
