@@ -6,6 +6,8 @@ from tausample.catalog.notes import NoteKind, loss
 UNKNOWN_CODE, OTHER_CODE = "[unknown Python code]", "[other Python code]"
 # What stands for frames that the perf backend's readings have not met.
 UNKNOWN_FRAMES = "[unknown Python frames]"
+# The call site of the MPI_Finalize that mpi4py calls once the script has ended.
+AT_EXIT = "[Python's exit]"
 
 _NO_FRAMES = "No Python frames for {path}, only the interpreter's native ones: "
 UNKNOWN_VERSION = NoteKind(
@@ -59,4 +61,9 @@ loss(
     "python_lines_merged",
     "Python lines beyond the number that a recording names: {count:,}. They are shown as "
     f"{OTHER_CODE}.",
+)
+loss(
+    "python_call_sites_lost",
+    "MPI calls and allocations that have no Python line, because their frames were unreadable or "
+    "the process has run too much distinct code: {count:,}.",
 )

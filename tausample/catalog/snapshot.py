@@ -38,6 +38,10 @@ MEMORY_UNREADABLE = NoteKind(
     "snapshot.memory_unreadable",
     "Sleeping threads have no stacks, because their memory is closed to you. Run with sudo.",
 )
+NO_PYTHON_FRAMES = NoteKind(
+    "snapshot.no_python_frames",
+    "Running threads have no Python frames, because their memory is closed to you. Run with sudo.",
+)
 NO_BACKEND = NoteKind("snapshot.no_backend", "Running threads have no stacks. {error}")
 NO_SAMPLE = NoteKind(
     "snapshot.no_sample",

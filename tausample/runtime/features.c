@@ -5,6 +5,7 @@
 extern const struct feature counters_feature;
 extern const struct feature heap_feature;
 extern const struct feature io_feature;
+extern const struct feature python_feature;
 extern const struct feature waiting_feature;
 
 /* The copy of the runtime that is linked into a static program has none. */
@@ -13,6 +14,7 @@ const struct feature *const features[MOST_FEATURES + 1] = {
 	&counters_feature,
 	&heap_feature,
 	&io_feature,
+	&python_feature,
 	&waiting_feature,
 #endif
 };

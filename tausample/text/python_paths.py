@@ -74,3 +74,13 @@ def import_name(path: str) -> str:
         return frozen[1]
     stem = os.path.splitext(short_path(path))[0]
     return stem.removesuffix("/__init__").replace("/", ".")
+
+
+@functools.cache
+def is_users(path: str) -> bool:
+    """Whether a source file's lines are preferred as call sites, because it is no library's.
+
+    Libraries generate code in `<string>`, and a script in `bin` only starts an installed program.
+    """
+    is_generated, folder = path == "<string>", os.path.basename(os.path.dirname(path))
+    return not (is_library(path) or is_generated or folder == "bin")

@@ -10,6 +10,7 @@ from tausample.analysis import heap_use
 from tausample.catalog import heap as kinds
 from tausample.catalog import messages
 from tausample.catalog.events import EventType
+from tausample.catalog.groups import Group
 from tausample.columns import moments, tables
 from tausample.columns.tables import Table
 from tausample.exporters import units
@@ -75,6 +76,8 @@ def _in_blocks(paths: list[_Path]) -> Text:
 
 def _path_lines(origin: heap.Origin, timers: str) -> tuple[str, ...]:
     path = [site for site in origin.path[:-1] if not heap.is_in_runtime(site)]
+    if any(site.group == Group.PYTHON for site in path):
+        path = [site for site in path if site.function]  # which leaves room for Python's lines
     callers = [f"from {_short(site)}" for site in reversed(path) if site.function != "_start"]
     if len(callers) > _MOST_CALLERS + 1:
         callers[_MOST_CALLERS:] = [f"from {len(callers) - _MOST_CALLERS} more"]

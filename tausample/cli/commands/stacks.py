@@ -14,7 +14,12 @@ from tausample.errors import TausampleError
 @click.command("stacks", context_settings=TARGET_SETTINGS)
 @target_options
 @click.option("--json", "as_json", is_flag=True, help="For scripts, with each thread's own stack.")
-def command(pid: int | None, job: int | None, cgroup: Path | None, as_json: bool) -> None:
+@click.option(
+    "--interpreter-frames", is_flag=True, help="Keep the interpreter's C frames among Python's."
+)
+def command(
+    pid: int | None, job: int | None, cgroup: Path | None, as_json: bool, interpreter_frames: bool
+) -> None:
     """Print every thread's present stack, without stopping any. Ranks that are alike are grouped.
 
     \b
@@ -31,7 +36,7 @@ def command(pid: int | None, job: int | None, cgroup: Path | None, as_json: bool
     from tausample.sampler.snapshot import gathering, node_snapshot
 
     console = Console()
-    snapshot = node_snapshot.take(target, console.progress)
+    snapshot = node_snapshot.take(target, console.progress, interpreter_frames)
     if task and task.nodes > 1 and not gathering.gather(snapshot, task):
         return
     if not snapshot.threads and (not task or len(snapshot.hosts) == task.nodes):

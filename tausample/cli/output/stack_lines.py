@@ -13,6 +13,7 @@ from tausample.profile.tree import UNWIND, Site
 from tausample.sampler.snapshot import grouping
 from tausample.sampler.snapshot.grouping import ThreadGroup
 from tausample.sampler.snapshot.model import Frame, Snapshot, Stack, Thread
+from tausample.text import python_paths
 from tausample.text.cpp_names import in_brief
 from tausample.text.printable import counted, listed, printable
 from tausample.text.ranges import as_ranges
@@ -22,8 +23,8 @@ _LEGEND = "~ marks frames that differ between the ranks of a group, or from mome
 
 
 def _text(frame: Frame) -> str:
-    function, file, line, module, address, _, is_inlined, is_guessed = frame
-    group = Group.INLINED if is_inlined else Group.USER
+    function, file, line, module, address, _, is_inlined, is_guessed, is_python = frame
+    group = Group.PYTHON if is_python else Group.INLINED if is_inlined else Group.USER
     return frame_text(Site(UNWIND, group, function, file, line, module, address, is_guessed))
 
 
@@ -58,6 +59,9 @@ def _where(stack: Stack) -> str:
     # The innermost line that is likely to be the user's own.
     lines = (f for f in frames[depth - 1 :: -1] if f.line and "/include/" not in (f.file or ""))
     frame = next((f for f in lines if f.module == frames[depth - 1].module), frames[depth - 1])
+    if frame.is_python or not frame.line:
+        users = (f for f in reversed(frames) if f.is_python and python_paths.is_users(f.module))
+        frame = next(users, frame)
     call = grouping.parallel_call(frames)
     own = _text(frame._replace(is_inlined=False, is_guessed=False))
     return f"in {call}, called by {own}" if call else f"in {own}, {stack.state}"
@@ -182,7 +186,8 @@ def as_text(snapshot: Snapshot) -> str:
 
 
 def _thread_facts(thread: Thread, stack: Stack) -> dict[str, Any]:
-    fields = ("function", "file", "line", "module", "address", "is_inlined", "is_guessed")
+    fields: tuple[str, ...] = ("function", "file", "line", "module", "address")
+    fields += ("is_inlined", "is_guessed", "is_python")
     return {
         **{name: getattr(thread, name) for name in ("rank", "step", "host", "pid", "tid", "name")},
         "world": None if thread.rank is None else thread.world or 0,

@@ -14,6 +14,7 @@ from tausample.loaders.recording.nodes import Nodes
 from tausample.profile.tree import ROOT, Site, Tree
 from tausample.recording import schema
 from tausample.recording.reader import CollectorFile
+from tausample.text import python_paths
 from tausample.text.cpp_names import in_brief
 from tausample.text.printable import listed
 from tausample.text.ranges import as_ranges
@@ -43,9 +44,19 @@ class KilledProcess(NamedTuple):
         return os.path.basename(self.process.executable) or "unknown"
 
     @property
+    def python_line(self) -> Site | None:
+        """The user's innermost line of Python, or if there is none a library's."""
+        lines = [s for s in self.stack if s.group == Group.PYTHON]
+        users = [s for s in lines if python_paths.is_users(s.module or "")]
+        return next(iter(users or lines), None)
+
+    @property
     def own_frame(self) -> Site | None:
         """The innermost frame that is likely to be the user's own."""
         own = [s for s in self.stack if not _LANGUAGE_RUNTIME.fullmatch(_module(s))]
+        if line := self.python_line:
+            inner = own[: own.index(line)] if line in own else []
+            return next(filter(_is_line_of_extension, inner), line)
         with_lines = [s for s in own if s.line and not (s.file or "").startswith("/usr/include/")]
         in_program = [s for s in own if s.module == self.process.executable and not self.is_crash]
         return next(iter(with_lines or in_program or own or self.stack), None)
@@ -64,6 +75,14 @@ class KilledProcess(NamedTuple):
 
 def _module(site: Site) -> str:
     return os.path.basename(site.module or "")
+
+
+def _is_line_of_extension(site: Site) -> bool:
+    """Whether a frame is a native line that is neither Python's own nor an installed package's."""
+    module = site.module or ""
+    if site.group == Group.PYTHON or not site.line or (site.file or "").startswith("/usr/include/"):
+        return False
+    return not (python_paths.is_library(module) or python_paths.is_interpreter(module))
 
 
 def _timers(nodes: Nodes, context: int) -> list[str]:
@@ -173,13 +192,16 @@ def grouped(processes: Sequence[KilledProcess]) -> list[list[KilledProcess]]:
         record = killed.record
         who = killed.program, killed.rank is None, killed.is_main
         what = record.signal, record.reason, record.ending, killed.is_crash
-        groups.setdefault((*who, *what, killed.own_frame, *killed.timers), []).append(killed)
+        where = killed.own_frame, killed.python_line, *killed.timers
+        groups.setdefault((*who, *what, *where), []).append(killed)
     return list(groups.values())
 
 
 def frame_text(site: Site) -> str:
     """Returns a frame's function, with its source line or else its binary."""
-    if site.line:
+    if site.group == Group.PYTHON:
+        where = python_paths.short_path(site.file or "") + (f":{site.line}" if site.line else "")
+    elif site.line:
         where = f"{os.path.basename(site.file or '')}:{site.line}"
     elif site.address and not site.function:
         where = f"{_module(site)}+{site.address:#x}"
@@ -219,6 +241,8 @@ def headline(group: Sequence[KilledProcess]) -> str:
 def whereabouts(killed: KilledProcess) -> str:
     """Says in which function, timers and thread a process was. Empty if nothing is known."""
     parts = [f"in {frame_text(killed.own_frame)}"] if killed.own_frame else []
+    if (line := killed.python_line) and line != killed.own_frame:
+        parts.append(f"called from {frame_text(line)}")
     if killed.timers:
         parts.append(f"under {' => '.join(map(in_brief, killed.timers[-4:]))}")
     if killed.thread:

@@ -4,7 +4,7 @@ import functools
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from tausample.columns.tables import Table
 from tausample.profile.measurements import EventName, Measurements
 from tausample.profile.topics import MemoryUse, TableMaker, Topic
 from tausample.profile.tree import UNWIND, Site
+from tausample.text import python_paths
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,6 +39,7 @@ _HANDS_OVER = re.compile(
 # These functions fill the library's own buffer or cache, even when one of those above calls them.
 _KEEPS = re.compile(r"doallocate|locale|nss_|resolv_|gconv|check_pf")
 _ALLOCATOR = re.compile(r"lib[alt]san|libclang_rt")
+_PYTHONS_OWN_WORK = ("Py_InitializeFromConfig", "Py_FinalizeEx")
 # By the kind of an origin: the kind of event under which its blocks are listed.
 _LISTED_KINDS = {
     "allocate": kinds.ALLOCATE,
@@ -86,6 +88,37 @@ def _is_programs_line(site: Site) -> bool:
     return bool(site.line and not is_in_runtime(site) and not _is_system_header(site.file or ""))
 
 
+def _is_users_in_python(site: Site) -> bool:
+    """Whether a frame of a path with Python frames is the user's, in Python or in an extension."""
+    module = site.module or ""
+    if site.group == Group.PYTHON:
+        return python_paths.is_users(module)
+    is_pythons = python_paths.is_library(module) or python_paths.is_interpreter(module)
+    return _is_programs_line(site) and not is_pythons
+
+
+def _own_depth(callers: tuple[Site, ...]) -> int:
+    """Returns how many frames lead to the program's own: the innermost to pass the best test."""
+    tests: list[Callable[[Site], bool]] = [_is_programs_line, lambda site: not is_in_runtime(site)]
+    python = [at for at, site in enumerate(callers) if site.group == Group.PYTHON]
+    if python:
+        tests = [_is_users_in_python, lambda site: site.group == Group.PYTHON]
+    elif starts := [at for at, site in enumerate(callers, 1) if site.function in _PYTHONS_OWN_WORK]:
+        return starts[0]
+    depths = range(len(callers), python[0] if python else 0, -1)
+    return next((at for test in tests for at in depths if test(callers[at - 1])), len(callers))
+
+
+def _is_kept_by_python(callers: tuple[Site, ...]) -> bool:
+    """Whether the interpreter allocated the block for its start or end, or to import a library."""
+    for site in reversed(callers):
+        if site.group == Group.PYTHON and python_paths.is_users(site.module or ""):
+            break
+        if python_paths.is_import_system(site.module or "") or site.function in _PYTHONS_OWN_WORK:
+            return True
+    return False
+
+
 def _is_kept(callers: tuple[Site, ...]) -> bool:
     """Whether a runtime library allocated the block for its own use."""
     inner = []
@@ -113,14 +146,12 @@ def origin_of(event: EventName) -> Origin:
     If the stack has no line of the program's, the path ends at the last frame outside the runtime.
     """
     callers, kind = event.callers, _ORIGIN_KINDS[event.type.kind]
-    innermost_first = range(len(callers), 0, -1)
-    end = next((at for at in innermost_first if _is_programs_line(callers[at - 1])), None)
-    end = end or next((at for at in innermost_first if not is_in_runtime(callers[at - 1])), None)
-    end = end or len(callers)
+    end = _own_depth(callers)
     if kind in ("allocate", "free"):
         return Origin(kind, callers[:end][-1:], None)
     callee = next((site for site in callers[end:] if not _is_in(_ALLOCATOR, site.module)), None)
-    return Origin("kept" if kind == "leak" and _is_kept(callers) else kind, callers[:end], callee)
+    is_kept = kind == "leak" and (_is_kept(callers) or _is_kept_by_python(callers))
+    return Origin("kept" if is_kept else kind, callers[:end], callee)
 
 
 def totals(data: Measurements, keys: Sequence[str]) -> tuple[list[Origin], Table]:

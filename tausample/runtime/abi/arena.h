@@ -85,7 +85,7 @@ struct ts_total {
 	};
 	u64 subject; /* a function's address, or a struct name */
 	u64 parent;
-	u64 call_site;
+	u64 call_site; /* a return address, or a line of Python; see python/layout.h */
 	struct ts_total *next[2];
 	u32 unreturned;
 	u32 unseen; /* timers that were started by hand inside this call, but not opened */

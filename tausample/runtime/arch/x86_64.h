@@ -40,6 +40,15 @@ static inline unsigned long read_tsc_in_order(void)
 	return read_tsc();
 }
 
+/* The running thread's pthread_t, in glibc and in musl. */
+static inline unsigned long thread_pointer(void)
+{
+	unsigned long pointer;
+
+	__asm__("mov %%fs:0,%0" : "=r"(pointer));
+	return pointer;
+}
+
 /* The program may trap on any floating-point exception, or report those that were raised. */
 static inline unsigned hide_float_exceptions(void)
 {

@@ -12,6 +12,7 @@
 #include "runtime.h"
 
 struct family;
+struct link_map;
 
 /* Every hook may be null. */
 struct feature {
@@ -35,6 +36,8 @@ struct feature {
 	void (*on_redirected)(void);
 	/* The executable's constructors are about to run; those of its libraries have run. */
 	void (*on_program_start)(void);
+	/* An object has been loaded, and none of its code has run. The list of objects is held. */
+	void (*on_load)(const struct link_map *object);
 	/* A library has been unloaded, so another may take its addresses. */
 	void (*on_unload)(void);
 	/* The runtime has read from a file, which the kernel counts as the program's reading. */

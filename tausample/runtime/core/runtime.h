@@ -10,7 +10,7 @@
 
 /* connection.c */
 
-#define MOST_FEATURES 4
+#define MOST_FEATURES 5
 
 struct thread;
 /* What a feature does when a timer opens or closes. See features.h. */

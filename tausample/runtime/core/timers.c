@@ -2,6 +2,8 @@
 /* Timers that the program starts and stops by hand. */
 #include "timer_stack.h"
 
+#include "../python/python.h"
+
 #define CALLS_IN_A_TRIAL 32
 #define TRIALS 6
 
@@ -34,6 +36,8 @@ static __attribute__((noinline)) void start_slowly(struct name *name, struct cal
 	close_gone(thread, (struct call){0, caller.sp, 0, 0});
 	const struct ts_total *outer = thread->top;
 
+	if (process.settings.by_call_site)
+		caller = as_written(thread, caller);
 	if (is_enabled(name))
 		open_timer(thread, (struct call){(u64)name, 0, caller.pc, 0}, true);
 	else

@@ -58,6 +58,6 @@ struct ts_heap {
 	struct ts_shard shards[TS_SHARDS];
 	u32 buckets[TS_SITE_BUCKETS];
 	struct ts_heap_site sites[TS_SITES];
-	u64 frames[TS_SITE_FRAMES]; /* innermost first */
+	u64 frames[TS_SITE_FRAMES]; /* innermost first. Some may be lines of Python; see python/layout.h */
 	char tables[];
 };

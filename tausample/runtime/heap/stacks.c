@@ -3,9 +3,10 @@
  * Walks the calling thread's stack for each allocation and free, with a cache of unwind rules by
  * address. Wrong unwind data can cut a walk short, but cannot cause a fault.
  */
-#include "heap.h"
+#include "paths.h"
 
 #include "../guest/guest.h"
+#include "../python/python.h"
 #include "../unwind/local_walk.h"
 
 #define CACHED_RULES 8192
@@ -32,6 +33,7 @@ struct walker {
 	struct ts_rule rule;
 	struct ts_cursor cursor, caller;
 	struct path path;
+	struct native_stack native; /* only where Python frames are to join it */
 };
 
 static char *walkers[TS_MAX_THREADS];
@@ -118,25 +120,12 @@ INLINE struct step step_at(u64 address, u64 cache_epoch, bool needs_rule)
 	return look_up_rule(address, tag, pair);
 }
 
-/*
- * Adds a frame to a path, and returns false if the path is full. A frame that is in the path
- * already closes a cycle, which is dropped; otherwise a recursion over a tree would have a path for
- * each node. `seen` is a Bloom filter of the frames.
- */
-INLINE bool add_frame(struct path *path, u64 *seen, u64 frame)
+/* Gives a frame to `native` if there is one, and else to the path. Returns false if that is full. */
+INLINE bool keep_frame(struct path *path, struct native_stack *native, u64 *seen, u64 frame)
 {
-	u64 bit = 1ULL << mix(frame, 0) % 64;
-
-	for (u32 at = 0; *seen & bit && at < path->depth; at++) {
-		if (path->frames[at] == frame) {
-			path->depth = at + 1;
-			return true;
-		}
-	}
-	if (UNLIKELY(path->depth == TS_LONGEST_PATH))
-		return false;
-	*seen |= bit;
-	path->frames[path->depth++] = frame;
+	if (!native)
+		return add_frame(path, seen, frame, 0);
+	native->frames[native->depth++] = frame;
 	return true;
 }
 
@@ -146,7 +135,7 @@ INLINE bool is_code_address(u64 address)
 }
 
 /* The usual walk, which follows only the stack and frame pointers. Returns a ts_end. */
-static int walk_quickly(const struct heap_call *call, u64 cache_epoch, struct path *path)
+INLINE int walk_quickly(const struct heap_call *call, u64 cache_epoch, struct path *path, struct native_stack *native)
 {
 	u64 address = call->caller.pc - 1, sp = call->caller.sp + sizeof(u64), fp = call->fp, seen = 0;
 	const struct ts_rule *rule = &thread_walker->rule;
@@ -157,7 +146,7 @@ static int walk_quickly(const struct heap_call *call, u64 cache_epoch, struct pa
 			return TS_END_UNMAPPED;
 		struct step step = step_at(address, cache_epoch, false);
 
-		if (!add_frame(path, &seen, address | (u64)step.mark << TS_MARK_SHIFT))
+		if (!keep_frame(path, native, &seen, address | (u64)step.mark << TS_MARK_SHIFT))
 			break;
 		/* The compiler's stub that runs a library's destructors has no rule, but such a frame. */
 		if (UNLIKELY(!step.is_plain) && rule->kind == TS_RULE_NONE && fp == sp)
@@ -189,10 +178,12 @@ static int walk_quickly(const struct heap_call *call, u64 cache_epoch, struct pa
  * The walk for stacks with a frame that is found through another register. It has to start in this
  * function, where all the registers are known.
  */
-static __attribute__((noinline)) int walk_fully(const struct heap_call *call, u64 cache_epoch, struct path *path)
+static __attribute__((noinline)) int walk_fully(const struct heap_call *call, u64 cache_epoch, struct path *path,
+						struct native_stack *native)
 {
 	struct ts_cursor *cursor = &thread_walker->cursor, *caller = &thread_walker->caller;
 	u64 seen = 0;
+	bool is_ours = true;
 
 	capture_registers(cursor, TS_CALLEE_SAVED);
 	for (u32 steps = 0; steps < TS_MAX_FRAMES; steps++, *cursor = *caller) {
@@ -201,9 +192,9 @@ static __attribute__((noinline)) int walk_fully(const struct heap_call *call, u6
 		if (!is_code_address(address))
 			return TS_END_UNMAPPED;
 		u64 mark = step_at(address, cache_epoch, true).mark;
-		bool is_ours = !path->depth && cursor->registers[TS_SP] <= call->caller.sp;
 
-		if (!is_ours && !add_frame(path, &seen, address | mark << TS_MARK_SHIFT))
+		is_ours &= cursor->registers[TS_SP] <= call->caller.sp;
+		if (!is_ours && !keep_frame(path, native, &seen, address | mark << TS_MARK_SHIFT))
 			break;
 		int end = ts_step(cursor, &thread_walker->rule, caller);
 
@@ -225,6 +216,32 @@ static RARE struct walker *take_over(char **place, u64 owner)
 	return walker;
 }
 
+/* Fills an empty path, and returns a ts_end. */
+INLINE int walk_natively(const struct heap_call *call, u64 cache_epoch, struct path *path)
+{
+	int end = walk_quickly(call, cache_epoch, path, NULL);
+
+	if (!UNLIKELY(end == TS_END_BAD_FRAME))
+		return end;
+	path->depth = 0;
+	return walk_fully(call, cache_epoch, path, NULL);
+}
+
+/* The same in a process with an interpreter. */
+static __attribute__((noinline)) int walk_with_python(struct thread *thread, const struct heap_call *call,
+						      u64 cache_epoch, struct path *path)
+{
+	struct native_stack *native = &thread_walker->native;
+
+	native->depth = 0;
+	native->end = walk_quickly(call, cache_epoch, path, native);
+	if (UNLIKELY(native->end == TS_END_BAD_FRAME)) {
+		native->depth = 0;
+		native->end = walk_fully(call, cache_epoch, path, native);
+	}
+	return make_python_path(thread, native, path);
+}
+
 struct path *walk_stack(struct thread *thread, const struct heap_call *call)
 {
 	char **place = &walkers[thread->entry - process.arena->entries];
@@ -237,12 +254,9 @@ struct path *walk_stack(struct thread *thread, const struct heap_call *call)
 
 	thread_walker = walker;
 	path->depth = 0;
-	int end = walk_quickly(call, cache_epoch, path);
+	int end = UNLIKELY(has_python()) ? walk_with_python(thread, call, cache_epoch, path) :
+					   walk_natively(call, cache_epoch, path);
 
-	if (UNLIKELY(end == TS_END_BAD_FRAME)) {
-		path->depth = 0;
-		end = walk_fully(call, cache_epoch, path);
-	}
 	if (UNLIKELY(end != TS_END_ROOT))
 		path->frames[path->depth++] = TS_CUT_FRAME;
 	return path;

@@ -227,8 +227,10 @@ static void redirect_held_objects(void *expected, struct list_changes changes)
 		NOTIFY_FEATURES(on_unload);
 	}
 	seen = changes;
-	for (const struct link_map *object = first; object; object = object->l_next)
+	for (const struct link_map *object = first; object; object = object->l_next) {
 		has_new_families |= takes_on_families(object);
+		NOTIFY_FEATURES(on_load, object);
+	}
 	const struct link_map *cpp_library = take_on_cpp_threads(first);
 	bool is_new = false;
 

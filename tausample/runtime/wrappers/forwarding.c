@@ -8,6 +8,7 @@
 
 #include "../core/timer_stack.h"
 #include "../core/trace.h"
+#include "../python/python.h"
 #include "../redirect/redirect.h"
 #include "wrapped.h"
 
@@ -46,7 +47,7 @@ struct ts_total *open_outermost(struct thread *thread, struct name *name, struct
 		row = outer_of(row);
 	if (UNLIKELY(row == outermost.row))
 		abandon_down_to(thread, row);
-	row = outermost.row = open_wrapped(thread, name, caller);
+	row = outermost.row = open_wrapped(thread, name, as_written(thread, caller));
 	outermost.context = row ? row->frame.context : present_context(thread, caller);
 	return row;
 }

@@ -2,6 +2,7 @@
 /* The functions that the wrappers from `tausample wrap` call. Wrappers outlive a release, so this is ABI. */
 #include "forwarding.h"
 
+#include "../python/python.h"
 #include "../redirect/redirect.h"
 #include "wrapped.h"
 
@@ -36,7 +37,7 @@ PUBLIC u64 tausample_enter_call(struct tausample_function *function, const u64 *
 	if (UNLIKELY(!name))
 		STORE(function->handle, name = name_of(function));
 	if (!function->is_outermost_only)
-		call = (u64)open_wrapped(thread, name, caller);
+		call = (u64)open_wrapped(thread, name, as_written(thread, caller));
 	else if (!is_nested_call(name, caller))
 		call = (u64)open_outermost(thread, name, caller) | IS_OUTERMOST;
 	leave_runtime(thread);

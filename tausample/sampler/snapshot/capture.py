@@ -17,10 +17,14 @@ from tausample.sampler.backends.opening import highest_frequency, open_backend
 from tausample.sampler.processes import address_space, moved_code
 from tausample.sampler.processes.address_space import AddressSpace
 from tausample.sampler.processes.files import Files, MappedFile
+from tausample.sampler.processes.interpreters import Interpreter
 from tausample.sampler.settings.options import Options
+from tausample.sampler.snapshot.observations import Address, Observation
+from tausample.sampler.snapshot.python_frames import PythonFrames
 from tausample.sampler.sources.samples.unwinding import Unwinding
 from tausample.sampler.system import descriptors, procfs, stack_memory
 from tausample.sampler.system.process_groups import NO_PID
+from tausample.symbolize.python.stacks import PythonStack
 from tausample.symbolize.unwind import batch_walker
 from tausample.symbolize.unwind.native import GUESSED, STACK_POINTER, Cursor
 
@@ -40,28 +44,8 @@ _EFFORTS = (
 )
 _ROUND = 0.02  # seconds
 _STACK_BYTES = (256 << 10, 64 << 20)  # the second only if the first is too little
+_PYTHON_READINGS = 12  # of a running thread, one in each round
 RUNNING = "running"
-
-
-class Address(NamedTuple):
-    """One frame before symbolization: a file, and an ELF virtual address in it."""
-
-    file: MappedFile
-    address: int
-    is_guessed: bool
-
-
-class Observation(NamedTuple):
-    """A thread's stack and state at one moment."""
-
-    addresses: tuple[Address, ...]  # innermost first
-    end: End
-    state: str
-
-    @property
-    def is_certain(self) -> bool:
-        """Whether the stack is whole, and was unwound with no heuristic rule."""
-        return self.end == End.ROOT and not any(each.is_guessed for each in self.addresses)
 
 
 @dataclass
@@ -73,9 +57,11 @@ class WatchedThread:
     name: str
     state: str = ""
     observations: list[Observation] = field(default_factory=list)
+    python_readings: list[PythonStack | None] = field(default_factory=list)  # while it ran
     seen_at: int | None = None  # its CPU time when it was last seen asleep
     is_still: bool = False  # it has not run since
     is_unreadable: bool = False
+    lacks_python: bool = False  # it runs in an interpreter whose memory is closed to us
 
     def is_known(self, effort: _Effort) -> bool:
         return self.is_still or len(self.observations) >= effort.observations
@@ -115,7 +101,7 @@ class Capture:
     `no_samples_because` is set if a backend was needed, and could not be opened.
     """
 
-    def __init__(self, pids: Sequence[int]) -> None:
+    def __init__(self, pids: Sequence[int], keeps_interpreter_frames: bool = False) -> None:
         descriptors.raise_limit()
         self.threads = {
             tid: WatchedThread(pid, tid, procfs.name(tid))
@@ -125,6 +111,7 @@ class Capture:
         self.no_samples_because: TausampleError | None = None
         self._files, self._unwinding = Files(), Unwinding(None)
         self._nowhere = MappedFile("unknown", "UNKNOWN")
+        self.python = PythonFrames(Address(self._nowhere, 0, False), keeps_interpreter_frames)
         self._spaces: dict[int, AddressSpace] = {}
         self._by_id: dict[int, WatchedThread] = {}  # the backend's
         self._adopted: set[int] = set()
@@ -143,6 +130,8 @@ class Capture:
                 self._backend, self._by_id, self._adopted = None, {}, set()
             if not self._backend_may_help():
                 break
+        for thread in self.threads.values():
+            self._add_python_to_samples(thread)
 
     def _backend_may_help(self) -> bool:
         incomplete = (t for t in self.threads.values() if not t.is_known(_EFFORTS[-1]))
@@ -160,8 +149,32 @@ class Capture:
             is_late = time.monotonic() > deadline
             for event in _events_of(self._backend.drain()) if self._backend else ():
                 self._apply(event)
-            if is_late or all(each.is_known(self._effort) for each in self.threads.values()):
+            are_read = [self._read_running_python(each) for each in self.threads.values()]
+            are_known = (each.is_known(self._effort) for each in self.threads.values())
+            if is_late or (all(are_read) and all(are_known)):
                 return
+
+    def _interpreter_of(self, thread: WatchedThread) -> Interpreter | None:
+        return self.python.interpreter_of(thread.pid, thread.tid, self._space_of(thread))
+
+    def _read_running_python(self, thread: WatchedThread) -> bool:
+        """Adds a reading of a running thread's Python frames. Returns whether it has enough."""
+        has_run = thread.state == RUNNING or any(o.state == RUNNING for o in thread.observations)
+        if not has_run or not (interpreter := self._interpreter_of(thread)):
+            return True
+        thread.lacks_python = self.python.is_closed(interpreter, thread.pid, thread.tid)
+        if thread.lacks_python:
+            return True
+        thread.python_readings.append(self.python.read_running(interpreter, thread.pid, thread.tid))
+        return len(thread.python_readings) >= _PYTHON_READINGS
+
+    def _add_python_to_samples(self, thread: WatchedThread) -> None:
+        if thread.python_readings and (interpreter := self._interpreter_of(thread)):
+            samples = [each for each in thread.observations if each.state == RUNNING]
+            thread.observations = [
+                *(each for each in thread.observations if each.state != RUNNING),
+                *self.python.of_running(interpreter, samples, thread.python_readings, RUNNING),
+            ]
 
     def _needs_backend(self, thread: WatchedThread) -> bool:
         """Whether /proc is not enough. It has two of a sleeper's registers, and BPF has all."""
@@ -217,8 +230,10 @@ class Capture:
     def _observe_sleeper(self, thread: WatchedThread, cursor: bytes) -> Observation | None:
         """Unwinds a sleeping thread from its registers. Returns None if it has run meanwhile."""
         sp = Cursor.from_buffer_copy(cursor).registers[STACK_POINTER]
+        interpreter = self._interpreter_of(thread)
         for size in _STACK_BYTES:
             stack = stack_memory.read(thread.tid, sp, size)
+            python = interpreter and self.python.read(interpreter, thread.pid, thread.tid)
             if stack and procfs.blocked_stack_pointer(thread.tid) != sp:
                 return None
             if procfs.cpu_time(thread.pid, thread.tid) != thread.seen_at:
@@ -229,7 +244,10 @@ class Capture:
             frames, end = self._unwinding.finish(self._space_of(thread), sample)
             if end != End.COPY:
                 break
-        return Observation(self._addresses(thread, frames), end, thread.state)
+        native = self._observation(thread, frames, end, thread.state)
+        if interpreter and python:
+            return self.python.joined(interpreter, native, python, is_guessed=False)
+        return native
 
     def _observe_sample(self, thread: WatchedThread, sample: events.StackCopySample) -> Observation:
         """Unwinds a sample. Frames beyond its stack copy are read later, and count as guessed."""
@@ -242,7 +260,7 @@ class Capture:
                 more, later_end = self._unwinding.finish(space, longer)
                 if later_end == End.ROOT:
                     frames, end = frames + [f | GUESSED for f in more[len(frames) :]], later_end
-        return Observation(self._addresses(thread, frames), end, RUNNING)
+        return self._observation(thread, frames, end, RUNNING)
 
     def _apply(self, event: events.Event) -> None:
         match event:
@@ -257,8 +275,9 @@ class Capture:
                     thread.observations = [observation]
             case events.MappingsDropped():
                 self._spaces.pop(event.pid, None)
+                self.python.forget(event.pid)
                 for each in (each for each in self.threads.values() if each.pid == event.pid):
-                    each.observations = []
+                    each.observations, each.python_readings = [], []
             case events.Mapped() if event.pid in self._spaces:
                 space = self._spaces[event.pid]
                 for mapping in moved_code.mappings_of(event, self._files, space)[0]:
@@ -269,11 +288,14 @@ class Capture:
             self._spaces[thread.pid] = moved_code.present_space(thread.pid, thread.tid, self._files)
         return self._spaces[thread.pid]
 
-    def _addresses(self, thread: WatchedThread, frames: list[int]) -> tuple[Address, ...]:
-        mappings, found = self._space_of(thread).mappings, []
+    def _observation(
+        self, thread: WatchedThread, frames: list[int], end: End, state: str
+    ) -> Observation:
+        space, interpreter, found = self._space_of(thread), self._interpreter_of(thread), []
         for frame in frames:
-            mapping = address_space.find(mappings, address := frame & ~GUESSED)
+            mapping = address_space.find(space.mappings, address := frame & ~GUESSED)
             file = mapping.file if mapping else self._nowhere
             own_address = mapping.own_address(address) if mapping else 0
             found.append(Address(file, own_address, is_guessed=frame >= GUESSED))
-        return tuple(found)
+        parts = [interpreter.part_at(space, f & ~GUESSED) for f in frames] if interpreter else []
+        return Observation(tuple(found), end, state, tuple(parts))

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from tausample.analysis.rules import mpi_names
 from tausample.sampler.snapshot.model import Frame, Stack, Thread
+from tausample.text import python_paths
 
 # Libraries other than MPI's whose frames are not the program's own.
 _SUPPORT_LIBRARY = re.compile(
@@ -28,19 +29,33 @@ def _is_library(module: str) -> bool:
     return mpi_names.is_library(module) or bool(_SUPPORT_LIBRARY.match(os.path.basename(module)))
 
 
+def _are_libraries(frames: Sequence[Frame]) -> list[bool]:
+    """Marks the frames that are not the program's own.
+
+    In Python's stacks all its lines count as own, but not the native code of its packages.
+    """
+    if not any(frame.is_python for frame in frames):
+        return [_is_library(frame.module) for frame in frames]
+    tests = (_is_library, python_paths.is_library, python_paths.is_interpreter)
+    return [not f.is_python and any(test(f.module) for test in tests) for f in frames]
+
+
 def _is_call(frame: Frame) -> bool:
-    return not frame.is_inlined and bool(mpi_names.api_of_function(frame.function or ""))
+    is_function = not (frame.is_inlined or frame.is_python)
+    return is_function and bool(mpi_names.api_of_function(frame.function or ""))
 
 
 def own_depth(frames: Sequence[Frame]) -> int:
     """Returns how many frames lead to the program's innermost. All that MPI calls is MPI's."""
     depth, entry = 0, None  # inside MPI, `entry` has the caller's module and the one it called
-    for index, frame in enumerate(frames):
-        if entry and (frame.module != entry[0] or frame.module == entry[1]):
+    for index, (frame, is_library) in enumerate(zip(frames, _are_libraries(frames), strict=True)):
+        if frame.is_python:
+            depth, entry = index + 1, None
+        elif entry and (frame.module != entry[0] or frame.module == entry[1]):
             continue  # unless it calls the program back
-        if _is_call(frame) or mpi_names.is_library(frame.module):
+        elif _is_call(frame) or mpi_names.is_library(frame.module):
             entry = frames[depth - 1].module if depth else None, frame.module
-        elif not _is_library(frame.module):
+        elif not is_library:
             depth, entry = index + 1, None
     return depth
 
@@ -71,8 +86,8 @@ def signature(stack: Stack) -> Hashable:
         # A helper is known by the libraries that it is in.
         modules = (os.path.basename(frame.module) for frame in frames)
         return tuple(dict.fromkeys(modules)) or stack.state
-    own = zip(frames[:depth], _identities(frames), strict=False)
-    identities = tuple(each for frame, each in own if not _is_library(frame.module))
+    own = zip(_are_libraries(frames)[:depth], _identities(frames), strict=False)
+    identities = tuple(each for is_library, each in own if not is_library)
     return identities, parallel_call(frames)
 
 

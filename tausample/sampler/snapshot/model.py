@@ -20,6 +20,7 @@ class Frame(NamedTuple):
     start: int | None  # of a function with no name
     is_inlined: bool
     is_guessed: bool
+    is_python: bool = False  # then `module` is its source file too
 
 
 @dataclass(kw_only=True)

@@ -12,8 +12,9 @@ from tausample.recording import names, schema
 from tausample.sampler.processes.files import MappedFile
 from tausample.sampler.session import attach
 from tausample.sampler.snapshot import grouping, targets
-from tausample.sampler.snapshot.capture import RUNNING, Address, Capture, Observation, WatchedThread
+from tausample.sampler.snapshot.capture import RUNNING, Capture, WatchedThread
 from tausample.sampler.snapshot.model import Frame, Snapshot, Stack, Thread
+from tausample.sampler.snapshot.observations import Address, Observation, PythonLine
 from tausample.sampler.system import process_groups, procfs
 from tausample.scopes import Scope
 from tausample.symbolize.names.batch import Batch, Request
@@ -25,6 +26,20 @@ def _in_file(file: MappedFile, problem: Note) -> Note:
     return notes.IN_FILE(path=file.path, note=dataclasses.asdict(problem))
 
 
+def _python_frame(located: PythonLine) -> Frame:
+    return Frame(
+        function=located.place.function,
+        file=located.place.file,
+        line=located.place.line,
+        module=located.place.file,
+        address=0,
+        start=None,
+        is_inlined=False,
+        is_guessed=located.is_guessed,
+        is_python=True,
+    )
+
+
 class _Symbols:
     """The symbols of all the addresses that were observed, and notes on the files that failed."""
 
@@ -33,8 +48,9 @@ class _Symbols:
         for observation in {
             observation for thread in threads for observation in thread.observations
         }:
-            for file, address, _ in observation.addresses:
-                wanted[file].add(address)
+            for each in observation.addresses:
+                if isinstance(each, Address):
+                    wanted[each.file].add(each.address)
         files = list(wanted)
         requests = [
             Request(index, file.path, file.fd, sorted(wanted[file]), file.search)
@@ -50,7 +66,10 @@ class _Symbols:
             self._scopes[file] = result.scopes
             self.problems += [_in_file(file, problem) for problem in result.problems]
 
-    def _frames(self, located: Address) -> Iterator[Frame]:
+    def _frames(self, located: Address | PythonLine) -> Iterator[Frame]:
+        if isinstance(located, PythonLine):
+            yield _python_frame(located)
+            return
         file, address, is_guessed = located
         scopes: list[Scope] = self._scopes.get(file, {}).get(address) or [names.NAMELESS]
         for kind, function, source, line, start in scopes:
@@ -85,6 +104,9 @@ def _on_what_is_missing(capture: Capture, unobservable: list[int]) -> Iterator[N
     if any(each.is_unreadable for each in threads):
         scope = procfs.read("/proc/sys/kernel/yama/ptrace_scope").strip().decode()
         yield notes.MEMORY_UNREADABLE() if scope in ("", "0") else notes.PTRACE_SCOPE(scope=scope)
+    if any(each.lacks_python for each in threads):
+        yield notes.NO_PYTHON_FRAMES()
+    yield from capture.python.notes
     if any(each.state == RUNNING and not each.observations for each in threads):
         error = capture.no_samples_because
         yield notes.NO_BACKEND(error=str(error)) if error else notes.NO_SAMPLE()
@@ -96,7 +118,11 @@ def _pids_of(target: int | process_groups.Group) -> set[int]:
     return target.pids()
 
 
-def take(target: int | process_groups.Group, show_progress: Progress) -> Snapshot:
+def take(
+    target: int | process_groups.Group,
+    show_progress: Progress,
+    keeps_interpreter_frames: bool = False,
+) -> Snapshot:
     """Returns the present stacks of a process and its descendants, or of a group, on this node."""
     host = socket.gethostname()
     ready, unobservable, _ = process_groups.classify(_pids_of(target))
@@ -105,7 +131,7 @@ def take(target: int | process_groups.Group, show_progress: Progress) -> Snapsho
         chosen = [targets.describe(attach.process_of(target))]
     by_pid = {each.pid: each for each in chosen}
     started = {pid: procfs.start_time(pid) for pid in by_pid}
-    capture = Capture(list(by_pid))
+    capture = Capture(list(by_pid), keeps_interpreter_frames)
     capture.run()
     watched = list(capture.threads.values())
     symbols = _Symbols(watched, show_progress)

@@ -5,6 +5,7 @@ sources/runtime/ hands the arenas out, and calls every ArenaSource for each of t
 """
 
 from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
 
 from tausample.columns.tables import Array
 from tausample.runtime.reader.arena import Arena
@@ -14,6 +15,13 @@ from tausample.sampler.store.store import Store
 from tausample.sampler.system import procfs
 
 _CLOCK_ERROR = 1_000_000  # the most that a time which is converted from ticks is off
+
+
+class PythonLine(NamedTuple):
+    """A line of Python that the runtime has reported."""
+
+    frame: int
+    is_users: bool  # it is no library's
 
 
 class ProcessArena:
@@ -31,6 +39,8 @@ class ProcessArena:
         self.process, self.arena = process, arena
         self.threads: dict[int, Thread] = {}  # by entry
         self.hidden: set[int] = set()  # the context hashes of timers that a select file excludes
+        # Names a word for which runtime.python.is_line holds. sources/python/ replaces it.
+        self.python_line: Callable[[int], PythonLine] = lambda word: PythonLine(0, is_users=False)
 
     def _thread_of(self, entry: int) -> Thread | None:
         processes = self._store.processes

@@ -50,6 +50,7 @@ def source_types() -> "list[type[Source]]":
     from tausample.sampler.sources.linked_tables import LinkedTablesSource
     from tausample.sampler.sources.lock_holders import LockHolderSource
     from tausample.sampler.sources.messages import MessageSource
+    from tausample.sampler.sources.python.call_sites import PythonCallSiteSource
     from tausample.sampler.sources.python.source import PythonSource
     from tausample.sampler.sources.runtime.source import RuntimeSource
     from tausample.sampler.sources.samples.source import SampleSource
@@ -70,10 +71,11 @@ def source_types() -> "list[type[Source]]":
         # Before the sources of timers: a context is defined before any row can refer to it, so
         # reading the timers afterwards defines the contexts of all rows that were read here.
         BpfIoSource,
-        # It reads the arenas, and so hands the next six their rows before their own flush.
+        # It reads the arenas, and so hands the next seven their rows before their own flush.
         RuntimeSource,
         MessageSource,
         BlockingCallSource,
+        PythonCallSiteSource,
         HeapSource,
         RuntimeIoSource,
         LockHolderSource,

@@ -14,12 +14,13 @@ from tausample.bpf.python import decoder as python_decoder
 from tausample.bpf.python import layouts as python_layouts
 from tausample.catalog import messages
 from tausample.recording import schema
-from tausample.runtime import apis, counters
+from tausample.runtime import apis, counters, python
 from tausample.runtime import io as io_runtime
 from tausample.runtime.counters import reader as counts
 from tausample.runtime.heap import LETTER
 from tausample.runtime.heap import reader as heap
 from tausample.runtime.io import reader as io
+from tausample.runtime.python import reader as python_lines
 from tausample.runtime.reader import layouts as arena
 from tausample.runtime.reader import trace
 from tausample.runtime.waiting import reader as waiting
@@ -232,6 +233,16 @@ def test_the_layouts_of_waiting_match_their_header():
     claims.append(f"TS_AWAITED_SHIFT == {waiting.AWAITED_SHIFT}")
     structures = {"ts_logged_call": waiting.LOGGED_CALL, "ts_call_log": waiting.CALL_LOG}
     check_feature("waiting", claims, structures)
+
+
+def test_the_layouts_of_python_lines_match_their_header():
+    claims = [f"TS_PYTHON_LINES == {ord(python.LETTER)}", f"TS_LINE_BIT == {python.LINE_BIT}"]
+    claims.append(f"TS_INSTRUCTION_BITS == {python_lines.INSTRUCTION_BITS}")
+    for field in ("is_library", "description"):
+        word = getattr(python_lines, f"{field.upper()}_WORD")
+        claims.append(f"__builtin_offsetof(struct ts_code_record, {field}) == {8 * word}")
+    structures = {"ts_python_lines": python_lines.SECTION, "ts_code_range": python_lines.CODE_RANGE}
+    check_feature("python", claims, structures)
 
 
 def test_the_layouts_of_io_in_the_runtime_match_their_header():

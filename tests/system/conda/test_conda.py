@@ -137,7 +137,7 @@ def test_a_running_process_is_reached(conda, profiler, as_user, start):
     spinner = start(*as_user, conda / "python", "-c", script)
     read_until(spinner.stdout, "ready")
     tausample = (*as_user, conda / "tausample")
-    assert "Py_RunMain" in run(*tausample, "stacks", "--pid", spinner.pid).stdout
+    assert "<module>" in run(*tausample, "stacks", "--pid", spinner.pid).stdout
     run(*tausample, "record", "--ebs", "--pid", spinner.pid, "--duration", 1, "-o", "out")
     assert Recording("out").through("<module>")
 

@@ -87,7 +87,7 @@ class HeapSource(ArenaSource):
     def attach(self, owner: ProcessArena, sections: Collection[str]) -> None:
         if LETTER in sections:
             heap = Heap(owner.arena.section(LETTER))
-            self._tracked[owner.process] = _TrackedHeap(heap, HeapStacks(heap, self.store.stacks))
+            self._tracked[owner.process] = _TrackedHeap(heap, HeapStacks(heap, self.store, owner))
 
     def _is_listed(self, allocation_class: str) -> bool:
         return self._settings.classes is None or allocation_class in self._settings.classes

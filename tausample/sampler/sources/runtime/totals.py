@@ -6,7 +6,9 @@ import numpy as np
 
 from tausample.analysis.rules import mpi_names
 from tausample.catalog.events import named
+from tausample.catalog.python import AT_EXIT
 from tausample.columns.tables import Array, Table
+from tausample.runtime import python
 from tausample.runtime.reader.layouts import Kind
 from tausample.sampler.processes import address_space
 from tausample.sampler.sources.arena_source import ProcessArena
@@ -42,7 +44,8 @@ class ArenaTotals:
         cost = round(arena.count("call_ticks") * store.ticks.length)
         for definition in self._undefined:
             row, kind, context, parent, subject, name, call_site = definition
-            addresses = [address for address in (0 if name else subject, call_site) if address]
+            native_site = 0 if python.is_line(call_site) else call_site
+            addresses = [address for address in (0 if name else subject, native_site) if address]
             # An address may be in a library that is too new for the backend to have reported it.
             if not is_last and not all(address_space.find(space.mappings, a) for a in addresses):
                 waiting.append(definition)
@@ -60,12 +63,23 @@ class ArenaTotals:
                 arena.totals.exclude(row, context)
             elif timer == HIDDEN:
                 self._owner.hidden.add(context)
-            if call_site and timer > HIDDEN:
-                call_site = construct_sites.corrected(space, store.tree.timers[timer], call_site)
-            frame = store.stacks.user_frame(space, call_site - 1) if call_site and timer else 0
+            frame = self._frame_of(call_site, timer) if call_site and timer else 0
             store.tree.define(context, parent, timer, frame)
             self.context_hashes.add(context)
         self._undefined = waiting
+
+    def _frame_of(self, call_site: int, timer: int) -> int:
+        """Returns the frame for a return address, or for the line of Python that stands for one."""
+        store, process = self._store, self._owner.process
+        if python.is_line(call_site):
+            return self._owner.python_line(call_site).frame
+        if timer > HIDDEN:
+            record = store.tree.timers[timer]
+            is_finalize = record.name.removesuffix("()") == "MPI_Finalize"
+            if is_finalize and store.python.is_interpreters(process, call_site):
+                return store.stacks.note_frame(AT_EXIT)
+            call_site = construct_sites.corrected(process.space, record, call_site)
+        return store.stacks.user_frame(process.space, call_site - 1)
 
     def add_deltas(self, timers: Table, thread_ids: Array) -> None:
         """Adds the deltas of `timers`, and reads and adds those of events, counters and losses."""

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import TAUSAMPLE, as_ordinary_user, line_of, read_until, tausample, wait_until
+from support import ROOT, TAUSAMPLE, as_ordinary_user, line_of, read_until, tausample, wait_until
 from support.parallel import launcher
 from support.slurm import Slurm, as_job_owner
 
@@ -174,3 +174,21 @@ def test_a_node_that_meets_no_other_answers_for_itself(node, folder, monkeypatch
     answer = gathering.gather(Snapshot(hosts=["lonely"]), Task("7.1", node, 2, True))
     assert answer.hosts == ["lonely"] and "1 node of 2" in str(answer.notes[0])
     assert not os.listdir()
+
+
+def test_python_threads_have_their_lines_asleep_and_running(profiler, start):
+    process = start(*as_ordinary_user(), "/usr/bin/python3", ROOT / "tests/programs/python/spin.py")
+    read_until(process.stdout, "ready")
+    wait_until(lambda: Path(f"/proc/{process.pid}/syscall").read_text().startswith("0 "), "read")
+    (main, computing), warnings = threads_of(process, profiler.prefix)
+
+    def lines(thread):
+        return [
+            (f["function"], f["line"], f["is_guessed"]) for f in thread["stack"] if f["is_python"]
+        ]
+
+    assert lines(main) == [("<module>", line_of("python/spin.py", "# sleeps"), False)]
+    assert "read" in main["stack"][0]["function"] and main["stack"][-1]["is_python"]
+    assert lines(computing)[0][:2] == ("compute", line_of("python/spin.py", "# computes"))
+    assert computing["stack"][-1]["function"] == "Thread._bootstrap"
+    assert not (warnings or main["stack_cut"] or computing["stack_cut"])
