@@ -111,6 +111,8 @@ struct code *code_for(struct ts_python_reader *reader, struct thread *thread, co
 
 	if (old)
 		process->replaced_at = now;
+	if (!process->first_read_at)
+		process->first_read_at = now;
 	if (!key || !(code = malloc(sizeof(*code))))
 		return NULL;
 	*code = (struct code){.address = header->address, .identity = header->identity, .key = key,
@@ -154,8 +156,10 @@ bool was_there(struct ts_python_reader *reader, struct thread *thread, struct co
 	u64 life = code->last_seen - code->first_seen, margin = is_calm(thread->process, time) ? MARGIN : 0;
 	u64 before = code->predecessors || life < MARGIN ? margin : life;
 
-	/* Nothing could be seen before the process was watched. */
-	if (margin && code->first_seen < thread->process->watched_at + FIRST_READINGS)
+	/* Nothing could be seen between two readings, which are far apart on a full node, or before the first. */
+	if (margin && !code->predecessors && before < 2 * reader->interval)
+		before = 2 * reader->interval;
+	if (margin && code->first_seen < thread->process->first_read_at + FIRST_READINGS)
 		before = code->first_seen;
 	u64 after = has_ended && margin ? margin + life : margin;
 

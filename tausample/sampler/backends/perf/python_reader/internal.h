@@ -99,7 +99,7 @@ struct process {
 	bool is_nested, is_refused;
 	struct ts_python_interpreter interpreter;
 	struct ts_map codes; /* by address */
-	u64 watched_at;
+	u64 first_read_at;
 	u64 loops, matched_loops; /* in its samples; and those whose pointer has led to a frame */
 	u64 replaced_at;     /* when a code object was last found in the place of another */
 };

@@ -107,8 +107,7 @@ void ts_python_watch(struct ts_python_reader *reader, u32 pid, const struct ts_p
 
 	if (process)
 		*process = (struct process){.pid = pid, .serial = ++reader->serials, .memory_fd = memory_fd,
-					    .is_nested = is_nested, .watched_at = monotonic_time(),
-					    .interpreter = *interpreter};
+					    .is_nested = is_nested, .interpreter = *interpreter};
 	else if (memory_fd >= 0)
 		close(memory_fd);
 	pthread_mutex_unlock(&reader->lock);
