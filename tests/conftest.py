@@ -20,7 +20,11 @@ pytest_plugins = [
     "support.retry_report",
 ]
 pytest.register_assert_rewrite(
-    "support.messages", "support.one_figure", "support.python_frames", "support.python_shares"
+    "support.messages",
+    "support.one_figure",
+    "support.python_frames",
+    "support.python_shares",
+    "support.python_start",
 )
 # The other files take about as long as they have tests.
 FEW_BUT_LONG = ("test_packaging.py", "test_compare.py", "test_damaged_binaries.py")

@@ -4,7 +4,7 @@ from tausample.catalog.notes import NoteKind, loss
 
 # What a frame is called when its code object's description was lost, or there are too many lines.
 UNKNOWN_CODE, OTHER_CODE = "[unknown Python code]", "[other Python code]"
-# What stands for frames that the perf backend's readings have not met.
+# What stands for frames that the perf backend's readings have not met, or that BPF has not walked.
 UNKNOWN_FRAMES = "[unknown Python frames]"
 # The call site of the MPI_Finalize that mpi4py calls once the script has ended.
 AT_EXIT = "[Python's exit]"

@@ -10,6 +10,7 @@ import numpy as np
 
 from tausample.backend import events, records
 from tausample.backend.interface import ContextSlots, FeatureDeltas
+from tausample.backend.python_maps import PythonProgram
 from tausample.backend.request import Request
 from tausample.backend.unwind_maps import LoadedTable, WalkableMapping
 from tausample.backend.uprobes import HitCosts
@@ -87,6 +88,9 @@ class _PythonMaps:
 
     def publish(self, image: int, interpreter: bytes, code_start: int, code_end: int) -> None:
         self._rpc.tell(protocol.PublishPython(image, interpreter, code_start, code_end))
+
+    def expect(self, program: PythonProgram) -> None:
+        self._rpc.tell(protocol.ExpectPython(*program))
 
     def drop(self, image: int) -> None:
         self._rpc.tell(protocol.DropPython(image))

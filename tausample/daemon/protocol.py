@@ -21,7 +21,7 @@ from tausample.bpf.uprobes.links import MAX_SITES
 from tausample.columns.tables import Array
 from tausample.daemon.policy import Policy
 
-VERSION = 5
+VERSION = 6
 # The largest first request, and the largest later one, which fits any unwind table.
 MOST_BYTES_AT_FIRST, MOST_BYTES = 64 << 10, 40 << 20
 
@@ -146,6 +146,18 @@ class PublishPython(Message):
     code_end: Address
 
 
+class ExpectPython(Message):
+    """Calls `PythonMaps.expect`."""
+
+    inode: Annotated[int, Meta(ge=0)]  # MessagePack has no number of over 64 bits
+    size: Address
+    interpreter: Annotated[bytes, Meta(min_length=INTERPRETER_BYTES, max_length=INTERPRETER_BYTES)]
+    code_start: Address
+    code_end: Address
+    origin: Address
+    slot: Address
+
+
 class DropPython(Message):
     """Calls `PythonMaps.drop`."""
 
@@ -227,7 +239,7 @@ RecordingRequest = (
 )
 TracingRequest = SetTraced | StopTracing
 UnwindingRequest = LoadTable | Hint | Publish | DropImage
-PythonRequest = PublishPython | DropPython | SendPythonAgain
+PythonRequest = PublishPython | ExpectPython | DropPython | SendPythonAgain
 ProbeRequest = (
     AddSites
     | ChangeSite

@@ -8,7 +8,7 @@ import threading
 import numpy as np
 
 from tausample.backend import events
-from tausample.backend.python_maps import PythonMaps
+from tausample.backend.python_maps import PythonMaps, PythonProgram
 from tausample.backend.request import Owner
 from tausample.backend.unwind_maps import UnwindMaps
 from tausample.bpf import layouts, libbpf
@@ -190,11 +190,14 @@ def _serve_python(message: protocol.PythonRequest, maps: PythonMaps) -> object:
     """Stores an interpreter's layout, of which the protocol has checked only the size.
 
     Images are numbered within the recording, and only the client's own processes have one. BPF
-    uses the layout to read such a process's user memory, and bounds every offset itself.
+    uses the layout to read such a process's user memory, and bounds every offset itself. It looks
+    up an executable only for those processes, too.
     """
     match message:
         case protocol.PublishPython(image, interpreter, code_start, code_end):
             maps.publish(image, interpreter, code_start, code_end)
+        case protocol.ExpectPython(inode, size, interpreter, code_start, code_end, origin, slot):
+            maps.expect(PythonProgram(inode, size, interpreter, code_start, code_end, origin, slot))
         case protocol.DropPython(image):
             maps.drop(image)
         case protocol.SendPythonAgain():

@@ -84,6 +84,7 @@ def later_seeds():
         protocol.Hint((0, 1), 5, True, rule),
         protocol.DropImage(1),
         protocol.Publish(1, 1, [(1 << 40, 1 << 41, 0, (0, 1))]),
+        protocol.ExpectPython(1, 1, bytes(protocol.INTERPRETER_BYTES), 0, 1 << 22, 1 << 12, 8),
         protocol.AddSites(site),
         protocol.ChangeSite(3, site),
         protocol.Attach(1, 1, 0, probe),

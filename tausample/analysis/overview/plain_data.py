@@ -86,6 +86,7 @@ def of_python(python: PythonTime, wall_seconds: float) -> dict[str, Any]:
         "own": amount(python.own),
         "native": amount(python.native) | {"libraries": libraries[:_MOST_FUNCTIONS]},
         "imports": amount(python.importing) | {"lines": lines[:_MOST_FUNCTIONS]},
+        "unknown": amount(python.unknown),
         "is_estimate": python.is_estimate,
     }
 

@@ -32,6 +32,7 @@ class PythonTime:
     own: float  # in Python's frames and the interpreter
     libraries: dict[str, float]  # native code by its package or binary, the largest first
     imports: list[Import]  # the longest first. These have waits too, and overlap the others.
+    unknown: float  # the samples and waits with unknown frames, unless they are known to be imports
     is_estimate: bool  # some Python frames were read from outside
 
     @property
@@ -87,5 +88,6 @@ def of_case(case: Case, time: TimeSplit) -> PythonTime | None:
         own=float(weights[None] * scale),
         libraries={name: float(each * scale) for name, each in weights.most_common() if name},
         imports=imports.by_line(tree, case.user_frames, seconds),
+        unknown=imports.perhaps_missed(tree, seconds),
         is_estimate=bool(case.data.estimated_frames),
     )

@@ -8,6 +8,7 @@ import numpy as np
 from tausample.analysis import user_code
 from tausample.analysis.user_code import NO_FRAME
 from tausample.catalog.groups import Group
+from tausample.catalog.python import UNKNOWN_FRAMES
 from tausample.columns.tables import Array
 from tausample.profile.tree import HELD, MODULE_BODY, SAMPLE, WAITS, Site, Tree
 from tausample.text import python_paths
@@ -89,3 +90,12 @@ def by_line(tree: Tree, user_frames: Array, seconds: Array) -> list[Import]:
         for line, own in times.items()
     ]
     return sorted(found, key=lambda each: -each.seconds)
+
+
+def perhaps_missed(tree: Tree, seconds: Array) -> float:
+    """Returns the time that `by_line` leaves out, but whose unknown frames may be an import's."""
+    is_unknown = [False]
+    for _, parent, site in tree.below_root():
+        is_unknown.append(site != HELD and (is_unknown[parent] or site.function == UNKNOWN_FRAMES))
+    is_meant = np.array(is_unknown) & (beginnings(tree) == NO_FRAME) & tree.is_kind(SAMPLE, *WAITS)
+    return float(seconds[is_meant].sum())

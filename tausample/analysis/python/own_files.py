@@ -45,7 +45,8 @@ def _enter(stage: _Stage, site: Site, caller: Site, installed: set[str]) -> tupl
     if stage == _Stage.BEFORE_PYTHON:
         if package == "runpy" or (is_body and _is_console_script(path, installed)):
             return _Stage.STARTING, False
-        return _Stage.PAST, is_body
+        # The interpreter runs the bodies of some frozen modules itself, as it starts.
+        return _Stage.PAST, is_body and not (package and python_paths.is_made_up(path))
     if package in _RUNNERS:
         return _Stage.STARTING if package == "runpy" else _Stage.IN_RUNNER, False
     if python_paths.is_import_system(path) and stage == _Stage.IN_RUNNER:

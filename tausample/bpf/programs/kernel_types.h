@@ -19,8 +19,28 @@ struct pid {
 	struct upid numbers[1];
 };
 
+struct path {
+	struct vfsmount *mnt;
+	struct dentry *dentry;
+};
+
+struct inode {
+	unsigned short i_mode;
+	unsigned long i_ino;
+	u32 i_rdev;
+	long long i_size;
+};
+
+struct file {
+	unsigned int f_mode;
+	void *f_op, *private_data;
+	struct inode *f_inode;
+	struct path f_path;
+};
+
 struct mm_struct {
-	unsigned long start_stack, arg_start, arg_end, env_start, env_end;
+	unsigned long start_code, end_code, start_stack, arg_start, arg_end, env_start, env_end;
+	struct file *exe_file;
 };
 
 struct sched_entity {

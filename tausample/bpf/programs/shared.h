@@ -22,6 +22,7 @@ struct tracee {
 	/* When the latest kernel timer ended, and the row that it lay in. */
 	u64 closed_time, closed_measured;
 	u32 closed_in;
+	u32 may_be_python; /* its executable is a known one, whose libpython has yet to be found */
 };
 
 MAP(ts_state, ARRAY, u32, struct ts_state, 1, BPF_F_MMAPABLE);

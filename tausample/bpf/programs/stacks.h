@@ -3,6 +3,7 @@
 #pragma once
 
 #include "python/chains.h"
+#include "python/programs.h"
 #include "timers.h"
 #include "unwind.h"
 
@@ -196,6 +197,8 @@ INLINE int take_stack_from(const void *saved_registers, struct task_struct *task
 	if (!is_supported_mode(registers))
 		return 1;
 	walk_user_stack(scratch, tracee);
+	if (walks_python && tracee->may_be_python)
+		ts_recognise_python();
 	u64 python_chain = walks_python && python_of(tracee) ? ts_send_python_chain() : 0;
 
 	if (!ts_send_callers(python_chain, may_defer, first_sp + 8, thread_pointer(task)))

@@ -208,6 +208,8 @@ SECTION("tp_btf/sched_process_exec") int ts_exec(u64 *arguments)
 	bpf_loop(MAX_ENVIRONMENT_CHUNKS, send_text_chunk, &copy, 0);
 	ONCE(tracee->inherited_image) = 0;
 	ONCE(tracee->image) = __sync_add_and_fetch(&state->last_image, 1);
+	if (state->python_epoch)
+		ts_recognise_python();
 	reset_slot(tracee, task);
 	send_thread_event(TS_EXECUTED, task, tracee, bpf_ktime_get_ns());
 	ONCE(tracee->memory) = (u64)memory;

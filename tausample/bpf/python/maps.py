@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
+from tausample.backend.python_maps import PythonProgram
 from tausample.bpf import libbpf
 from tausample.bpf.python import layouts
 from tausample.columns.tables import Array
@@ -31,6 +32,17 @@ class LocalPythonMaps:
     def publish(self, image: int, interpreter: bytes, code_start: int, code_end: int) -> None:
         value = np.array((interpreter, code_start, code_end), layouts.IMAGE)
         self._images.update(struct.pack("I", image), value.tobytes())
+        self._turn_on()
+
+    def expect(self, program: PythonProgram) -> None:
+        """If the table is full, the program's processes wait for `publish`."""
+        image = program.interpreter, program.code_start, program.code_end
+        value = np.array((image, program.origin, program.slot), layouts.PROGRAM)
+        file = struct.pack("QQ", program.inode, program.size)
+        self._programs.map("ts_python_programs").update(file, value.tobytes())
+        self._turn_on()
+
+    def _turn_on(self) -> None:
         if not self._state["python_epoch"][0]:
             self.send_again()
         self._add_twins()

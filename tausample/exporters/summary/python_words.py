@@ -11,6 +11,7 @@ from tausample.text.printable import printable
 from tausample.text.python_paths import short_path
 
 _LEAST_SHARE, _LEAST_DETAIL = 0.01, 0.005  # of wall time
+_MUCH_UNKNOWN = 0.1  # of the time of imports
 _MOST_LIBRARIES = _MOST_IMPORTS = 3
 
 
@@ -62,8 +63,11 @@ def parts(overview: Overview) -> list[PythonPart]:
     ]
     imports = list(_imports([i for i in python.imports if i.seconds >= _LEAST_DETAIL * whole]))
     found = [("Python", python.own, []), ("native", python.native, libraries[:_MOST_LIBRARIES])]
-    if python.importing >= _LEAST_DETAIL * whole:
-        found.append(("imports", python.importing, imports[:_MOST_IMPORTS]))
+    imports = imports[:_MOST_IMPORTS]
+    if may_be_more := python.unknown >= max(_LEAST_SHARE * whole, _MUCH_UNKNOWN * python.importing):
+        imports.insert(0, Detail(f"a lower bound ({words.seconds(python.unknown)} unknown)"))
+    if may_be_more or python.importing >= _LEAST_DETAIL * whole:
+        found.append(("imports", python.importing, imports))
     return [PythonPart(name, min(time / whole, 1), time, own) for name, time, own in found]
 
 

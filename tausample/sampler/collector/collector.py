@@ -95,6 +95,7 @@ class Collector:
             processes=self.processes,
             origin=self.origin,
             is_launched=bool(command),
+            command=plan.command,
             expected_libraries=plan.expected_libraries,
             preparations=plan.preparations,
             say=say.say,

@@ -44,6 +44,7 @@ class Plan:
             expects_python=PythonSettings.of(options).is_on
             and any(map(_NAMES_PYTHON.search, command)),
         )
+        self.command = command
         self.preparations = [each(options) for each in registry.preparation_types()]
         for preparation in self.preparations:
             self.request = preparation.complete_request(self.request)

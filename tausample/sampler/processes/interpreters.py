@@ -53,6 +53,7 @@ class Interpreter:
     bias: int  # what the mapping adds to the file's addresses
     runtime: int
     code_type: int
+    executable: MappedFile | None
     launcher: MappedFile | None  # the executable, if it is a plain `python`
 
     @functools.cached_property
@@ -164,5 +165,6 @@ class Interpreters:
             bias=bias,
             runtime=addresses[symbols.RUNTIME],
             code_type=addresses[symbols.CODE_TYPE],
+            executable=program.file if program else None,
             launcher=program.file if program and is_plain_python(program.file.path) else None,
         )

@@ -7,7 +7,6 @@ import os
 import re
 import shutil
 import struct
-import subprocess
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -16,7 +15,8 @@ from tausample.recording import schema
 from tausample.runtime import apis
 from tausample.sampler.processes.files import Files, MappedFile
 from tausample.sampler.selection import code_loading, mpi_layout, openmp_entries
-from tausample.sampler.system.user import as_calling_user, calling_user
+from tausample.sampler.system import loader
+from tausample.sampler.system.user import as_calling_user
 from tausample.symbolize.binary import Binary
 from tausample.symbolize.elf.symbols import Symbol
 
@@ -24,7 +24,6 @@ from tausample.symbolize.elf.symbols import Symbol
 _SIGNS_AS_TEXT = (b"PMPI_Init", b"pmpi_init_", b"shmem_barrier_all")
 _SIGNS = {"PMPI_Init", "PMPI_Init_thread", "pmpi_init_", "pmpi_init_f08_", "shmem_barrier_all"}
 _LINKED_WRAPPERS = re.compile(rb"__wrap_(MPI|shmem)_")
-_LOADER = "/lib64/ld-linux-x86-64.so.2"
 _MOST_PROGRAMS, _MOST_WORDS = 8, 256
 # Only a hint at which files to read. What a file is, its symbols decide.
 _LIKELY_NAME = re.compile(r"mpi|shmem|sma|omp")
@@ -151,18 +150,8 @@ def is_unknown_mpi(binary: Binary) -> bool:
 
 
 def _loaded_with(program: str) -> list[str]:
-    """Returns the likely libraries that a program links. The loader lists them, and runs none."""
-    user = calling_user()
-    try:
-        listing = subprocess.run(
-            [_LOADER, "--list", program],
-            capture_output=True,
-            timeout=10,
-            preexec_fn=user.become if user else None,
-        ).stdout
-    except (OSError, subprocess.SubprocessError):
-        return []
-    return list(filter(may_be_one, map(os.fsdecode, re.findall(rb"=> (/.*) \(0x", listing))))
+    """Returns the likely libraries that a program links."""
+    return list(filter(may_be_one, loader.libraries_of(program)))
 
 
 def expected_in(command: Sequence[str], is_preloaded: bool) -> list[tuple[str, Family]]:

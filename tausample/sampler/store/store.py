@@ -47,6 +47,7 @@ class Store:
         processes: Processes,
         origin: int,
         is_launched: bool,
+        command: Sequence[str],
         expected_libraries: Sequence[tuple[str, Family]],
         preparations: Sequence[object],
         say: Callable[[str], None],
@@ -55,6 +56,7 @@ class Store:
         # What was asked for.
         self.options, self.request, self.backend = options, request, backend
         self.is_launched = is_launched  # and not attached to
+        self.command = command  # empty when attaching
         self.chooser = Chooser(list(map(Pattern, options.probes)), options.select_file)
         self.expected_libraries = expected_libraries  # that the runtime is unlikely to reach
         self._preparations = preparations

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tausample.symbolize.elf.file import SHT_DYNSYM, ElfError, ElfFile
+from tausample.symbolize.elf.file import SHT_DYNSYM, SHT_RELA, ElfError, ElfFile
 from tausample.symbolize.elf.symbols import read_table
 
 LOOP, RUNTIME, CODE_TYPE = "_PyEval_EvalFrameDefault", "_PyRuntime", "PyCode_Type"
+_RELOCATION = np.dtype([("address", "u8"), ("type", "u4"), ("symbol", "u4"), ("addend", "i8")])
 
 
 class Definition(NamedTuple):
@@ -36,6 +37,25 @@ def exported(elf: ElfFile, names: Iterable[str]) -> dict[str, int]:
         return {name: each.address for name, each in definitions(elf, SHT_DYNSYM, names).items()}
     except ElfError:
         return {}
+
+
+def slot_of(elf: ElfFile, name: str) -> int:
+    """Returns where the loader puts the address of a function that a file imports, or 0."""
+    try:
+        for section in elf.sections:
+            if section.type != SHT_RELA or not 0 < section.link < len(elf.sections):
+                continue
+            if elf.sections[section.link].type != SHT_DYNSYM:
+                continue
+            entries, strings = read_table(elf, elf.sections[section.link])
+            named = np.flatnonzero(np.isin(entries["name"], _places(strings, name)))
+            data = elf.contents(section)
+            relocations = np.frombuffer(data, _RELOCATION, len(data) // _RELOCATION.itemsize)
+            for relocation in relocations[np.isin(relocations["symbol"], named)]:
+                return int(relocation["address"])
+    except ElfError:
+        pass
+    return 0
 
 
 def _places(strings: bytes, name: str) -> list[int]:

@@ -191,6 +191,7 @@ def test_the_layouts_of_python_frames_match_their_header():
     claims = [
         f"sizeof(struct ts_python_interpreter) == {python_layouts.INTERPRETER_BYTES}",
         f"sizeof(struct ts_python_image) == {python_layouts.IMAGE.itemsize}",
+        f"sizeof(struct ts_python_program) == {python_layouts.PROGRAM.itemsize}",
         f"offsetof(struct ts_python_chain, frames) == {event + python_decoder.CHAIN.size}",
         f"sizeof(struct ts_joined_chain) == {event + python_decoder.JOINED.size}",
         f"sizeof(struct ts_python_site) == {event + python_decoder.SITE.size}",

@@ -116,6 +116,21 @@ def test_own_and_native_time_add_up_to_compute_and_imports_have_their_waits(scri
     assert lines == [("numpy", 1, 160), ("mesh", 2, 70)]
     assert load(script).python["imports"]["seconds"] == pytest.approx(0.23)
     assert "23.0%  0.23 s  imports  0.16 s numpy (app.py:1), 0.07 s mesh (line 2)" in report(script)
+    assert python["unknown"]["seconds"] == 0 and "lower bound" not in report(script)
+
+
+def test_what_the_interpreter_imports_as_it_starts_is_no_line_of_the_users():
+    first = "<frozen+importlib._bootstrap>!<module>:9"
+    site = f"{IMPORT} <frozen+site>!<module>:7"
+    run = recorded([(first, 10), (site, 90), ("app.py!<module>:30", 900)])
+    assert "0.10 s site (before the program)" in report(run)
+
+
+def test_imports_are_a_lower_bound_where_much_has_unknown_frames():
+    unknown = "app.py![unknown+Python+frames]:0"
+    samples = [(unknown, 150), (f"{IMPORT_OF_NUMPY} {unknown}", 50), ("app.py!<module>:30", 700)]
+    run = recorded(samples, waits=[(f"{unknown} libc.so.6!read", 100)])
+    assert "0.05 s  imports  a lower bound (0.25 s unknown), 0.05 s numpy" in report(run)
 
 
 def test_a_program_without_python_has_no_word_of_it():

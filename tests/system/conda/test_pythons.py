@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from support import PROGRAMS, python_frames, python_shares
+from support import PROGRAMS, python_frames, python_shares, python_start
 from support.paths import line_of
 
 from tausample.sampler.processes.files import Files
@@ -93,6 +93,15 @@ def test_known_shares_are_on_the_right_lines_with_the_right_callers(profiler, pr
 def test_a_shared_libpython_gives_the_same(profiler, prefix, build):
     launcher = build("python/python3.c", f"-I{headers_of(prefix)}", *shared_library_flags(prefix))
     check_shares(profiler, "env", f"PYTHONHOME={prefix}", launcher)
+
+
+@pytest.mark.parametrize("linking", ["-no-pie -Wl,-z,lazy", "-pie -fpie -Wl,-z,now"])
+def test_a_shared_libpython_has_its_first_line(bpf, start, build, linking):
+    headers = headers_of(DEBIAN)
+    launcher = build("python/python3.c", f"-I{headers}", *linking.split(), f"-l{headers.name}")
+    shutil.copy(launcher, "python3")
+    command = "env", f"PYTHONHOME={DEBIAN}", "./python3", "-S", "-c", python_start.SLEEP
+    python_start.check_first_line(python_start.record_unseen(start, *command))
 
 
 @pytest.mark.parametrize("linking", ["static", "shared"])

@@ -35,24 +35,6 @@ struct mount {
 	struct vfsmount mnt;
 };
 
-struct path {
-	struct vfsmount *mnt;
-	struct dentry *dentry;
-};
-
-struct inode {
-	unsigned short i_mode;
-	unsigned long i_ino;
-	u32 i_rdev;
-};
-
-struct file {
-	unsigned int f_mode;
-	void *f_op, *private_data;
-	struct inode *f_inode;
-	struct path f_path;
-};
-
 struct fdtable {
 	unsigned int max_fds;
 	struct file **fd;

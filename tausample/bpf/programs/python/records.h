@@ -18,6 +18,18 @@ struct ts_python_image {
 	u64 code_start, code_end; /* the interpreter's own */
 };
 
+/* What an executable is known by. Its device would not do: on Btrfs and overlayfs, stat gives another. */
+struct ts_program_file {
+	u64 inode, size;
+};
+
+/* An executable that runs an interpreter. */
+struct ts_python_program {
+	struct ts_python_image image; /* with the addresses of the interpreter's file */
+	u64 origin;		      /* one of those: the start of the executable's code, or a function of libpython */
+	u64 slot; /* 0, or where the loader puts that function's address, from the start of the executable's code */
+};
+
 /* A thread's Python frames, innermost first. It is sent once, and only up to its last frame. */
 struct ts_python_chain {
 	struct ts_event event;

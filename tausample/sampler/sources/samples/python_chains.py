@@ -4,7 +4,12 @@ Python chains are the same in all processes, so none can be dropped when a proce
 are many, BPF is told to send again those that it still meets, and the older half is dropped.
 """
 
+import weakref
+from collections.abc import Sequence
+
 from tausample.backend.events import PythonRecords
+from tausample.backend.python_maps import PythonProgram
+from tausample.sampler.processes.files import MappedFile
 from tausample.sampler.processes.interpreters import Interpreter
 from tausample.sampler.processes.tracker import Process
 from tausample.sampler.store.store import Store
@@ -21,11 +26,22 @@ class PythonChains:
         self._store = store
         self._bpf = store.backend.bpf
         self._published: dict[int, Interpreter] = {}  # by image
-        self._has_published = False
+        self.is_walked = False  # BPF has been told of some interpreter
         self._chains: dict[int, PythonStack] = {}
         self._joined: dict[int, tuple[int, int]] = {}
         self._older_chains, self._older_joined = self._chains.copy(), self._joined.copy()
         self._bytes = self._epoch = 0
+        self._described = weakref.WeakSet[MappedFile]()  # executables
+        if self._bpf and store.request.expects_python:
+            from tausample.sampler.processes import python_programs
+
+            for program in python_programs.named_in(store.command):
+                self._expect(program)
+
+    def _expect(self, program: PythonProgram | None) -> None:
+        if self._bpf and program:
+            self.is_walked = True
+            self._bpf.python_maps.expect(program)
 
     def learn(self, records: PythonRecords) -> None:
         """Takes a batch's records, before its samples."""
@@ -47,6 +63,11 @@ class PythonChains:
             return joined[0], self.find(joined[1])
         return callers, None
 
+    def stand_in(self, process: Process, native: Sequence[int]) -> PythonStack | None:
+        """Returns unknown frames for a stack that runs Python, but of which BPF has sent none."""
+        loops = self._store.python.loops_in(process, native)
+        return PythonStack.unknown(loops) if loops else None
+
     def after_batch(self) -> None:
         """Brings BPF's table of interpreters up to date."""
         if self._bpf is None:
@@ -54,9 +75,9 @@ class PythonChains:
         processes = self._store.processes
         for process in processes.changed:
             self.publish(process)
-        if not self._has_published:
+        if not self.is_walked:
             return
-        # BPF gives a forked child its parent's interpreter, so any image may have one.
+        # BPF itself gives an interpreter at a fork or an exec, so any image may have one.
         for image in (*processes.old_images, *(process.image for process in processes.ended)):
             if image is not None:
                 self._published.pop(image, None)
@@ -88,5 +109,10 @@ class PythonChains:
         else:
             own = [each for each in space.mappings if each.file is interpreter.file]
             code = own[0].start, own[-1].end
-            self._published[image], self._has_published = interpreter, True
+            self._published[image], self.is_walked = interpreter, True
             self._bpf.python_maps.publish(image, interpreter.packed, *code)
+            if interpreter.executable and interpreter.executable not in self._described:
+                from tausample.sampler.processes import python_programs
+
+                self._described.add(interpreter.executable)
+                self._expect(python_programs.describe(interpreter))

@@ -53,6 +53,7 @@ class SampleStacks:
         self._cache = StackCache()
         self._store = store
         self.python_chains = PythonChains(store)
+        self.lacking_python: set[int] = set()  # stacks with a stand-in for BPF's Python frames
 
     def learn_chains(self, batch: events.Batch) -> None:
         self.add_chains(batch.chains.items())
@@ -116,9 +117,13 @@ class SampleStacks:
         if thread is None or thread.process.is_held:
             return EMPTY_STACK, end, 0, False
         stack, flags, is_lasting, space = EMPTY_STACK, 0, True, thread.process.space
+        stand_in = None
         if end != End.NO_USER_STACK:
             process = thread.process
             callers, python = self.python_chains.split(callers)
+            if python is None and self.python_chains.is_walked:
+                native = [leaf, *self._chains.get(callers, ())]
+                python = stand_in = self.python_chains.stand_in(process, native)
             if python:
                 frames, end = self._sound_frames(process, generation, callers, leaf, end)
                 stack, end, is_lasting = self._store.python.stack(
@@ -130,7 +135,10 @@ class SampleStacks:
                 stack, end, flags = self._user_stack(process, generation, callers, leaf, end)
                 is_lasting = leaf in space.frames
             is_lasting = is_lasting and _is_sound(generation, space) and callers in self._chains
-        return self.with_kernel_part(stack, kernel_chain, is_in_probe), end, flags, is_lasting
+        stack = self.with_kernel_part(stack, kernel_chain, is_in_probe)
+        if stand_in:
+            self.lacking_python.add(stack)
+        return stack, end, flags, is_lasting
 
     def _sound_frames(
         self, process: Process, generation: int, callers: int, leaf: int, end: int

@@ -113,6 +113,9 @@ class SampleSource(Source):
         is_running, is_wanted = (columns["kind"] == _RUNNING) | is_counted, versions != 0
         running = {name: columns[name].astype(kind) for name, kind in store.sample_columns.items()}
         store.samples.append(tables.take(running, is_running & is_wanted))
+        if lacking := self._stacks.lacking_python:
+            is_lacking = np.isin(columns["stack"], list(lacking)) & is_running & is_wanted
+            store.losses["python_samples_incomplete"] += int(is_lacking.sum())
         if (is_wait := ~is_running & is_wanted).any():
             self._add_waits(tables.take(columns, is_wait))
 
@@ -177,6 +180,10 @@ class SampleSource(Source):
         self._stacks.python_chains.publish(process)
         frames, native_end = self._unwinding.finish(process.space, sample)
         store.processes.changed.add(process)
+        if python is None and self._stacks.python_chains.is_walked:
+            python = self._stacks.python_chains.stand_in(process, frames)
+            if python and not sample.is_wait:
+                store.losses["python_samples_incomplete"] += 1
         stack, end, _ = store.python.stack(process, frames, native_end, python)
         stack = self._stacks.with_kernel_part(stack, sample.kernel_chain, sample.is_in_probe)
         if sample.is_wait:
