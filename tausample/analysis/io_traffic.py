@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 
 from tausample.catalog import io, messages
 from tausample.catalog.events import EventKind, EventType
@@ -36,6 +36,9 @@ class Flow:
             self.rates += total
             self.rated_calls += count
 
+    def __add__(self, other: "Flow") -> "Flow":
+        return Flow(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+
     @property
     def time(self) -> float | None:
         """The nanoseconds in the calls, or None if their time was not recorded."""
@@ -55,6 +58,9 @@ class Traffic:
 
     reads: Flow = field(default_factory=Flow)
     writes: Flow = field(default_factory=Flow)
+
+    def __add__(self, other: "Traffic") -> "Traffic":
+        return Traffic(self.reads + other.reads, self.writes + other.writes)
 
 
 # The first key is a timer's node or `events.ALL_CONTEXTS`. The second is a file, or None for all.

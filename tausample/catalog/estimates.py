@@ -5,6 +5,8 @@ UNSAMPLED_KERNEL = "[kernel]"
 # How the names begin for the part of it that is charged to page faults, in each function.
 PAGE_FAULTS = "[page faults]"
 _PREFIX = "[estimate] "
+# How the row of a process's first thread begins. The name of its program follows.
+MAIN_THREAD = f"{_PREFIX}main thread of "
 
 
 def row_name(routine: str) -> str:

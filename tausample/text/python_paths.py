@@ -9,6 +9,7 @@ _STANDARD_LIBRARY = re.compile(r".*/lib(?:64)?/python3(?:\.\d+t?|\d+t?\.zip)/(?:
 _FROZEN = re.compile(r"<frozen ([\w.]+)>")
 _IMPORT_SYSTEM = re.compile(r"<frozen (importlib\._bootstrap(_external)?|zipimport)>")
 _INTERPRETER = re.compile(r"python(3(\.\d+)?[dt]*(-dbg)?)?|libpython3[.\dtd]*\.so[.\d]*")
+_BYTECODE = re.compile(r"\.pyc(\.\d+)?$")  # it is written under a name with a number, and renamed
 _SUFFIXES = (".py", ".pyw", ".pyc")
 _OF_PACKAGE = ("__init__.py", "__main__.py")
 
@@ -43,6 +44,11 @@ def _within_library(path: str) -> str | None:
 def is_library(path: str) -> bool:
     """Whether a source file or a binary is the standard library's or an installed package's."""
     return bool(_within_library(path) or _FROZEN.fullmatch(path))
+
+
+def is_for_imports(path: str) -> bool:
+    """Whether a file is cached bytecode or a library's source, which is read to be imported."""
+    return bool(_BYTECODE.search(path)) or (path.endswith(".py") and is_library(path))
 
 
 @functools.cache

@@ -13,6 +13,7 @@ from tausample.exporters.names import site_name, timer_path
 from tausample.exporters.sections import Column, Expendable, Row, Section, Value
 from tausample.profile.events import ALL_CONTEXTS
 from tausample.profile.tree import ROOT, Site
+from tausample.text import python_paths
 from tausample.text.printable import counted
 from tausample.views.request import Request
 
@@ -55,9 +56,16 @@ def _weight(traffic: Traffic, order: str) -> float:
     return float(getattr(traffic.reads, measure) + getattr(traffic.writes, measure))
 
 
-def _files(sums: Sums, node: int, order: str) -> list[_Line]:
-    lines = [_Line(traffic, file) for file, traffic in sums[node].items() if file]
-    return sorted(lines, key=lambda line: (-_weight(line.traffic, order), line.name))
+def _files(sums: Sums, node: int, request: Request) -> list[_Line]:
+    """The files of Python's imports share a line, unless all rows are asked for."""
+    files = {file: traffic for file, traffic in sums[node].items() if file}
+    imported = list(filter(python_paths.is_for_imports, files))
+    lines = []
+    if request.limit and len(imported) > 1:
+        name = f"Python's imports ({counted(len(imported), 'file')})"
+        lines.append(_Line(sum((files.pop(file) for file in imported), Traffic()), name))
+    lines += [_Line(traffic, file) for file, traffic in files.items()]
+    return sorted(lines, key=lambda line: (-_weight(line.traffic, request.order), line.name))
 
 
 def _timers(sums: Sums, request: Request, code: dict[int, Counter[Site]]) -> Iterator[_Line]:
@@ -70,7 +78,7 @@ def _timers(sums: Sums, request: Request, code: dict[int, Counter[Site]]) -> Ite
     for node in sorted(nodes, key=lambda node: -_weight(sums[node][None], order)):
         costliest = code[node].most_common(1)[0][0] if node in code else None
         yield _Line(sums[node][None], timer_path(request.data.tree, node), source=costliest)
-        yield from (line._replace(indent="  ") for line in _files(sums, node, order)[:most_files])
+        yield from (line._replace(indent="  ") for line in _files(sums, node, request)[:most_files])
 
 
 def _table(title: str, lines: Sequence[_Line], name_heading: str) -> Section:
@@ -113,8 +121,8 @@ def _sections(request: Request) -> Iterator[Section]:
         else:
             yield Section(title="No I/O was recorded. Record with --io.")
     if system:
-        files = _files(system, ALL_CONTEXTS, request.order)
-        whole = _Line(system[ALL_CONTEXTS][None], f"all ({counted(len(files), 'file')})")
+        files, count = _files(system, ALL_CONTEXTS, request), sum(map(bool, system[ALL_CONTEXTS]))
+        whole = _Line(system[ALL_CONTEXTS][None], f"all ({counted(count, 'file')})")
         yield _table("I/O by file, summed over these threads", [whole, *files], "File")
         yield _by_line(code)
     if other:

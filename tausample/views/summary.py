@@ -82,7 +82,7 @@ def _time(overview: Overview) -> Iterator[str]:
 def _python(overview: Overview, width: int) -> Iterator[str]:
     if not (parts := python_words.parts(overview)):
         return
-    yield ", ".join(filter(None, python_words.title(overview)))
+    yield "; ".join(filter(None, python_words.title(overview)))
     times = [words.seconds(part.seconds) for part in parts]
     for part, time in zip(parts, times, strict=True):
         front = f"{part.share:8.1%}  {time:>{max(map(len, times))}}  {part.name:<7}  "

@@ -5,6 +5,7 @@ import re
 import socket
 from pathlib import Path
 
+from tausample.catalog import estimates
 from tausample.recording import schema
 from tausample.recording.writer import Writer
 from tausample.scopes import Scope
@@ -122,6 +123,19 @@ class ScriptedRecording:
     def sample(self, stack, time, timers="", rank=0):
         row = (*self._keys(rank, timers), self._stack(stack), 0, 0, time, time * MS)
         self._rows["samples"].append(row)
+
+    def estimate(self, routine, time, rank=0):
+        """Adds the unsampled time of short threads, under a note that names their routine."""
+        text = estimates.row_name(routine)
+        module = self._id(
+            "module", text, lambda n: self.writer.define(schema.Module(n, "note", text))
+        )
+        own = (module, 0, 0, schema.FrameKind.PLACEHOLDER)
+        frame = self._id("frame", text, lambda n: self.writer.add_row("frames", (n, *own)))
+        stack = self._id(
+            "stack", (0, frame), lambda n: self.writer.add_row("stacks", (n, 0, frame))
+        )
+        self._rows["samples"].append((*self._keys(rank, ""), stack, 0, 0, 0, time * MS))
 
     def wait(self, stack, time, timers="", rank=0, cause=schema.Cause.SLEEP):
         row = (*self._keys(rank, timers), self._stack(stack), 0, cause, 1, time * MS)

@@ -24,8 +24,14 @@ from tausample.text.module_names import plain_name
 # The row for kernel time that no stack leads to. Under the perf backend that is all but faults.
 STACKLESS_KERNEL = Site(UNWIND, Group.KERNEL, UNSAMPLED_KERNEL)
 IN_FAULTS, IN_KERNEL = "page faults", "the kernel"  # callees that are no function
-# The row for the interpreter's time in stacks with no Python frame, as while it starts and ends.
-OUTSIDE_PYTHON = Site(UNWIND, Group.NOTE, "the interpreter, outside any Python line")
+# The rows for the interpreter's time in stacks with no Python frame, by a function in the stack.
+_OUTSIDE_PYTHON = "the interpreter, outside any Python line"
+_STAGES = {
+    **dict.fromkeys(
+        ("pymain_init", "Py_InitializeFromConfig", "Py_InitializeEx"), "Python's start"
+    ),
+    **dict.fromkeys(("Py_Exit", "Py_Finalize", "Py_FinalizeEx"), "Python's exit"),
+}
 # With fewer samples than this, or less time, a function's share is mostly chance.
 _LEAST_SAMPLES, _LEAST_TIME = 5, 50_000_000
 _LEAST_SHARE = 0.005
@@ -135,7 +141,8 @@ def _of_sample(tree: Tree, node: int, frame: int, own_timer: int, timer: int) ->
     if in_python := [site for site in code if site.group == Group.PYTHON]:
         return _Charge(in_python[-1]._replace(kind=UNWIND), is_library=True)
     if not call and own_timer == NO_FRAME and any(map(python_time.is_pythons, code)):
-        return _Charge(OUTSIDE_PYTHON)
+        stages = (_STAGES[site.function] for site in path if site.function in _STAGES)
+        return _Charge(Site(UNWIND, Group.NOTE, next(stages, _OUTSIDE_PYTHON)))
     name = _callee_name(call or code[-1])
     if own_timer != NO_FRAME:
         return _Charge(user_code.as_written(tree, own_timer), name)

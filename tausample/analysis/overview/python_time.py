@@ -13,9 +13,10 @@ from tausample.analysis.findings.case import Case
 from tausample.analysis.overview.time_split import TimeSplit
 from tausample.analysis.python import imports
 from tausample.analysis.python.imports import Import
+from tausample.catalog import estimates
 from tausample.catalog.groups import Group
 from tausample.catalog.python import UNKNOWN_FRAMES
-from tausample.profile.tree import SAMPLE, Site
+from tausample.profile.tree import SAMPLE, UNWIND, Site, Tree
 from tausample.text import python_paths
 from tausample.text.module_names import extension_name
 
@@ -31,8 +32,8 @@ class PythonTime:
     beneath: float  # the samples and waits that have a Python frame anywhere in their stack
     own: float  # in Python's frames and the interpreter
     libraries: dict[str, float]  # native code by its package or binary, the largest first
-    imports: list[Import]  # the longest first. These have waits too, and overlap the others.
-    unknown: float  # the samples and waits with unknown frames, unless they are known to be imports
+    imports: list[Import]  # the longest first. They overlap the others, and have blocked time too.
+    unknown: float  # running and blocked time with unknown frames, unless known to be an import's
     is_estimate: bool  # some Python frames were read from outside
 
     @property
@@ -59,13 +60,23 @@ def library_name(site: Site) -> str:
     return _AFTER_NAME.sub("", os.path.basename(site.module or _NO_LIBRARY))
 
 
+def _code_of(tree: Tree, node: int) -> Site:
+    """Returns a sample's label; for a short thread's estimate, the code that it began in."""
+    site, caller = tree.sites[node], tree.sites[tree.parents[node]]
+    if not (site.function and estimates.is_row(site.function)):
+        return site
+    if site.function.startswith(estimates.MAIN_THREAD):
+        return Site(SAMPLE, Group.USER, module=site.function.removeprefix(estimates.MAIN_THREAD))
+    return Site(SAMPLE, Group.USER, module=caller.module if caller.kind == UNWIND else None)
+
+
 def _compute_by_library(case: Case) -> Counter[str | None]:
     """Returns the weight of the samples in each library, and under None that of Python's own."""
     tree, found = case.data.tree, Counter[str | None]()
     weights = case.by_node["exclusive" if case.data.has_clock_samples else "calls"]
     is_work = tree.is_kind(SAMPLE) & (case.activities == Activity.WORK) & (weights > 0)
     for node in np.flatnonzero(is_work).tolist():
-        if not split.is_kernel(site := tree.sites[node]):
+        if not split.is_kernel(site := _code_of(tree, node)):
             found[None if is_pythons(site) else library_name(site)] += weights[node]
     return found
 

@@ -10,7 +10,7 @@ from tausample.analysis.user_code import NO_FRAME
 from tausample.catalog.groups import Group
 from tausample.catalog.python import UNKNOWN_FRAMES
 from tausample.columns.tables import Array
-from tausample.profile.tree import HELD, MODULE_BODY, SAMPLE, WAITS, Site, Tree
+from tausample.profile.tree import BLOCKED, HELD, MODULE_BODY, SAMPLE, Site, Tree
 from tausample.text import python_paths
 from tausample.text.module_names import extension_name
 
@@ -69,12 +69,13 @@ def _imported(tree: Tree, begun_at: Array) -> list[str | None]:
 def by_line(tree: Tree, user_frames: Array, seconds: Array) -> list[Import]:
     """Returns the imports, the longest first. `seconds` has each node's own time.
 
-    Samples and waits both count. What a library imports on demand goes to the line that called it.
+    Running and blocked time count. Preempted time does not, since only BPF has its stacks.
+    What a library imports on demand goes to the line that called it.
     """
     begun_at = beginnings(tree)
     names = _imported(tree, begun_at)
     times: dict[Site | None, Counter[str | None]] = defaultdict(Counter)
-    is_meant = (begun_at != NO_FRAME) & tree.is_kind(SAMPLE, *WAITS) & (seconds > 0)
+    is_meant = (begun_at != NO_FRAME) & tree.is_kind(SAMPLE, BLOCKED) & (seconds > 0)
     for node in np.flatnonzero(is_meant).tolist():
         if tree.sites[node] == HELD:  # which the profiler caused
             continue
@@ -97,5 +98,5 @@ def perhaps_missed(tree: Tree, seconds: Array) -> float:
     is_unknown = [False]
     for _, parent, site in tree.below_root():
         is_unknown.append(site != HELD and (is_unknown[parent] or site.function == UNKNOWN_FRAMES))
-    is_meant = np.array(is_unknown) & (beginnings(tree) == NO_FRAME) & tree.is_kind(SAMPLE, *WAITS)
-    return float(seconds[is_meant].sum())
+    is_meant = np.array(is_unknown) & (beginnings(tree) == NO_FRAME)
+    return float(seconds[is_meant & tree.is_kind(SAMPLE, BLOCKED)].sum())

@@ -13,6 +13,7 @@ from tausample.text.python_paths import short_path
 _LEAST_SHARE, _LEAST_DETAIL = 0.01, 0.005  # of wall time
 _MUCH_UNKNOWN = 0.1  # of the time of imports
 _MOST_LIBRARIES = _MOST_IMPORTS = 3
+_LEAST_IMPORT = 0.2  # of the time of imports, for one with little of wall time to be named
 
 
 class Detail(NamedTuple):
@@ -61,7 +62,8 @@ def parts(overview: Overview) -> list[PythonPart]:
         for name, seconds in python.libraries.items()
         if seconds >= _LEAST_DETAIL * whole
     ]
-    imports = list(_imports([i for i in python.imports if i.seconds >= _LEAST_DETAIL * whole]))
+    least = min(_LEAST_DETAIL * whole, _LEAST_IMPORT * python.importing)
+    imports = list(_imports([each for each in python.imports if each.seconds >= least]))
     found = [("Python", python.own, []), ("native", python.native, libraries[:_MOST_LIBRARIES])]
     imports = imports[:_MOST_IMPORTS]
     if may_be_more := python.unknown >= max(_LEAST_SHARE * whole, _MUCH_UNKNOWN * python.importing):
@@ -74,5 +76,5 @@ def parts(overview: Overview) -> list[PythonPart]:
 def title(overview: Overview) -> tuple[str, str]:
     """Returns the heading of the parts, and what follows it."""
     has_imports = len(parts(overview)) > 2
-    remark = "and imports with their waits" if has_imports else ""
+    remark = "imports overlap both" if has_imports else ""
     return "Compute in Python and native code", remark

@@ -48,6 +48,7 @@ _BLOCKED_IN = {
 _TITLES = {"small_io": "Small I/O", "gil_contention": "GIL contention"}
 _LEAST_PART, _LEAST_DETAIL = 0.0005, 0.01  # of wall time
 _MOST_ESTIMATED = 0.1  # of the waiting, for it to be stated as measured
+_MOST_WAITING = 1.05  # of MPI's running time, for it to read as a part of that
 _LEAST_CALLEE = 0.2  # of a function's time
 _LONGEST_NAME, _MOST_RANGES = 60, 4
 
@@ -73,7 +74,10 @@ def _waiting(overview: Overview) -> str:
     if not waiting or waiting.total < _LEAST_DETAIL * overview.selected_seconds:
         return ""
     about = "about " if waiting.estimated > _MOST_ESTIMATED * waiting.total else ""
-    return f"a rank waits {about}{seconds(waiting.total)} for the others"
+    waits = f"a rank waits {about}{seconds(waiting.total)}"
+    if waiting.total > _MOST_WAITING * overview.time.seconds["mpi"]:
+        return f"{waits}, on and off the CPU"
+    return f"{waits} for the others"
 
 
 def _remark(overview: Overview, part: str) -> str:

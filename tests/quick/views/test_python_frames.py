@@ -12,6 +12,7 @@ from support.scripted_recording import ScriptedRecording
 from tausample import load
 from tausample.analysis import user_code
 from tausample.loaders.recording import loading, resymbolize
+from tausample.recording.schema import Cause
 
 PYTHON = "/env/bin/python3.12"
 STANDARD = "/env/lib/python3.12"
@@ -95,7 +96,7 @@ def test_the_summary_charges_libraries_to_the_users_lines_and_leaves_imports_out
         ("free", 19, 70, "__init__"),
         ("<module>", 5, 50, None),
         ("<module>", 35, 30, "numpy's array_sum"),
-        ("the interpreter, outside any Python line", None, 30, None),
+        ("Python's exit", None, 30, None),
         ("<module>", 5, 20, None),
     ]
     text = report(script)
@@ -155,6 +156,68 @@ def test_estimates_share_their_lines_row_and_are_called_estimates(script):
         assert text.count("Mesh.part") == text.count("estimates") == 1 and "guessed" not in text
     samples = json.loads(tausample("info", script, "--json").stdout)["samples"]
     assert (samples["with_python_frames"], samples["with_estimated_python_frames"]) == (870, 100)
+
+
+def test_imports_leave_out_preemption_and_are_named_though_they_are_small():
+    recording = ScriptedRecording("run", executable=PYTHON)
+    recording.sample(IMPORT_OF_NUMPY, 20)
+    recording.sample(f"app.py!<module>:2 {IMPORT} mesh/__init__.py!<module>:5", 30)
+    recording.sample("app.py!<module>:30", 9000)
+    recording.wait(IMPORT_OF_NUMPY, 20)
+    recording.wait(IMPORT_OF_NUMPY, 900, cause=Cause.PREEMPTED)
+    recording.end_slice(9970)
+    recording.end()
+    assert "0.07 s  imports  0.04 s numpy (app.py:1), 0.03 s mesh (line 2)" in report("run")
+
+
+def test_the_interpreters_time_outside_python_is_named_by_its_stage():
+    stages = {
+        f"{PYTHON}!Py_InitializeFromConfig {PYTHON}!init_interp_main": "Python's start",
+        f"{PYTHON}!PyErr_PrintEx {PYTHON}!Py_Exit {PYTHON}!PyGC_Collect": "Python's exit",
+        f"{PYTHON}!Py_RunMain {PYTHON}!_PyAST_Compile": "the interpreter, outside any Python line",
+    }
+    run = recorded([(stack, 100 - n) for n, stack in enumerate([*stages, "app.py!<module>:3"])])
+    assert load(run).hot_functions["function"].tolist() == [*stages.values(), "<module>"]
+
+
+def test_the_estimate_of_a_short_process_counts_under_its_program():
+    recording = ScriptedRecording("run", executable=PYTHON)
+    recording.sample("app.py!<module>:3", 100)
+    recording.estimate("main thread of python3.12", 50)
+    recording.estimate("main thread of gzip", 30)
+    recording.estimate("threads of unknown start", 20)
+    recording.end_slice(200)
+    recording.end()
+    python = load("run").python
+    libraries = {each["name"]: each["seconds"] for each in python["native"]["libraries"]}
+    assert python["own"]["seconds"] == pytest.approx(0.15)
+    assert libraries == pytest.approx({"gzip": 0.03, "other": 0.02})
+
+
+def test_the_io_view_has_one_row_for_the_files_of_imports():
+    sizes = {
+        f"{STANDARD}/__pycache__/ast.cpython-312.pyc": 400,
+        "/home/u/__pycache__/mesh.cpython-312.pyc": 300,
+        f"{PACKAGES}/numpy/version.py": 200,
+        "/home/u/settings.py": 50,
+        f"{PACKAGES}/md/table.dat": 10,
+    }
+    events = {f"Bytes Read <file={file}>": size for file, size in sizes.items()}
+    rows = [f'"{name}" 1 {size} {size} {size} {size**2}' for name, size in events.items()]
+    rows.append(f'"Bytes Read" 5 400 10 192 {sum(size**2 for size in sizes.values())}')
+    Path("profile.0.0.0").write_text(
+        "1 templated_functions_MULTI_TIME\n# Name Calls Subrs Excl Incl ProfileCalls\n"
+        '".TAU application" 1 0 9 9 0 GROUP="TAU_DEFAULT"\n0 aggregates\n6 userevents\n'
+        "# eventname numevents max min mean sumsqr\n" + "".join(f"{row}\n" for row in rows)
+    )
+    assert re.findall(r"(?m)^ +(\d+) +(\d+) +(.+)$", report(".", "--view", "io")) == [
+        ("960", "5", "all (5 files)"),
+        ("900", "3", "Python's imports (3 files)"),
+        ("50", "1", "/home/u/settings.py"),
+        ("10", "1", f"{PACKAGES}/md/table.dat"),
+    ]
+    whole = report(".", "--view", "io", "--limit", "0")
+    assert all(file in whole for file in sizes) and "imports" not in whole
 
 
 def test_exact_frames_are_not_called_estimates():

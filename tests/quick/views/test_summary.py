@@ -16,8 +16,10 @@ from tausample.analysis.findings import diagnosis
 from tausample.analysis.findings.finding import Finding
 from tausample.analysis.rules import trust
 from tausample.analysis.rules.trust import Check
+from tausample.analysis.waiting.call_sites import MeanWaiting
 from tausample.cli.output import result_lines, result_worker
 from tausample.cli.output.console import Console
+from tausample.exporters.summary import words
 from tausample.loaders.sources import read_measurements
 from tausample.profile import selection
 from tausample.recording import schema
@@ -66,6 +68,18 @@ def test_it_fits_one_screen_whatever_there_is_to_say(width):
 def test_an_option_for_tables_still_gives_the_flat_view(option):
     flat = tausample("report", MPI, "--view", "flat", *option.split()).stdout
     assert tausample("report", MPI, *option.split()).stdout == flat
+
+
+def test_waiting_that_exceeds_the_share_of_mpi_is_said_to_be_off_the_cpu_too():
+    overview = Request(data=selection.apply(read_measurements(MPI), selection.Selection())).overview
+
+    def remark(times_the_share):
+        waiting = MeanWaiting(times_the_share * overview.time.seconds["mpi"], 0, 0)
+        parts = words.parts(replace(overview, waiting=waiting))
+        return next(part.remark for part in parts if part.name == "MPI")
+
+    assert "s for the others" in remark(0.9) and "CPU" not in remark(0.9)
+    assert "s, on and off the CPU" in remark(2)
 
 
 def test_json_is_only_for_the_summary():

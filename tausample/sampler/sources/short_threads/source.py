@@ -119,7 +119,7 @@ class ShortThreadSource(Source):
                 return stacks.frame_in(mapping.file, own, kind=FrameKind.ESTIMATE)
         if thread.record.tid == process.record.pid:
             program = os.path.basename(process.record.executable) or thread.record.name
-            return stacks.note_frame(estimates.row_name(f"main thread of {program}"))
+            return stacks.note_frame(estimates.MAIN_THREAD + program)
         return stacks.note_frame(estimates.row_name("threads of unknown start"))
 
     def _add_rest(self, thread: Thread, status: events.ThreadStatus) -> None:
