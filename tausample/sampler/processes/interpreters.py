@@ -30,6 +30,12 @@ _EXPORTS = b"PyCode_Type\0", b"pypy_main_startup\0"
 # 3.9 has no section of its own, but like few other programs it imports all of these.
 _IMPORTS = b"wcstol\0", b"wcsxfrm\0", b"sigaltstack\0"
 _SYSTEM_LIBRARY = re.compile(r"ld-(linux|musl|\d)|lib(c|pthread)[.-]")
+_GREENLET = re.compile(r"_?greenlet\..*so")
+
+
+def is_greenlet(mapping: Mapping) -> bool:
+    """Whether a mapping is of greenlet's extension module."""
+    return bool(_GREENLET.match(os.path.basename(mapping.file.path)))
 
 
 def _may_hold_python(elf: ElfFile) -> bool:
@@ -90,6 +96,8 @@ class Interpreter:
             return self.build.own_code.part_at(address - self.bias)
         if mapping.file is self.launcher:
             return Part.INTERPRETER
+        if is_greenlet(mapping):
+            return Part.GREENLET
         is_system = _SYSTEM_LIBRARY.match(os.path.basename(mapping.file.path))
         return Part.SYSTEM if is_system else Part.OTHER
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from tausample.recording.schema import End
 from tausample.sampler.processes.files import MappedFile
 from tausample.symbolize.python.descriptions import Place
-from tausample.symbolize.python.interleaving import Part
+from tausample.symbolize.python.interleaving import Part, loops_of_greenlet
 from tausample.symbolize.python.stacks import PythonStack
 
 
@@ -39,7 +39,7 @@ class Observation(NamedTuple):
 
     def fits(self, python: PythonStack) -> bool:
         """Whether both have as many calls of the evaluation loop, as far as they are whole."""
-        loops = self.parts.count(Part.LOOP)
+        loops = loops_of_greenlet(self.parts, python.loops) or self.parts.count(Part.LOOP)
         if loops < python.loops:
             return self.end != End.ROOT
         return loops == python.loops or not python.is_whole

@@ -18,6 +18,7 @@ class Part(enum.IntEnum):
     INTERPRETER = 2
     SYSTEM = 3  # the C library's or the loader's
     OTHER = 4
+    GREENLET = 5  # that module's, which switches stacks
 
 
 class Interleaved(NamedTuple, Generic[_Frame]):
@@ -45,7 +46,10 @@ def interleave(
     loops = [index for index, (part, _) in enumerate(native) if part == Part.LOOP]
     if not any(runs) or (is_native_whole and not loops):
         return None
-    if is_native_whole and is_python_whole and _innermost_is_idle(native, loops, len(runs)):
+    parts = [part for part, _ in native]
+    if is_python_whole and (own := loops_of_greenlet(parts, len(runs))):
+        loops, native, is_native_whole = loops[:own], native[: loops[own - 1] + 1], True
+    if is_native_whole and is_python_whole and _may_be_idle(parts, loops, len(runs)):
         runs = [(), *runs]
 
     def shown(frames: Sequence[tuple[Part, _Frame]]) -> list[_Frame]:
@@ -66,7 +70,7 @@ def interleave(
         frames += outer
     elif not is_python_whole:
         frames += outer
-    elif keeps_interpreter or is_embedded or any(part == Part.OTHER for part, _ in rest):
+    elif keeps_interpreter or is_embedded or any(part >= Part.OTHER for part, _ in rest):
         return Interleaved([*frames, *outer, *shown(rest)][::-1], is_native_whole)
     else:
         frames += outer  # all above them only starts the interpreter, or a thread of it
@@ -74,12 +78,32 @@ def interleave(
     return Interleaved(frames[::-1], is_python_whole and not lacks_callers)
 
 
-def _innermost_is_idle(
-    native: Sequence[tuple[Part, _Frame]], loops: list[int], run_count: int
-) -> bool:
-    """Whether the innermost loop has yet to link its first frame, or has unlinked its last.
+def loops_of_greenlet(parts: Sequence[Part], run_count: int) -> int:
+    """Returns how many loops, from the innermost, are a greenlet's own; 0 outside a greenlet.
 
-    It calls nothing foreign then. Otherwise, loops that are left over are the outermost, whose
-    frames belong to another greenlet.
+    Its Python frames, which must be whole, end at its own function. But its native ones go on
+    into those of whoever first switched to it, which are stale.
     """
-    return len(loops) > run_count and all(part != Part.OTHER for part, _ in native[: loops[0]])
+    loops = [index for index, part in enumerate(parts) if part == Part.LOOP]
+    if not 0 < run_count <= len(loops):
+        return 0
+
+    def callers_of(count: int) -> Sequence[Part]:
+        return parts[loops[count - 1] : loops[count] if count < len(loops) else None]
+
+    if Part.GREENLET in callers_of(run_count):
+        return run_count
+    may_be_idle = _may_be_idle(parts, loops, run_count)
+    if may_be_idle and Part.GREENLET in callers_of(run_count + 1):
+        return run_count + 1
+    # Other code that switches stacks is known only by loops that nothing else explains.
+    is_unexplained = len(loops) > run_count + may_be_idle
+    return run_count if is_unexplained and Part.OTHER in callers_of(run_count) else 0
+
+
+def _may_be_idle(parts: Sequence[Part], loops: list[int], run_count: int) -> bool:
+    """Whether the innermost loop may have yet to link its first frame, or have unlinked its last.
+
+    A loop is left over then, and the innermost calls nothing foreign.
+    """
+    return len(loops) > run_count and all(part < Part.OTHER for part in parts[: loops[0]])

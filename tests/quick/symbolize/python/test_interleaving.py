@@ -2,9 +2,12 @@
 
 import pytest
 
+from tausample.recording.schema import End
+from tausample.sampler.snapshot.observations import Observation
 from tausample.symbolize.python.interleaving import Part, interleave
+from tausample.symbolize.python.stacks import PythonStack
 
-PARTS = {"loop": Part.LOOP, "py": Part.INTERPRETER, "libc": Part.SYSTEM}
+PARTS = {"loop": Part.LOOP, "py": Part.INTERPRETER, "libc": Part.SYSTEM, "greenlet": Part.GREENLET}
 START = "py libc py "
 
 
@@ -35,8 +38,19 @@ def joined(native, python, *, is_embedded=False, keeps_interpreter=False):
         (START + "loop quad py loop", "a b", "a b quad"),
         (START + "loop quad loop libc", "a b", "a b quad libc"),
         (START + "loop quad loop py loop", "a | | __del__", "a quad __del__"),
-        # The outer loops run another greenlet's frames.
-        (START + "loop greenlet loop numpy", "g", "libc greenlet g numpy"),
+        # A greenlet begins at its own function. The outer loops are of whoever started it.
+        (START + "loop greenlet py loop py", "g h", "g h"),
+        (START + "loop greenlet loop numpy", "g", "g numpy"),
+        (START + "loop greenlet loop greenlet", "g", "g greenlet"),
+        (START + "loop greenlet loop libev greenlet gevent loop libc", "g", "g libc"),
+        (START + "loop greenlet loop quad loop", "g | f", "g quad f"),
+        (START + "loop greenlet loop quad loop", "g", "g quad"),
+        ("... stale greenlet py loop", "g", "g"),
+        # A function that greenlet calls with no switch, such as a tracer, keeps its callers.
+        (START + "loop greenlet loop", "a | trace", "a greenlet trace"),
+        # Other code that switches stacks.
+        (START + "loop fiber loop numpy", "g", "g numpy"),
+        (START + "loop fiber loop fiber loop", "g", "g"),
         # A thread that native code has started keeps its callers.
         ("libc worker py loop", "f", "libc worker f"),
         # Native stacks that are cut.
@@ -67,3 +81,15 @@ def test_an_embedding_program_keeps_its_own_frames():
 def test_the_interpreters_frames_stay_if_asked_for():
     found = joined(START + "loop py quad loop py", "a b | f", keeps_interpreter=True)
     assert found == START + "loop a b py quad loop f py"
+
+
+def test_a_greenlet_has_none_of_its_starters_frames_under_any_option():
+    native = "start libc main py loop py greenlet py loop py"
+    assert joined(native, "g", is_embedded=True) == "g"
+    assert joined(native, "g", keeps_interpreter=True) == "loop g py"
+
+
+@pytest.mark.parametrize(("between", "fits"), [(Part.GREENLET, True), (Part.INTERPRETER, False)])
+def test_a_snapshots_sample_in_a_greenlet_fits_its_reading(between, fits):
+    sample = Observation((), End.ROOT, "R", (Part.OTHER, Part.LOOP, between, Part.LOOP))
+    assert sample.fits(PythonStack.unknown(loops=1)) == fits
