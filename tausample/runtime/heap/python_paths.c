@@ -20,10 +20,15 @@ struct growing_path {
 	bool has_users_line, is_full;
 };
 
+static u64 address_of(u64 frame)
+{
+	return frame & ((1ULL << TS_MARK_SHIFT) - 1);
+}
+
 static enum role role_of(u64 frame)
 {
 	const struct ts_code_range *range = python_lines->ranges, *end = range + python_lines->range_count;
-	u64 address = frame & ((1ULL << TS_MARK_SHIFT) - 1);
+	u64 address = address_of(frame);
 
 	for (; range < end; range++)
 		if (address - range->start < range->end - range->start)
@@ -71,16 +76,45 @@ static u32 count_runs(const struct own_frames *own)
 	return runs;
 }
 
+/*
+ * Returns how many native frames are a greenlet's own; 0 outside a greenlet. Beyond them are the stale ones of
+ * whoever first switched to it. A loop that allocates is not idle, so any foreign code that has a loop
+ * left over above it has switched stacks.
+ */
+static u32 depth_of_greenlet(const struct native_stack *native, u32 loops, u32 runs)
+{
+	u32 depth = 0;
+
+	if (!runs || loops < runs)
+		return 0;
+	for (u32 met = 0; met < runs; depth++)
+		met += role_of(native->frames[depth]) == LOOP;
+	for (u32 at = depth; at < native->depth; at++) {
+		enum role role = role_of(native->frames[at]);
+
+		if (role == LOOP)
+			break;
+		if (role == FOREIGN && (loops > runs || is_in_greenlet(address_of(native->frames[at]))))
+			return depth;
+	}
+	return 0;
+}
+
 /* Returns a ts_end. `loops` is the number of the evaluation loop's frames in `native`. */
 static int interleave(struct path *path, const struct native_stack *native, u32 loops, const struct own_frames *own)
 {
 	struct growing_path growing = {.path = path};
-	bool is_native_whole = native->end == TS_END_ROOT;
+	u32 runs = count_runs(own), own_depth = own->is_whole ? depth_of_greenlet(native, loops, runs) : 0;
+	u32 depth = own_depth ?: native->depth;
+	bool is_native_whole = own_depth || native->end == TS_END_ROOT;
+
+	if (own_depth)
+		loops = runs;
 	/* The innermost loop may have yet to link its first frame, or have unlinked its last. */
-	bool may_be_idle = is_native_whole && own->is_whole && loops > count_runs(own);
+	bool may_be_idle = is_native_whole && own->is_whole && loops > runs;
 	u32 next = 0;
 
-	for (u32 at = 0; at < native->depth; at++) {
+	for (u32 at = 0; at < depth; at++) {
 		enum role role = role_of(native->frames[at]);
 
 		if (role == LOOP) {

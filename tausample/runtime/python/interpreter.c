@@ -12,7 +12,7 @@ u32 binding_count;
 
 static struct binding {
 	u64 start, size;
-} bindings[MOST_BINDINGS];
+} bindings[MOST_BINDINGS], greenlet;
 
 /*
  * The only two functions of the interpreter that the runtime calls. From 3.9 to 3.14 they read a
@@ -54,11 +54,34 @@ bool is_in_binding(u64 address)
 	return false;
 }
 
+static void note_if_greenlet(const struct link_map *object)
+{
+	if (greenlet.size || !symbol_in(object, "PyInit__greenlet"))
+		return;
+	struct segments all = segments_of(object);
+
+	for (const Elf64_Phdr *each = all.first; each < all.end && !greenlet.size; each++) {
+		if (each->p_type == PT_LOAD && each->p_flags & PF_X) {
+			greenlet.start = object->l_addr + each->p_vaddr;
+			STORE(greenlet.size, each->p_memsz);
+		}
+	}
+}
+
+bool is_in_greenlet(u64 address)
+{
+	u64 size = LOAD(greenlet.size);
+
+	return address - greenlet.start < size;
+}
+
 /* The first interpreter counts: an extension module may bring in a libpython that never runs. */
 static void notice_object(const struct link_map *object)
 {
-	if (api.own_state)
+	if (api.own_state) {
+		note_if_greenlet(object);
 		return add_if_binding(object);
+	}
 	void *own_state = address_in(object, "PyGILState_GetThisThreadState");
 
 	if (!own_state || !(api.is_initialized = address_in(object, "Py_IsInitialized")))

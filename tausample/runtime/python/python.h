@@ -23,6 +23,8 @@ INLINE bool has_python(void)
 }
 
 bool is_in_binding(u64 address);
+/* Whether an address is in the code of greenlet's extension module. */
+bool is_in_greenlet(u64 address);
 /* Returns the calling thread's PyThreadState, or 0 if it has none that may be read. */
 u64 own_thread_state(void);
 /* Whether the interpreter has yet to begin its shutdown, in which it frees other threads' states. */

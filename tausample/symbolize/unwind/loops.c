@@ -137,6 +137,22 @@ static void describe_others(const struct ts_walk *walk, struct ts_loops *record)
 	}
 }
 
+/* Leaves out the loops beyond a greenlet's first frame. They are of whoever first switched to it, and stale. */
+static void end_at_greenlet(const struct ts_walk *walk, const struct ts_loop_frame *frames, struct ts_loops *record)
+{
+	u64 start = walk->interpreter->greenlet.start, size = walk->interpreter->greenlet.end - start;
+
+	for (u32 depth = 0, count = 0; size && depth < walk->depth && count < TS_MAX_LOOPS; depth++) {
+		if (count < record->count && frames[count].depth == depth) {
+			count++;
+		} else if (count && (walk->frames[depth] & ~TS_GUESSED) - start < size) {
+			record->count = count;
+			record->is_whole = true;
+			return;
+		}
+	}
+}
+
 bool ts_log_loops(struct ts_loop_log *log, const struct ts_walk *walk, u32 end, u32 tid, u64 time)
 {
 	struct ts_loops record = {.time = time, .shown = end, .tid = tid, .is_whole = end == TS_END_ROOT};
@@ -145,6 +161,7 @@ bool ts_log_loops(struct ts_loop_log *log, const struct ts_walk *walk, u32 end, 
 	if (!record.count && record.is_whole)
 		return false;
 	record.is_whole &= record.count < TS_MAX_LOOPS;
+	end_at_greenlet(walk, frames, &record);
 	describe_others(walk, &record);
 	pthread_mutex_lock(&log->lock);
 	struct ts_loops *place =

@@ -138,7 +138,7 @@ DeriveRule = ctypes.CFUNCTYPE(ctypes.c_int, c_uint32, c_uint64, c_void_p)
 class InterpreterCode(ctypes.Structure):
     """Where a Python interpreter's code is, as starts and ends: struct ts_interpreter_code."""
 
-    _fields_ = (("loops", c_uint64 * 4), ("own", c_uint64 * 2))
+    _fields_ = (("loops", c_uint64 * 4), ("own", c_uint64 * 2), ("greenlet", c_uint64 * 2))
 
 
 class Walk(ctypes.Structure):

@@ -41,7 +41,9 @@ static inline u64 ts_hint_key(u32 table_id, u32 address, bool is_for_stretch)
 struct ts_interpreter_code {
 	struct {
 		u64 start, end;
-	} loops[2], own; /* the evaluation loop and its cold part; and code that is all the interpreter's */
+	} loops[2], /* the evaluation loop and its cold part */
+		own,  /* code that is all the interpreter's */
+		greenlet; /* that module's, if it is loaded */
 };
 
 static inline bool ts_is_in_loop(const struct ts_interpreter_code *code, u64 address)

@@ -16,7 +16,7 @@ from tausample.catalog import python as notes
 from tausample.columns.tables import Array
 from tausample.sampler.backends.perf import python_reader
 from tausample.sampler.backends.perf.python_reader import PythonReader
-from tausample.sampler.processes.interpreters import Interpreter
+from tausample.sampler.processes.interpreters import Interpreter, is_greenlet
 from tausample.sampler.processes.tracker import Process
 from tausample.sampler.sources.samples.python_chains import PythonChains
 from tausample.sampler.store.store import Store
@@ -39,6 +39,7 @@ class _Watched:
     interpreter: Interpreter
     code: InterpreterCode
     is_open: bool = False  # the reader can read its memory
+    searched: tuple[int, int] | None = None  # for greenlet: the space's version, and its mappings
 
 
 def _code_of(interpreter: Interpreter) -> InterpreterCode:
@@ -74,6 +75,11 @@ class PythonReadings:
             watched = self._watched[process] = _Watched(interpreter, _code_of(interpreter))
             self._program_count += 1
             self._open(process)
+        space = process.space
+        if watched.searched != (state := (space.version, len(space.mappings))):
+            watched.searched = state
+            if found := list(filter(is_greenlet, space.mappings)):
+                watched.code.greenlet = found[0].start, found[0].end
         return watched.code
 
     def _open(self, process: Process) -> None:
