@@ -42,6 +42,11 @@ def stolen_seconds():
     return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
 
 
+def disk_wait_seconds():
+    """How long this machine's CPUs have been idle while a task of theirs waited for a disk."""
+    return int(Path("/proc/stat").read_text().split()[5]) / os.sysconf("SC_CLK_TCK")
+
+
 def cpu_seconds_of_others():
     """The CPU time so far of each other process, with that of the children that it has reaped.
 

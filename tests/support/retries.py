@@ -8,11 +8,11 @@ import math
 
 import pytest
 
-from support.machine import cpu_seconds_of_others, stolen_seconds
+from support.machine import cpu_seconds_of_others, disk_wait_seconds, stolen_seconds
 
 MOST_RUNS = 10
 # More seconds than these may change a run's findings.
-_MOST_STOLEN, _MOST_FOR_OTHERS = 0.02, 0.05
+_MOST_STOLEN, _MOST_FOR_OTHERS, _MOST_FOR_DISKS = 0.02, 0.05, 0.1
 
 # What has happened since the last test ended.
 log = []
@@ -51,15 +51,16 @@ def undisturbed(record, most_stolen=math.inf):
 
 
 class Surroundings:
-    """The seconds that the hypervisor and other processes take while the block runs."""
+    """The seconds that the hypervisor, other processes and disks take while the block runs."""
 
     def __enter__(self):
-        self._before = stolen_seconds(), cpu_seconds_of_others()
+        self._before = stolen_seconds(), disk_wait_seconds(), cpu_seconds_of_others()
         return self
 
     def __exit__(self, *_):
-        (stolen, before), after = self._before, cpu_seconds_of_others()
+        (stolen, for_disks, before), after = self._before, cpu_seconds_of_others()
         self.stolen = stolen_seconds() - stolen
+        self.for_disks = disk_wait_seconds() - for_disks
         self.others = sum(after[pid] - before[pid] for pid in before.keys() & after.keys())
 
     def disturbance(self, findings):
@@ -68,6 +69,8 @@ class Surroundings:
             return "stolen time"
         if self.others > _MOST_FOR_OTHERS:
             return "other processes"
+        if self.for_disks > _MOST_FOR_DISKS:
+            return "a slow disk"
         # Processes outside a container, and interrupts, show only in the finding itself.
         if any(each["code"] == "outside_noise" for each in findings):
             return "outside noise"

@@ -1,5 +1,6 @@
 """LAMMPS and HPCC, as Debian builds them, get no false finding."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,8 @@ class Run:
     def __init__(self, perf, command):
         with retries.Surroundings() as self._surroundings:
             recording = perf.run(*MPIRUN, *command, rate=None)
-        self.findings = recording.summary["findings"]
+        self.summary = recording.summary
+        self.findings = self.summary["findings"]
 
     def disturbance(self):
         return self._surroundings.disturbance(self.findings)
@@ -30,6 +32,6 @@ def test_a_healthy_run_has_no_finding(perf, name, monkeypatch):
     Path("hpccinf.txt").write_text(settings.replace("3000", "1500"))
 
     def check(run):
-        assert run.findings == []
+        assert run.findings == [], json.dumps(run.summary)
 
     retries.judge(lambda: Run(perf, COMMANDS[name]), check)
