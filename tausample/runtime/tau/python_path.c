@@ -3,6 +3,7 @@
  * Lets CPython import `pytau` and `tau`. A job may test or replace PYTHONPATH, so that is not set:
  * the interpreter's own getenv is answered instead, once. ../tau-python/start does the rest.
  */
+#include "../guest/guest.h"
 #include "../redirect/redirect.h"
 
 #include "tau.h"
@@ -79,7 +80,7 @@ static FORWARDS const char *answer(const char *name)
 	if (!is_starting || !is_same_text(name, "PYTHONPATH"))
 		return value;
 	is_starting = false;
-	return with_start_folder(value);
+	return may_make_system_calls() ? with_start_folder(value) : value;
 }
 
 static const void *wrapper_for(const char *name)

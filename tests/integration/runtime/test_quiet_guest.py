@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -161,3 +162,8 @@ def test_the_real_kokkos_takes_a_tool_from_a_script_or_an_option(perf, build):
     recording = perf.run("sh", "-c", script)
     assert recording.result.stdout == plain and plain.count("their tool: solve") == 2
     assert not recording.calls()
+
+
+def test_python_starts_in_a_sandbox(perf, build):
+    recording = perf.run(build("without_faccessat.c"), sys.executable, "-c", "print('alive')")
+    assert recording.result.stdout == "alive\n"
